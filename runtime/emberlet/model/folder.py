@@ -162,10 +162,9 @@ def open_model(
             config = overrides.apply(Config(model=path))
             yield ModelFolder(spec.name or fallback_name, path.parent, config, is_bare_file=True)
         else:
-            import tempfile
+            from emberlet.scratch import scratch_folder
 
-            scratch = tempfile.TemporaryDirectory(prefix="emberlet-model-", ignore_cleanup_errors=True)
-            folder = _unpack_verified(path, Path(files.enter_context(scratch)), settings)
+            folder = _unpack_verified(path, files.enter_context(scratch_folder()), settings)
             yield _read_folder(folder, spec, fallback_name, overrides, settings)._replace(location=shown)
 
 

@@ -175,10 +175,11 @@ def _fingerprints(versions: Mapping[int, Version]) -> dict[int, str]:
 def _snapshot(version: Version) -> Iterator[str]:
     """A private copy. Weights are mapped and modules are imported late, so an edit would reach a live version."""
     import shutil
-    import tempfile
 
-    with tempfile.TemporaryDirectory(prefix="emberlet-version-", ignore_cleanup_errors=True) as scratch:
-        copy = Path(scratch, "model")
+    from emberlet.scratch import scratch_folder
+
+    with scratch_folder() as scratch:
+        copy = scratch / "model"
         try:
             shutil.copytree(version.location, copy, ignore=tool_folders)
         except OSError as error:

@@ -10,7 +10,6 @@ import json
 import os
 import shutil
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +18,7 @@ from typing import IO, NamedTuple
 
 from emberlet import paths
 from emberlet.model.remote.transfer import fingerprint
+from emberlet.scratch import scratch_folder
 from emberlet.settings import MEBIBYTE, Settings
 
 if sys.platform != "win32":
@@ -40,9 +40,9 @@ class _Record(NamedTuple):
 def hold(identity: str, refresh: Refresh, settings: Settings) -> Iterator[Path]:
     """The folder that holds the current copy of `identity`. No process removes it before the block is left."""
     if sys.platform == "win32":  # it has no shared locks, so nothing is shared
-        with tempfile.TemporaryDirectory(prefix="emberlet-download-", ignore_cleanup_errors=True) as scratch:
-            refresh(Path(scratch), None)
-            yield Path(scratch)
+        with scratch_folder() as scratch:
+            refresh(scratch, None)
+            yield scratch
         return
 
     root, key = paths.cache_folder("downloads"), fingerprint(identity)
