@@ -1,5 +1,9 @@
 """The management API."""
 
+import os
+import signal
+from pathlib import Path
+
 import httpx
 import psutil
 import pytest
@@ -190,3 +194,39 @@ def test_two_hundred_cycles_leave_memory_descriptors_and_threads_flat(managed, f
     wait_for(lambda: process.num_fds() <= descriptors and process.num_threads() <= threads, seconds=10)
     assert process.memory_info().rss < memory + (12 << 20)  # three of the 180 graphs
     assert (process.children(), list((tmp_path / "temp").iterdir())) == ([], [])
+
+
+FAILS_AT_THE_GATE = """
+import os, pathlib, time
+gate = pathlib.Path(os.environ["GATE"])
+gate.with_suffix(".entered").touch()
+while gate.exists():
+    time.sleep(0.01)
+if not gate.with_suffix(".mended").exists():
+    raise RuntimeError("cannot load")
+class Model:
+    def predict(self, x): return x
+"""
+
+
+@pytest.mark.parametrize("flags", [(), ("--dialect", "mms")], ids=["own", "mms"])
+def test_a_synchronous_scale_behind_a_load_that_fails_fails_too(managed, folder, gate, flags):
+    folder({"handler.py": FAILS_AT_THE_GATE}, "store/m")
+    server = managed(*flags, env={"GATE": str(gate)})
+    assert server.http.post("/models?url=m&initial_workers=1&synchronous=false").status_code == 202
+    wait_for(gate.is_entered)
+    scaling = gate.send(server, "/models/m?min_worker=1&max_worker=7&synchronous=true", "PUT")
+    wait_for(lambda: server.http.get("/models/m").json()["maxWorkers"] == 7)
+    gate.open()
+    assert scaling.result().status_code == 500
+    assert server.http.get("/models/m").json()["workers"] == []
+
+
+def test_a_synchronous_scale_fails_when_no_worker_will_start_again(managed, folder, gate):
+    gate.open()
+    (mended := Path(str(gate)).with_suffix(".mended")).touch()
+    server = managed(folder({"handler.py": FAILS_AT_THE_GATE}), env={"GATE": str(gate)})
+    mended.unlink()
+    os.kill(server.http.get("/models/m").json()["workers"][0]["pid"], signal.SIGKILL)
+    wait_for(lambda: "did not start again" in server.stderr)
+    assert server.http.put("/models/m?min_worker=1&synchronous=true").status_code == 500

@@ -142,11 +142,11 @@ class Manager:
 
     def scale(self, model: ManagedModel, workers: int) -> Callable[[], None]:
         """Notes the wish, and returns the work that meets it. The last wish wins, in whatever order the work runs."""
-        model.wanted_workers = workers
+        model.wanted_workers = model.requested_workers = workers
 
         def meet_wish() -> None:
             with model.changing:
-                wanted = model.wanted_workers or 0
+                wanted = model.wanted_workers = model.requested_workers
                 try:
                     crews = [servable.crew for servable in model.servables.values()]
                     more = sum(process_bytes(crew) * (wanted / max(len(crew.statuses()), 1) - 1) for crew in crews)
@@ -156,7 +156,7 @@ class Manager:
                 except EmberletError as error:
                     latest = model.latest()
                     model.last_error = error
-                    if model.wanted_workers == wanted:  # or a later wish is waiting its turn
+                    if model.requested_workers == wanted:  # or a later wish is waiting its turn
                         model.wanted_workers = len(latest.crew.statuses()) if latest else 0
                     raise
 
