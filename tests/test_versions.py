@@ -1,5 +1,6 @@
 """Folders of numbered versions, on a running server."""
 
+import json
 import shutil
 import threading
 
@@ -202,3 +203,42 @@ def test_reload_picks_up_edits_and_outlasts_a_broken_one(serve, folder):
     write_folder(model, {"factor.py": "VALUE = 2"})
     wait_for(lambda: answer(server) == 2)
     wait_for(lambda: "Reloaded" in server.stderr)
+
+
+PLUS_TEN = "class Model:\n def postprocess(self, y): return y[0] + 10"
+
+
+def test_a_version_waits_for_the_files_that_the_one_before_has(serve, publish):
+    models = publish(1, {"model.onnx": scaled(1), "handler.py": PLUS_TEN})
+    server = serve(models, "--poll-seconds", 0.2)
+    write_folder(models / "2", {"renamed.onnx": scaled(2)})
+    wait_for(lambda: "Version 2 of m has fewer files" in server.stderr)
+    assert (answer(server), answer(server, 2)) == (11, 404)
+    write_folder(models / "2", {"handler.py": PLUS_TEN})
+    assert wait_for(lambda: {answer(server)} - {11}) == {12}
+
+
+def test_a_version_with_fewer_files_goes_live_in_the_end_and_is_reloaded_with_the_rest(serve, publish):
+    models = publish(1, {"model.onnx": scaled(1), "notes.txt": ""})
+    server = serve(models, *QUICKLY)
+    write_folder(models / "2", {"model.onnx": scaled(2)})
+    wait_for(lambda: answer(server) == 2)
+    write_folder(models / "2", {"handler.py": PLUS_TEN})
+    assert wait_for(lambda: {answer(server)} - {2}) == {12}
+
+
+@pytest.mark.parametrize("is_lazy", [False, True], ids=["unpolled versions", "lazy store"])
+def test_a_packed_folder_is_not_served_without_a_file_that_it_lists(serve, publish, folder, tmp_path, is_lazy):
+    files = {name: {"sha256": ""} for name in ("model.onnx", "handler.py")}
+    manifest = json.dumps({"emberlet": {"formatVersion": 1, "files": files}})
+    half = {"model.onnx": scaled(2), "MAR-INF/MANIFEST.json": manifest}
+    if is_lazy:
+        server = serve("--lazy", "--model-store", folder(half, "store/m").parent)
+        assert answer(server) == 500
+        folder({"handler.py": PLUS_TEN}, "store/m")
+        assert answer(server) == 12
+    else:
+        publish(1)
+        server = serve(publish(2, half), "--poll-seconds", 0)
+        assert answer(server) == 1
+    assert "handler.py is missing" in failures(server)[0]

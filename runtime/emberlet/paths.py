@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 BAKED_MODELS = Path("/opt/emberlet/models")  # one folder per model, written by `emberlet build`
+SCRATCH_PREFIX = "emberlet-scratch-"  # of a run's own folders in the temp folder
 
 
 def sagemaker_base() -> Path:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-_PREFIX = "emberlet-scratch-"
+from emberlet.paths import SCRATCH_PREFIX
+
 _LOCK = "emberlet.lock"  # locked by the folder's owner; the system releases it when that process dies
 
 
@@ -15,7 +16,7 @@ def scratch_folder() -> Iterator[Path]:
     """An empty folder that is removed on leaving. Making one also removes those of this user's killed processes."""
     from tempfile import TemporaryDirectory
 
-    with TemporaryDirectory(prefix=_PREFIX, ignore_cleanup_errors=True) as root, _locked(Path(root)):
+    with TemporaryDirectory(prefix=SCRATCH_PREFIX, ignore_cleanup_errors=True) as root, _locked(Path(root)):
         # Moved here first, so that a kill during their removal leaves them to the next sweep.
         with TemporaryDirectory(dir=root, ignore_cleanup_errors=True) as trash:
             _move_abandoned(Path(root).parent, Path(trash))
@@ -48,7 +49,7 @@ else:
     def _move_abandoned(temp: Path, trash: Path) -> None:
         import fcntl
 
-        for root in temp.glob(f"{_PREFIX}*"):
+        for root in temp.glob(f"{SCRATCH_PREFIX}*"):
             with suppress(OSError):
                 if root.lstat().st_uid == os.geteuid() and not root.is_symlink():
                     with (root / _LOCK).open("r+b") as lock:

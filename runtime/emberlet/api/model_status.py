@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
+from emberlet.errors import ModelError
 from emberlet.model.mms_layout import Archive, read_archive
 from emberlet.serving.managed import ManagedModel
 from emberlet.serving.memory import resident_bytes
@@ -55,7 +56,8 @@ def _declared(model: ManagedModel) -> tuple[str | None, str | None, str | None]:
     latest = model.latest()
     if not latest and (model.source.is_numbered or model.source.poll_seconds):
         return None, None, None
-    with nullcontext(latest.model) if latest else model.source.open(FIXED_VERSION) as folder:
+    archive = Archive()
+    with suppress(ModelError), nullcontext(latest.model) if latest else model.source.open(FIXED_VERSION) as folder:
         archive = read_archive(folder.path) if folder.config.style == "mms" else Archive()
     return archive.version, archive.engine, archive.runtime
 

@@ -13,21 +13,35 @@ from emberlet.logs import log
 from emberlet.model.signature import Signature
 
 
+def _onnx_data(file: Path) -> list[Path]:
+    from emberlet.engines.onnx_file import data_files
+
+    return data_files(file)
+
+
+def _mxnet_graph(file: Path) -> list[Path]:
+    return [*file.parent.glob("*-symbol.json"), *file.parent.glob("signature.json")]
+
+
 class Framework(NamedTuple):
     module: str  # has `load(file, resources) -> Engine` and `has_cuda() -> bool`
     extra: str | None = None  # installs it
     one_thread: bool = False  # a model must be loaded and run on one thread, with no other in its process
+    side_files: Callable[[Path], list[Path]] = lambda file: []  # the other files or folders that loading one reads
+    maps_side_files: bool = False  # so it goes on reading them after the load
 
 
 ENGINES = {
-    ".onnx": Framework("emberlet.engines.onnx"),
+    ".onnx": Framework("emberlet.engines.onnx", side_files=_onnx_data, maps_side_files=True),
     ".pt": Framework("emberlet.engines.torchscript", "torch"),
     ".joblib": Framework("emberlet.engines.sklearn", "sklearn"),
-    ".params": Framework("emberlet.engines.mxnet", "mxnet", one_thread=True),
+    ".params": Framework("emberlet.engines.mxnet", "mxnet", one_thread=True, side_files=_mxnet_graph),
     ".pmml": Framework("emberlet.engines.pmml", "pmml"),
 }
 ANGEL_GRAPH = "graph.json"  # stands for its whole folder
-_ANGEL = Framework("emberlet.engines.angel")
+_ANGEL = Framework(
+    "emberlet.engines.angel", side_files=lambda file: [meta.parent for meta in file.parent.glob("*/meta")]
+)
 
 OTHER_FRAMEWORKS = (
     "For XGBoost, LightGBM and the like, load the file in handler.py and list its package in `requirements`"

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -78,7 +79,7 @@ def _open_on_device(file: Path, resources: Resources) -> Any:
 
 class OnnxEngine:
     def __init__(self, file: Path, resources: Resources) -> None:
-        self._file = file
+        self._file, self._changed_at = file, _changed_at(file)
         self._session = _open_on_device(file, resources)
         self.on_gpu = CUDA in self._session.get_providers()
         self._cost_follows_size: bool | None = None
@@ -109,7 +110,8 @@ class OnnxEngine:
 
     def cost_follows_size(self) -> bool:
         if self._cost_follows_size is None:
-            self._cost_follows_size = not has_value_driven_operators(self._file)
+            is_plain = not has_value_driven_operators(self._file)
+            self._cost_follows_size = is_plain and _changed_at(self._file) == self._changed_at  # or it is another graph
         return self._cost_follows_size
 
 
@@ -123,6 +125,12 @@ def save_optimised(file: Path, target: Path) -> None:
     options.optimized_model_filepath = str(target)
     options.add_session_config_entry("session.optimized_model_external_initializers_file_name", f"{target.name}.data")
     _open_session(file, options)
+
+
+def _changed_at(file: Path) -> int | None:
+    with suppress(OSError):
+        return file.stat().st_ctime_ns
+    return None
 
 
 def _port(node: Any, scalars: set[str]) -> Port:

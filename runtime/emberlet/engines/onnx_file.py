@@ -1,14 +1,15 @@
 """Facts about an ONNX file that onnxruntime does not report.
 
 They are read from the protobuf encoding directly, because the `onnx` package is slow to import and not in images.
+The file is never mapped: if it were cut short meanwhile, the process would die.
 """
 
-import mmap
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from emberlet.errors import ModelError, brief
 
@@ -32,21 +33,43 @@ _WAYS_TO_DATA = {
     "tensor": {_EXTERNAL_DATA: "entry"},
 }
 _VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}  # protobuf's wire types
+_LOCATION = rb"(?s)\x0a\x08location\x12(?=(.{1,1026}))"  # an external_data entry, up to its value's length
+_CHUNK_BYTES, _LONGEST_MATCH = 1 << 20, 2048
+_LONGEST_HEAD = 20  # of a field: its tag, and its length or value
+
+
+class _Bytes:
+    """Slices of an open file."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+
+    def __len__(self) -> int:
+        return os.fstat(self._stream.fileno()).st_size
+
+    def __getitem__(self, span: slice) -> bytes:
+        self._stream.seek(span.start)
+        return self._stream.read(span.stop - span.start)
+
+    def search(self, pattern: bytes) -> Iterator[re.Match[bytes]]:
+        for start in range(0, len(self), _CHUNK_BYTES):
+            matches = re.finditer(pattern, self[start : start + _CHUNK_BYTES + _LONGEST_MATCH])
+            yield from (match for match in matches if match.start() < _CHUNK_BYTES)
 
 
 def has_value_driven_operators(file: Path) -> bool:
     """Searches the bytes, so subgraphs and functions count too. In doubt, the answer is yes."""
     encoded = (re.escape(bytes([len(name)]) + name) for name in _VALUE_DRIVEN)
     try:
-        with _mapped(file) as data:
-            return re.search(_OP_TYPE_TAG + b"(?:" + b"|".join(encoded) + b")", data) is not None
+        with _opened(file) as data:
+            return any(data.search(_OP_TYPE_TAG + b"(?:" + b"|".join(encoded) + b")"))
     except ModelError:
         return True
 
 
 def scalar_names(file: Path) -> set[str]:
     """The graph's inputs and outputs that declare a shape with no axes."""
-    with _mapped(file) as data:
+    with _opened(file) as data:
         return {
             data[name.start : name.stop].decode()
             for side in (_INPUT, _OUTPUT)
@@ -58,31 +81,47 @@ def scalar_names(file: Path) -> set[str]:
 
 def weight_files(file: Path) -> set[Path]:
     """Those that the main graph's weights are in, apart from `file` itself."""
-    with _mapped(file) as data:
+    with _opened(file) as data:
         entries = _messages(data, range(len(data)), _GRAPH, _INITIALIZER, _EXTERNAL_DATA)
         return {file.parent / name for name in _locations(data, entries)}
 
 
+def data_files(file: Path) -> list[Path]:
+    """All in its folder that hold its tensors. Searches the bytes, since parsing a large forest takes seconds."""
+    names = set()
+    with suppress(ModelError), _opened(file) as data:
+        for match in data.search(_LOCATION):
+            length, start = _varint(match[1], 0)
+            names.add(os.path.normpath(os.fsdecode(match[1][start : start + length])))
+    found = (name for name in sorted(names) if os.path.isfile(file.parent / name) and ".." not in Path(name).parts)
+    return [file.parent / name for name in found if not _escapes(file, name)]
+
+
 def check_data_stays_in_folder(file: Path) -> None:
     """A graph can name any file as a tensor's data, and then give its bytes to callers."""
-    with _mapped(file) as data:
-        folders = file.parent.resolve(), file.resolve().parent  # in Hugging Face's cache, both files are links
+    with _opened(file) as data:
         for name in sorted(_locations(data, _all_data_entries(data))):
-            place = Path(os.path.realpath(file.parent / name))
-            if os.path.isabs(name) or not any(map(place.is_relative_to, folders)):
+            if _escapes(file, name):
                 raise ModelError(f"{file.name} has external data at {brief(name, 200)}, which escapes its folder")
 
 
+def _escapes(file: Path, name: str) -> bool:
+    folders = file.parent.resolve(), file.resolve().parent  # in Hugging Face's cache, both files are links
+    return os.path.isabs(name) or not any(map(Path(os.path.realpath(file.parent / name)).is_relative_to, folders))
+
+
 @contextmanager
-def _mapped(file: Path) -> Iterator[mmap.mmap]:
+def _opened(file: Path) -> Iterator[_Bytes]:
     try:
-        with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        with file.open("rb") as stream:
+            if not len(data := _Bytes(stream)):
+                raise ValueError("it is empty")
             yield data
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot load {file.name} as ONNX: {error}") from None
 
 
-def _all_data_entries(data: mmap.mmap) -> Iterator[range]:
+def _all_data_entries(data: _Bytes) -> Iterator[range]:
     waiting = [("model", range(len(data)))]
     while waiting:
         kind, span = waiting.pop()
@@ -92,7 +131,7 @@ def _all_data_entries(data: mmap.mmap) -> Iterator[range]:
             yield span
 
 
-def _locations(data: mmap.mmap, entries: Iterator[range]) -> set[str]:
+def _locations(data: _Bytes, entries: Iterator[range]) -> set[str]:
     return {
         os.fsdecode(data[value.start : value.stop])
         for entry in entries
@@ -101,23 +140,25 @@ def _locations(data: mmap.mmap, entries: Iterator[range]) -> set[str]:
     }
 
 
-def _messages(data: mmap.mmap, span: range, number: int, *deeper: int) -> Iterator[range]:
+def _messages(data: _Bytes, span: range, number: int, *deeper: int) -> Iterator[range]:
     """Where the fields at a path of field numbers lie."""
     for found, field in _fields(data, span):
         if found == number:
             yield from _messages(data, field, *deeper) if deeper else [field]
 
 
-def _fields(data: mmap.mmap, span: range) -> Iterator[tuple[int, range]]:
+def _fields(data: _Bytes, span: range) -> Iterator[tuple[int, range]]:
     """A message's length-delimited fields, by number."""
     position, stop = span.start, span.stop
     while position < stop:
-        tag, start = _varint(data, position, stop)
+        head = data[position : min(position + _LONGEST_HEAD, stop)]
+        tag, used = _varint(head, 0)
         if (kind := tag & 7) in (_VARINT, _DELIMITED):
-            value, start = _varint(data, start, stop)
+            value, used = _varint(head, used)
             length = value if kind == _DELIMITED else 0
         else:
             length = _FIXED_BYTES.get(kind, stop)
+        start = position + used
         if start + length > stop or tag >> 32:
             raise ValueError(f"its protobuf is damaged or cut short at byte {position}")
         position = start + length
@@ -125,13 +166,13 @@ def _fields(data: mmap.mmap, span: range) -> Iterator[tuple[int, range]]:
             yield tag >> 3, range(start, position)
 
 
-def _varint(data: mmap.mmap, position: int, stop: int) -> tuple[int, int]:
+def _varint(data: bytes, position: int) -> tuple[int, int]:
     value = shift = 0
-    while position < stop and shift < 70:
+    while position < len(data) and shift < 70:
         byte = data[position]
         value |= (byte & 0x7F) << shift
         position += 1
         shift += 7
         if byte < 0x80:
             return value, position
-    raise ValueError(f"its protobuf is damaged or cut short at byte {position}")
+    raise ValueError("its protobuf is damaged or cut short")

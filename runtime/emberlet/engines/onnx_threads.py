@@ -57,18 +57,20 @@ class SessionsByLoad:
     def _narrow_session(self) -> Any:
         if self._narrow is None and self._opening.acquire(blocking=False):  # once, while the others carry on
             try:
-                narrow = self._open_session(1)
-                if _identity(self._file) == self._identity:  # or it would be another model
-                    self._narrow = narrow
+                narrow = self._open_session(1) if self._is_same_model() else None
+                self._narrow = narrow if self._is_same_model() else None
             except EmberletError as error:
                 log.warning("Runs will share their threads under load: %s", error)
         return self._narrow or self._wide
 
+    def _is_same_model(self) -> bool:
+        return _identity(self._file) == self._identity
+
 
 def _identity(file: Path) -> list[tuple[int, int, int]]:
-    """Empty if the files cannot be read."""
+    """Changes whenever the graph or its weights do, even by `cp -p`. Empty if they cannot be read."""
     try:
         found = [each.stat() for each in (file, *sorted(weight_files(file)))]
     except (OSError, ValueError, EmberletError):
         return []
-    return [(each.st_size, each.st_mtime_ns, each.st_ino) for each in found]
+    return [(each.st_size, each.st_ctime_ns, each.st_ino) for each in found]

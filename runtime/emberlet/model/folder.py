@@ -41,6 +41,7 @@ class ModelFolder(NamedTuple):
     is_bare_file: bool = False  # the rest of `path` is then none of the model's business
     location: str | None = None  # as the user gave it, since `path` may be a copy that is about to go
     platform: str | None = None  # from its spec
+    is_private: bool = False  # `path` is unpacked, downloaded or copied, so nothing else writes to it
 
     @property
     def style(self) -> str:
@@ -148,24 +149,27 @@ def open_model(
             path = local_path(spec.location)
         fallback_name = name_from(path.name) if path.is_dir() else default_name(path.name)
         path = _lift(path) if path.is_dir() else path
+        is_private = remote.is_remote(spec.location)
         if path.is_dir():
-            yield _read_folder(path, spec, fallback_name, overrides, settings)._replace(location=shown)
+            model = _read_folder(path, spec, fallback_name, overrides, settings)._replace(location=shown)
         elif not path.is_file():
             raise ModelError(f"there is no model at {spec.location}")
         elif path.suffix == ".py":  # the entry file of an ML-Chain project, which is the rest of its folder
             entry = overrides._replace(handler=path.name)
             model = _read_folder(path.parent, spec, name_from(path.stem), entry, settings, "mlchain")
-            yield model._replace(location=shown)
+            model = model._replace(location=shown)
         elif path.suffix.lower() in ENGINES:
             if overrides.handler:
                 raise ModelError(f"{path.name} is a bare model file, so it has no handler to name")
             config = overrides.apply(Config(model=path))
-            yield ModelFolder(spec.name or fallback_name, path.parent, config, is_bare_file=True)
+            model = ModelFolder(spec.name or fallback_name, path.parent, config, is_bare_file=True)
         else:
             from emberlet.scratch import scratch_folder
 
             folder = _unpack_verified(path, files.enter_context(scratch_folder()), settings)
-            yield _read_folder(folder, spec, fallback_name, overrides, settings)._replace(location=shown)
+            model = _read_folder(folder, spec, fallback_name, overrides, settings)._replace(location=shown)
+            is_private = True
+        yield model._replace(is_private=is_private)
 
 
 def default_name(location: str) -> str:
@@ -189,6 +193,13 @@ def verify_checksums(model: ModelFolder, shown_as: str) -> None:
             with suppress(OSError), path_inside(model.path, relative, "a listed file").open("rb") as file:
                 found[model.path / relative] = hashlib.file_digest(file, "sha256").hexdigest()
         _compare_checksums(model.manifest, model.path, found, shown_as)
+
+
+def check_complete(model: ModelFolder) -> None:
+    """A cheaper check than the checksums: that all that its manifest lists has arrived."""
+    for relative in model.manifest.checksums if model.manifest else ():
+        if not path_inside(model.path, relative, "a listed file").is_file():
+            raise ModelError(f"{model.location} is incomplete: {relative} is missing, though listed in {MANIFEST_FILE}")
 
 
 def visible_entries(folder: Path) -> list[Path]:
@@ -244,7 +255,10 @@ def _unpack_verified(archive: Path, scratch: Path, settings: Settings) -> Path:
             f"{archive} is not a model file ({', '.join(ENGINES)}), a folder, or a ZIP or tar archive. "
             + OTHER_FRAMEWORKS
         )
+    written_at = archive.stat().st_mtime_ns
     found = unpack(archive, scratch, settings)
+    if archive.stat().st_mtime_ns != written_at:  # a plain tar has no checksum to show it
+        raise ModelError(f"{archive} changed while it was being unpacked")
     folder = lifted if (lifted := _lift(scratch)).is_dir() else scratch
     if manifest := read_manifest(folder):
         _compare_checksums(manifest, folder, found, str(archive))

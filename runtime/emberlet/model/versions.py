@@ -11,9 +11,12 @@ from emberlet.engines import ENGINES
 from emberlet.errors import ModelError
 from emberlet.model import remote
 from emberlet.model.config import CONFIG_FILE
+from emberlet.paths import SCRATCH_PREFIX
 from emberlet.settings import Settings
 
 _OWN_FILES = (CONFIG_FILE, "handler.py", "MAR-INF")  # beside these, a numbered folder is only data
+_TOOLS = ("__pycache__", ".git", ".ipynb_checkpoints")
+_LOGS = (".log", "/nohup.out")
 
 
 class Version(NamedTuple):
@@ -63,14 +66,28 @@ def files_in(path: Path) -> dict[str, os.stat_result]:
 
 
 def tool_folders(parent: str, names: list[str]) -> list[str]:
-    """Those among `names` that are no part of a model, and may be huge or change by themselves."""
-    return [
-        name
-        for name in names
-        if name in ("__pycache__", ".git", ".ipynb_checkpoints") or os.path.exists(f"{parent}/{name}/pyvenv.cfg")
-    ]
+    """Those among `names` that are no part of a model, and may be huge, change by themselves or never end."""
+
+    def is_ignored(name: str) -> bool:
+        path = os.path.join(parent, name)
+        is_loop = os.path.islink(path) and Path(parent).resolve().is_relative_to(os.path.realpath(path))
+        return is_loop or name in _TOOLS or name.startswith(SCRATCH_PREFIX) or os.path.exists(f"{path}/pyvenv.cfg")
+
+    return list(filter(is_ignored, names))
 
 
 def fingerprint(path: Path) -> str:
-    facts = sorted((file, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for file, s in files_in(path).items())
+    """Logs do not count, since the server's own may be written beside the model."""
+    files = ((file, s) for file, s in files_in(path).items() if not file.endswith(_LOGS))
+    facts = sorted((file, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for file, s in files)
     return str(hash(tuple(facts)))  # compared within one process only
+
+
+def is_part_of(version: Version, other: Version) -> bool:
+    """Whether a local version has only some of another's files, as a copy of it that has stalled would."""
+
+    def contents(location: str) -> set[str]:
+        files = (Path(file).relative_to(location) for file in files_in(Path(location)) if not file.endswith(_LOGS))
+        return {file.suffix if file.suffix in ENGINES else str(file) for file in files}  # a model file may be renamed
+
+    return contents(version.location) < contents(other.location)

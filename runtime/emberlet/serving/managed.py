@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
-from time import monotonic
+from time import monotonic, sleep
 from typing import Literal
 
 from emberlet.errors import EmberletError, ModelError, NotFound, Unavailable, brief, listing
 from emberlet.logs import details, log
 from emberlet.model import remote
 from emberlet.model.folder import ModelFolder
+from emberlet.model.snapshot import Snapshot
 from emberlet.model.specs import ModelSpec
 from emberlet.serving.memory import drop_from_page_cache, give_back_memory
 from emberlet.serving.policy import Setback, Step, after_failure, next_step
@@ -27,6 +28,9 @@ Origin = Literal["start-up", "registered", "on demand"]
 
 # Gives the crew, and the memory that it takes in this process.
 LoadCrew = Callable[["ManagedModel", ModelFolder], tuple[Crew, int]]
+
+_LOAD_ATTEMPTS = 4
+_SETTLE_SECONDS = 0.25
 
 
 class ManagedModel:
@@ -51,6 +55,7 @@ class ManagedModel:
         self.changing = changing
         self.servables: dict[int, Servable] = {}
         self.wanted_workers = settings.workers  # None: the default for its kind
+        self.requested_workers = 0  # by the last call to scale; unlike wanted_workers, a failure leaves it
         self.worker_range: tuple[int, int] | None = None  # as last asked for; nothing scales with load
         self.last_used = monotonic()
         self.last_error: EmberletError | None = None
@@ -110,12 +115,16 @@ class ManagedModel:
 
     def scale(self, workers: int) -> None:
         """Each version gets this many. With none, nothing stays loaded."""
+        from emberlet.serving.workers.dedicated import DedicatedCrew
+
         with self.changing:
             before, self.settings = self.settings, replace(self.settings, workers=workers)
             try:
                 for version, servable in self.servables.items():
                     if workers:
                         servable.crew.resize(workers)
+                        if isinstance(servable.crew, DedicatedCrew) and servable.crew.cannot_start():
+                            raise ModelError(f"{self.name} has no worker that will start; the log has the details")
                     else:
                         self._replace(version, None)
                 if not self.servables:
@@ -225,10 +234,7 @@ class ManagedModel:
 
     def _try_load(self, version: int, fingerprint: str) -> EmberletError | None:
         try:
-            with ExitStack() as files:
-                model = files.enter_context(self.source.open(version))
-                crew, size = self._load(self, model)
-                servable = Servable(model, version, fingerprint, crew, files.pop_all())
+            servable, original = self._load_steady(version, fingerprint)
         except (EmberletError, OSError) as cause:
             rules = self.settings.load_retries, self.settings.load_retry_seconds
             self._setbacks[version] = after_failure(self._setbacks.get(version), fingerprint, *rules, monotonic())
@@ -238,14 +244,37 @@ class ManagedModel:
             prefix = f"version {version}: " if self.source.is_numbered else ""
             self.last_error = kind(f"{prefix}{cause}").with_details(getattr(cause, "traceback", None))
             return self.last_error
-        servable.bytes_in_server = size
         self._setbacks.pop(version, None)
         self.last_error = None
         self._replace(version, servable)
         if self.settings.flush_file_caches:
-            own_files = model.model_file() if model.is_bare_file else model.path
-            in_background(partial(drop_from_page_cache, {own_files, *self.source.files_of(version)}))
+            own_files = {
+                model.model_file() if model.is_bare_file else model.path for model in (servable.model, original)
+            }
+            in_background(partial(drop_from_page_cache, {*own_files, *self.source.files_of(version)}))
         return None
+
+    def _load_steady(self, version: int, fingerprint: str) -> tuple[Servable, ModelFolder]:
+        """Starts again if the files change meanwhile. Gives the model as its source has it, too."""
+        for attempt in range(_LOAD_ATTEMPTS):
+            if attempt:
+                sleep(_SETTLE_SECONDS * attempt)
+            with ExitStack() as files:
+                original = files.enter_context(self.source.open(version))
+                snapshot = Snapshot(original)
+                try:
+                    model = files.enter_context(snapshot.open())
+                    crew, size = self._load(self, model)
+                except ModelError:
+                    if snapshot.has_changed():
+                        continue
+                    raise
+                if not snapshot.has_changed():
+                    servable = Servable(model, version, fingerprint, crew, files.pop_all())
+                    servable.bytes_in_server = size
+                    return servable, original
+                crew.close()
+        raise ModelError(f"{self.location} kept changing while it was loaded: finish writing to it first")
 
     def _replace(self, version: int, new: Servable | None) -> None:
         old = self.servables.get(version)

@@ -1,19 +1,22 @@
 """A source says which versions of one model exist, and opens them."""
 
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Protocol
 
 from emberlet.errors import ModelError
+from emberlet.logs import log
 from emberlet.machine import on_lambda
 from emberlet.model import remote
 from emberlet.model.config import Overrides
-from emberlet.model.folder import ModelFolder, default_name, open_model, verify_checksums
+from emberlet.model.folder import ModelFolder, check_complete, default_name, open_model, verify_checksums
+from emberlet.model.manifest import read_manifest
+from emberlet.model.snapshot import can_change, private_copy
 from emberlet.model.specs import ModelSpec
-from emberlet.model.versions import Version, fingerprint, list_versions, local_path, seconds_since_change, tool_folders
+from emberlet.model.versions import Version, fingerprint, is_part_of, list_versions, local_path, seconds_since_change
 from emberlet.serving.policy import settled
 from emberlet.settings import Settings
 
@@ -21,6 +24,8 @@ FIXED_VERSION = 1
 
 _LONGEST_FIRST_WAIT_SECONDS = 1
 _RELOAD_POLL_SECONDS = 0.25
+_POLLS_FOR_MISSING_FILES = 30
+_LONGEST_WAIT_SECONDS = 60
 
 
 class Source(Protocol):
@@ -58,6 +63,13 @@ class _Fixed:
         self._files = ExitStack()
         self._model = self._files.enter_context(open_model(spec, settings, overrides, may_have_versions=False))
         self.name = self._model.name
+        self._open: Callable[[], AbstractContextManager[ModelFolder]] = partial(nullcontext, self._model)
+        if can_change(self._model):  # its config is then read at each load, to match the other files
+            shown_as, place = spec.shown_as or spec.location, str(local_path(spec.location))
+            spec = spec._replace(location=place, name=self.name, shown_as=shown_as)
+            self._open = partial(open_model, spec, settings, overrides, may_have_versions=False)
+        if settings.lazy:  # a first request may come in the middle of a copy into the store
+            check_complete(self._model)
 
     def found(self) -> Mapping[int, str]:
         return {FIXED_VERSION: ""}
@@ -66,7 +78,7 @@ class _Fixed:
         pass
 
     def open(self, version: int) -> AbstractContextManager[ModelFolder]:
-        return nullcontext(self._model)
+        return self._open()
 
     def files_of(self, version: int) -> list[Path]:
         return []
@@ -103,7 +115,7 @@ class _Watched:
             _snapshot(Version(place, self._found)) if self._path.is_dir() else nullcontext(place) as location,
             self._open(self._spec._replace(location=location, name=self.name, shown_as=place)) as model,
         ):
-            yield model
+            yield model._replace(is_private=model.is_private or location != place)
 
     def files_of(self, version: int) -> list[Path]:
         return [self._path]
@@ -125,6 +137,8 @@ class _Numbered:
         self._overrides = overrides
         self._seen = versions
         self._found = _fingerprints(versions)
+        self._first = set(versions)
+        self._waiting: set[int] = set()
         if self.poll_seconds and len(versions) > 1 and not self._is_remote:
             self._look_twice_if_fresh()
 
@@ -133,7 +147,7 @@ class _Numbered:
 
     def poll(self) -> None:
         before, self._seen = self._seen, list_versions(self._spec.location, self._settings)
-        self._found = settled(_fingerprints(self._seen), _fingerprints(before), self._found)
+        self._found = settled(self._without_stalled(), _fingerprints(before), self._found)
 
     @contextmanager
     def open(self, version: int) -> Iterator[ModelFolder]:
@@ -148,7 +162,9 @@ class _Numbered:
             model = files.enter_context(open_model(spec, self._settings, self._overrides, may_have_versions=False))
             if self.poll_seconds:
                 verify_checksums(model, seen.location)
-            yield model
+            else:
+                check_complete(model)
+            yield model._replace(is_private=model.is_private or location != seen.location)
 
     def files_of(self, version: int) -> list[Path]:
         seen = self._seen.get(version)
@@ -156,6 +172,23 @@ class _Numbered:
 
     def close(self) -> None:
         pass
+
+    def _without_stalled(self) -> dict[int, str]:
+        """Leaves out, for a while, a new version that has only some of the files of the one before it."""
+        found, previous = _fingerprints(self._seen), None
+        wait = min(self.poll_seconds * _POLLS_FOR_MISSING_FILES, _LONGEST_WAIT_SECONDS)
+        for number, version in () if self._is_remote else sorted(self._seen.items()):
+            is_new = number not in self._found and number not in self._first
+            if previous and is_new and _may_have_stalled(version, previous, wait):
+                del found[number]
+                if number not in self._waiting:
+                    log.info(
+                        "Version %d of %s has fewer files than the last: waiting up to %g s", number, self.name, wait
+                    )
+            else:
+                previous = version
+        self._waiting = self._seen.keys() - found.keys()
+        return found
 
     def _look_twice_if_fresh(self) -> None:
         """A start or a lazy load may come in the middle of a copy, with an older version there to serve instead."""
@@ -171,19 +204,20 @@ def _fingerprints(versions: Mapping[int, Version]) -> dict[int, str]:
     return {number: version.fingerprint for number, version in versions.items()}
 
 
+def _may_have_stalled(version: Version, previous: Version, wait: float) -> bool:
+    folder = Path(version.location)
+    with suppress(ModelError, OSError):
+        manifest, status = read_manifest(folder), folder.stat()
+        # Its checksums will tell; or it was renamed into place after its last file was added.
+        if (manifest and manifest.checksums) or status.st_ctime_ns > status.st_mtime_ns:
+            return False
+    return 0 <= seconds_since_change([version]) < wait and is_part_of(version, previous)
+
+
 @contextmanager
 def _snapshot(version: Version) -> Iterator[str]:
-    """A private copy. Weights are mapped and modules are imported late, so an edit would reach a live version."""
-    import shutil
-
-    from emberlet.scratch import scratch_folder
-
-    with scratch_folder() as scratch:
-        copy = scratch / "model"
-        try:
-            shutil.copytree(version.location, copy, ignore=tool_folders)
-        except OSError as error:
-            raise ModelError(f"{version.location} cannot be copied: {error}") from None
-        if fingerprint(Path(version.location)) != version.fingerprint:
+    folder = Path(version.location)
+    with private_copy(folder, [folder]) as copy:
+        if fingerprint(folder) != version.fingerprint:
             raise ModelError(f"{version.location} changed while it was being read")
         yield str(copy)

@@ -1,0 +1,152 @@
+"""Private copies of files that someone could overwrite while their model is loaded.
+
+Weights are mapped, modules are imported late and workers restart, so an edit would otherwise reach a live model.
+"""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from emberlet import paths
+from emberlet.engines import framework_of
+from emberlet.errors import ModelError
+from emberlet.logs import log
+from emberlet.machine import on_lambda
+from emberlet.model.config import CONFIG_FILE
+from emberlet.model.folder import DEFAULT_HANDLER_FILE, ModelFolder
+from emberlet.model.manifest import MANIFEST_FILE
+from emberlet.model.specs import is_multi_model_endpoint
+from emberlet.model.task_files import TASK_FILES
+from emberlet.model.versions import files_in, fingerprint, tool_folders
+
+_LAMBDA_CODE = ("/var/task", "/opt")
+_WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+
+
+class Snapshot:
+    """Notes the state of a model's files, and copies those that would still be read after its load."""
+
+    def __init__(self, model: ModelFolder) -> None:
+        self._model = model
+        self._watched: list[Path] = []
+        self._to_copy: list[Path] = []
+        self._state: list[str] = []
+        if not can_change(model):
+            return
+        if model.needs_own_thread and not model.is_bare_file:
+            self._watch([model.path])
+            self._to_copy = [model.path]
+            return
+        file = model.model_file()
+        settings = () if model.is_bare_file else (CONFIG_FILE, MANIFEST_FILE, DEFAULT_HANDLER_FILE, *TASK_FILES)
+        self._watch([file, *(model.path / name for name in settings)])
+        framework = framework_of(file)
+        self._watch(others := framework.side_files(file))
+        if model.needs_own_thread or (others and framework.maps_side_files):
+            self._to_copy = [file, *others]
+
+    def has_changed(self) -> bool:
+        """Whether what was read may be a mix of old and new files."""
+        return self._state != [fingerprint(path) for path in self._watched]
+
+    @contextmanager
+    def open(self) -> Iterator[ModelFolder]:
+        """The model to load. If the temp folder cannot take a copy, it is the original."""
+        model = self._model
+        with ExitStack() as files:
+            if self._to_copy:
+                is_whole = self._to_copy == [model.path]
+                root = model.path if is_whole else model.model_file().parent
+                try:
+                    copy = files.enter_context(private_copy(root, self._to_copy))
+                except ModelError as error:
+                    if self.has_changed():
+                        raise
+                    log.warning("%s is used in place, so do not write to its files. %s", model.name, error)
+                    self._watched, self._state = [], []
+                else:
+                    if not is_whole:
+                        model = model._replace(config=model.config._replace(model=copy / model.model_file().name))
+                    elif self.has_changed():
+                        raise ModelError(f"{model.location} changed while it was being copied")
+                    else:
+                        model, self._watched, self._state = _moved(model, copy), [], []
+            yield model
+
+    def _watch(self, files: list[Path]) -> None:
+        self._watched += files
+        self._state += map(fingerprint, files)
+
+
+@contextmanager
+def private_copy(root: Path, entries: Iterable[Path]) -> Iterator[Path]:
+    """A temp folder that stands for `root`, with copies of these files and folders of it."""
+    import shutil
+
+    from emberlet.scratch import scratch_folder
+
+    def copy_file(source: str, target: str) -> None:
+        if os.path.isfile(source) and os.access(source, os.R_OK):  # no model reads a socket or a broken link
+            shutil.copy2(source, target)
+
+    sizes = {entry: sum(file.st_size for file in files_in(entry).values()) for entry in entries}
+    with ExitStack() as files:
+        try:
+            scratch = files.enter_context(scratch_folder())
+            if (size := sum(sizes.values())) > shutil.disk_usage(scratch).free * 0.9:
+                raise OSError(f"no room for its {size >> 20} MiB; set TMPDIR to a larger one")
+            copy = scratch / (root.name or "model")
+            for entry in sizes:
+                (target := copy / entry.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
+                if entry.is_dir():
+                    shutil.copytree(entry, target, ignore=tool_folders, copy_function=copy_file)
+                else:
+                    copy_file(str(entry), str(target))
+        except OSError as error:
+            raise ModelError(f"{root} cannot be copied to the temp folder: {error}") from None
+        yield copy
+
+
+def _moved(model: ModelFolder, copy: Path) -> ModelFolder:
+    def move(file: Path) -> Path:
+        return copy / file.relative_to(model.path) if file.is_relative_to(model.path) else file
+
+    config = model.config
+    samples = tuple(sample._replace(input=move(sample.input)) for sample in config.samples)
+    config = config._replace(model=config.model and move(config.model), samples=samples)
+    return model._replace(path=copy, config=config, is_private=True)
+
+
+def can_change(model: ModelFolder) -> bool:
+    """Whether someone may write to its files.
+
+    Permission bits decide, since neither this process's own access nor a read-only mount binds other writers. Nothing
+    binds root, but taking the permission away is a promise not to write.
+    """
+    # An ML-Chain project is an application that reads and writes in and around its folder, so it must stay there.
+    if model.is_private or model.config.style == "mlchain" or _is_deployed(model.path):
+        return False
+    if model.path.stat().st_mode & _WRITE_BITS:
+        return True
+    if model.is_bare_file:
+        file = model.model_file()
+        return any(each.stat().st_mode & _WRITE_BITS for each in (file, *framework_of(file).side_files(file)))
+    files = files_in(model.path)
+    modes = [file.st_mode for file in files.values()] + [
+        os.stat(top).st_mode for top in set(map(os.path.dirname, files))
+    ]
+    return any(mode & _WRITE_BITS for mode in modes)
+
+
+def _is_deployed(folder: Path) -> bool:
+    """Whether it came with the image, or the platform unpacked it for this container."""
+    if folder.is_relative_to(paths.BAKED_MODELS):
+        return folder.stat().st_dev == paths.BAKED_MODELS.parent.stat().st_dev  # or it is mounted over the image's
+    sagemaker = paths.sagemaker_base().absolute()
+    if folder.is_relative_to(sagemaker / "model"):
+        return not os.access(folder, os.W_OK)  # SageMaker's own is read-only
+    if folder.is_relative_to(sagemaker / "models"):
+        return is_multi_model_endpoint()
+    return on_lambda() and any(map(folder.is_relative_to, _LAMBDA_CODE))
