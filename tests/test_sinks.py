@@ -191,6 +191,26 @@ def test_cloudwatch_on_moto(serve, folder, moto_url):
     assert (warnings(server), logged_requests(server)) == ([], 0)
 
 
+def test_nothing_is_imported_beside_a_slow_load_and_its_metrics_follow_it(serve, folder, endpoint, gate):
+    source = f"""
+        import os, sys, time
+        while os.path.exists({str(gate)!r}):
+            time.sleep(0.01)
+        seen = sorted({{"boto3", "aws_embedded_metrics", "fastapi"}} & sys.modules.keys())
+        class Model:
+            def predict(self, x): return seen
+    """
+    (cloudwatch := endpoint()).gate.set()
+    env = cloudwatch.env | {"AWS_EMF_AGENT_ENDPOINT": f"udp://127.0.0.1:{free_port()}"}
+    sinks = ("--metrics-write-to", "cloudwatch,agent,emf", *OFTEN)
+    server = serve(folder({"handler.py": source}), *sinks, env=env, wait=False)
+    wait_for(lambda: len(server.metrics()) > 3 and server.ping())
+    assert server.http.get("/favicon.ico").status_code == 503
+    gate.open()
+    assert server.wait_ready().http.post("/invocations", json=1).json() == []
+    wait_for(lambda: cloudwatch.total("PingTotal"))
+
+
 def test_cloudwatch_calls_keep_to_the_limits(serve, folder, endpoint):
     source = """
         class Model:

@@ -4,9 +4,11 @@ import asyncio
 import threading
 from collections.abc import Callable
 
-from emberlet.api.exchange import Asgi, Receive, Scope, Send
+from emberlet.api.exchange import Asgi, Exchange, Receive, Scope, Send
 from emberlet.api.guards import guarded
 from emberlet.api.routes import Endpoint, Route, dialect_of, inference_routes, management_routes, protocol_routes
+from emberlet.errors import Unavailable
+from emberlet.serving.messages import Reply
 from emberlet.serving.service import Service
 
 _MOST_REMEMBERED = 128
@@ -44,6 +46,8 @@ class Front:
         if scope["type"] == "http" and not (endpoint := self._match(scope)) and self._later_routes:
             await asyncio.to_thread(self._add_later_routes)  # imports stay off the loop, so that /ping stays quick
             endpoint = self._match(scope)
+        if scope["type"] == "http" and not (endpoint or self._service.manager.ready):
+            endpoint = Endpoint(_still_loading, self._service)  # importing FastAPI now could break the models' imports
         app = endpoint or self._app or await asyncio.to_thread(self._build)
         await app(scope, receive, send)
 
@@ -78,6 +82,12 @@ class Front:
 
                 self._app = build_app(self._service, self._routes)
             return self._app
+
+
+async def _still_loading(service: Service, exchange: Exchange) -> Reply:
+    reply = Reply.of_error(Unavailable("the models are still loading"))
+    service.log_reply("find the route", exchange.request.id, reply, 0)
+    return reply
 
 
 def _parameters(path: str, segments: list[str]) -> dict[str, str] | None:

@@ -15,6 +15,7 @@ from emberlet.logs import log
 from emberlet.model.specs import ModelSpec
 from emberlet.serving.service import Service
 from emberlet.settings.parsers import Address
+from emberlet.threads import loading_model
 
 # The event loop gives up the GIL several times for each request. If it had to wait Python's usual 5 ms to get it back
 # from a busy handler, it would fall seconds behind just when it should be refusing work and answering /ping.
@@ -36,7 +37,7 @@ def serve(service: Service, specs: Sequence[ModelSpec], on_ready: Callable[[list
         apps.append(asgi_app(service, management=True))
     with ExitStack() as stack:
         listeners = [stack.enter_context(closing(Listener(address, settings))) for address in addresses]
-        servers = [http_server(app, listener, settings) for app, listener in zip(apps, listeners, strict=True)]
+        servers = [http_server(app, listener, service) for app, listener in zip(apps, listeners, strict=True)]
         failures: list[BaseException] = []
         stopping = False
         loaded = service.loaded = asyncio.Event()
@@ -50,7 +51,8 @@ def serve(service: Service, specs: Sequence[ModelSpec], on_ready: Callable[[list
 
         def load(loop: asyncio.AbstractEventLoop) -> None:
             try:
-                service.manager.start(specs)
+                with loading_model():
+                    service.manager.start(specs)
                 loop.call_soon_threadsafe(loaded.set)
                 service.recorder.count("ColdStart")
                 on_ready([listener.url for listener in listeners])

@@ -11,6 +11,7 @@ from emberlet.logs import log
 from emberlet.model.specs import ModelSpec
 from emberlet.serving.service import Service
 from emberlet.startup import log_ready, process_age
+from emberlet.threads import loading_model
 
 INIT_SECONDS = 8.5  # from the process's start; the rest of the 10 s is for what Lambda does before and after
 
@@ -35,7 +36,8 @@ class Loading:
 
     def _load(self, specs: Sequence[ModelSpec]) -> None:
         try:
-            self._service.manager.start(specs)
+            with loading_model():
+                self._service.manager.start(specs)
             log_ready(self._service)
         except BaseException as error:
             if isinstance(error, EmberletError):

@@ -1,10 +1,12 @@
 """EMF sent to a CloudWatch agent, by aws-embedded-metrics. Its AWS_EMF_* variables name the agent and log group."""
 
 import logging
+from contextlib import nullcontext
 from typing import Any
 
 from emberlet.metrics.emf import split
 from emberlet.metrics.report import Identity, Report, Sink
+from emberlet.threads import between_loads
 
 
 class AgentSink(Sink):
@@ -14,9 +16,10 @@ class AgentSink(Sink):
 
     def write(self, reports: list[Report]) -> None:
         # Imported here, off the cold path. Using its sink directly skips its metadata probe.
-        from aws_embedded_metrics.config import get_config
-        from aws_embedded_metrics.logger.metrics_context import MetricsContext
-        from aws_embedded_metrics.sinks.agent_sink import AgentSink as Agent
+        with between_loads() if self._agent is None else nullcontext():
+            from aws_embedded_metrics.config import get_config
+            from aws_embedded_metrics.logger.metrics_context import MetricsContext
+            from aws_embedded_metrics.sinks.agent_sink import AgentSink as Agent
 
         identity = self._identity
         if self._agent is None:

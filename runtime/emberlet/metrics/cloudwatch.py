@@ -3,11 +3,13 @@
 import time
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from emberlet.logs import log
 from emberlet.metrics.report import Identity, Report, Series, Sink
 from emberlet.metrics.summary import SummarySink
+from emberlet.threads import between_loads
 
 _MOST_METRICS = 1000  # in a call
 _MOST_VALUES = 150  # in a metric
@@ -72,14 +74,21 @@ class CloudWatchSink(Sink):
         yield call
 
 
-def _connect() -> Any:
-    import boto3
-    from botocore.config import Config
+@cache
+def _libraries() -> tuple[Any, Any]:
+    with between_loads():
+        import boto3
+        from botocore.config import Config
 
+    return boto3.Session, Config
+
+
+def _connect() -> Any:
+    Session, Config = _libraries()
     # The second attempt replaces a connection that died while Lambda had the process frozen.
     config = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard", "total_max_attempts": 2})
     # boto3's default session is not safe to share with other threads.
-    return boto3.Session().client("cloudwatch", config=config)
+    return Session().client("cloudwatch", config=config)
 
 
 def _as_reports(held: _Held) -> list[Report]:
