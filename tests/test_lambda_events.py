@@ -1,6 +1,8 @@
 """Queue and storage events, large replies, slow loads and SnapStart: the real awslambdaric, with moto's S3 and SQS."""
 
 import gzip
+import json
+import os
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote_plus
@@ -8,7 +10,10 @@ from urllib.parse import quote_plus
 import boto3
 import httpx
 import pytest
+from botocore.awsrequest import AWSResponse
 
+from emberlet.aws_lambda.storage import Storage
+from emberlet.serving.messages import Reply
 from support import emf
 from support.aws_lambda import InvocationError, http_event
 from support.models import DOUBLE, GATED
@@ -68,6 +73,30 @@ def bucket_event(bucket, *keys, name="ObjectCreated:Put", **more):
     return {"Records": [{"eventSource": "aws:s3", "eventName": name, "s3": place} for place in places]}
 
 
+def bridge_event(bucket, key, kind="Object Created", **more):
+    detail = {"bucket": {"name": bucket.name}, "object": {"key": key} | more}
+    return {"version": "0", "source": "aws.s3", "detail-type": kind, "detail": detail}
+
+
+def trail_event(bucket, key, name="PutObject", **more):
+    detail = {"eventName": name, "requestParameters": {"bucketName": bucket.name, "key": key}} | more
+    return {"source": "aws.s3", "detail-type": "AWS API Call via CloudTrail", "detail": detail}
+
+
+def published(event):
+    return {"Type": "Notification", "TopicArn": "arn:aws:sns:us-east-1:123456789012:t", "Message": json.dumps(event)}
+
+
+def topic_event(event):
+    return {"Records": [{"EventSource": "aws:sns", "Sns": published(event)}]}
+
+
+def with_attribute(event, name, values):
+    for message, value in zip(event["Records"], values, strict=True):
+        message["attributes"] = {name: value}
+    return event
+
+
 def failed(reply):
     return [failure["itemIdentifier"] for failure in reply["batchItemFailures"]]
 
@@ -102,11 +131,68 @@ def test_a_fifo_batch_stops_at_its_first_failure(function, folder):
     assert lambda_.invoke("seen") == ["a", "b", "c", "crash"]
 
 
-def test_messages_that_there_is_no_time_for_are_failed_and_never_run(function, folder):
+def test_a_hung_message_leaves_its_neighbours_their_turn_on_every_delivery(function, folder):
     lambda_ = function(folder({"handler.py": STEPS}))
     lambda_.invoke("seen")
-    assert failed(lambda_.invoke(queue_event('"a"', '"hang"', '"b"', '"c"'), seconds=2)) == ["m1", "m2", "m3"]
-    assert lambda_.invoke("seen") == ["a", "hang"]
+    for count in "12":
+        event = with_attribute(queue_event('"a"', '"hang"', '"b"', '"c"'), "ApproximateReceiveCount", f"1{count * 3}")
+        assert failed(lambda_.invoke(event, seconds=2)) == ["m1"]
+    assert lambda_.invoke("seen") == ["a", "hang", "b", "c", "a", "c", "b", "hang"]
+
+
+def test_a_slow_message_gets_all_the_time_on_its_second_delivery(function, folder):
+    lambda_ = function(folder({"handler.py": "import time\nclass M:\n def predict(self, x: float): time.sleep(x)"}))
+    lambda_.invoke(0)
+    event = with_attribute(queue_event("1.6", "0"), "ApproximateReceiveCount", "21")
+    assert failed(lambda_.invoke(event, seconds=3)) == []
+
+
+def test_a_hung_fifo_message_holds_back_only_its_own_group(function, folder):
+    lambda_ = function(folder({"handler.py": STEPS}))
+    lambda_.invoke("seen")
+    event = with_attribute(queue_event('"hang"', '"a"', '"b"', '"c"', queue="jobs.fifo"), "MessageGroupId", "xyxy")
+    assert failed(lambda_.invoke(event, seconds=2)) == ["m0", "m2"]
+    assert lambda_.invoke("seen") == ["hang", "a", "c"]
+
+
+def test_messages_that_shared_a_batch_with_a_hung_one_are_tried_alone(function, folder):
+    source = """
+        import emberlet, time
+        class Model:
+            @emberlet.batch(max_size=3, max_delay_ms=50)
+            def predict(self, numbers: list[int]):
+                time.sleep(max(numbers))
+                return numbers
+    """
+    lambda_ = function(folder({"handler.py": source}))
+    lambda_.invoke(0)
+    assert failed(lambda_.invoke(queue_event("0", "1000", "0"), seconds=4)) == ["m1"]
+
+
+def test_a_message_is_acknowledged_only_once_the_log_has_taken_its_result(function, folder, tmp_path):
+    os.mkfifo(pipe := tmp_path / "log")
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    lambda_ = function(folder({"handler.py": SIZED}), EMBERLET_LOG_FILE=str(pipe))
+    lambda_.invoke(1)
+    assert failed(lambda_.invoke(queue_event("3", "150000", "3"), seconds=1)) == ["m1", "m2"]  # the pipe is full
+    os.set_blocking(reader, True)
+    with ThreadPoolExecutor(1) as pool, open(reader) as log:
+        lines = pool.submit(list, log)
+        try:
+            reply = lambda_.invoke(queue_event(*["150000"] * 60, queue="more"))  # more than the backlog holds
+        finally:
+            lambda_.process.kill()
+        sources = {json.loads(line).get("source") for line in lines.result()}
+    assert failed(reply) == []
+    assert sources >= {"sqs/jobs/m0", *(f"sqs/more/m{n}" for n in range(60))}
+
+
+def test_a_log_that_cannot_be_written_fails_messages_and_objects(storing, bucket):
+    bucket.put({"a.json": b"[1,2,3]"})
+    lambda_ = storing({"model.onnx": DOUBLE}, EMBERLET_OUTPUT_PREFIX="", EMBERLET_LOG_FILE="/dev/full")
+    assert failed(lambda_.invoke(queue_event("[1,2,3]"))) == ["m0"]
+    with pytest.raises(InvocationError, match="cannot write the result to the log"):
+        lambda_.invoke(bucket_event(bucket, "a.json"))
 
 
 def test_with_a_timeout_one_hung_message_does_not_take_the_rest_with_it(function, folder):
@@ -164,10 +250,53 @@ def test_objects_are_read_by_their_names_and_results_have_repeatable_keys(storin
     assert lambda_.invoke(bucket_event(bucket, "gone.csv", name="ObjectRemoved:Delete")) == {"predicted": []}
 
 
+def test_a_notification_is_unwrapped_whichever_way_it_comes(storing, moto, bucket):
+    lambda_ = storing({"handler.py": "class M:\n def predict(self, data: bytes): return data"})
+
+    def predicted(event, *, queued):
+        if queued:
+            assert failed(lambda_.invoke(queue_event(json.dumps(event)))) == []
+        else:
+            lambda_.invoke(event)
+        results = stored(moto, bucket)
+        for key in results:
+            moto.client.delete_object(Bucket=bucket.name, Key=key)
+        return {key.removeprefix(f"out/s3/{bucket.name}/"): body for key, body in results.items()}
+
+    bucket.put({"a b": b"space", "c+d": b"plus", "c d": b"not this one"})
+    test_event = {"Service": "Amazon S3", "Event": "s3:TestEvent", "Bucket": bucket.name}
+    cases = [
+        (bucket_event(bucket, "c+d"), {"c+d.out": b"plus"}),
+        (bridge_event(bucket, "c+d"), {"c+d.out": b"plus"}),
+        (bridge_event(bucket, "a+b"), {"a b.out": b"space"}),
+        (trail_event(bucket, "a b"), {"a b.out": b"space"}),
+        (test_event, {}),
+        (bucket_event(bucket, "a b", name="ObjectTagging:Put"), {}),
+        (bridge_event(bucket, "a b", "Object Deleted"), {}),
+        (trail_event(bucket, "a b", "GetObject"), {}),
+        (trail_event(bucket, "a b", errorCode="AccessDenied"), {}),
+    ]
+    for event, results in cases:
+        for wrapped, queued in ((event, False), (event, True), (topic_event(event), False), (published(event), True)):
+            assert predicted(wrapped, queued=queued) == results, wrapped
+    assert emf.total(lambda_.metrics(), "PredictTotal") == 4 * 4
+
+    bad = (
+        bridge_event(bucket, "absent"),
+        bridge_event(bucket, 1),
+        published(bridge_event(bucket, "a") | {"detail": 0}),
+    )
+    assert failed(lambda_.invoke(queue_event(*map(json.dumps, bad)))) == ["m0", "m1", "m2"]
+    data = published({"source": "aws.s3"})
+    assert predicted(data, queued=True) == {"out/sqs/jobs/m0.out": json.dumps(data).encode()}
+
+
 def test_each_version_of_an_object_has_its_own_result(storing, moto, bucket):
     moto.client.put_bucket_versioning(Bucket=bucket.name, VersioningConfiguration={"Status": "Enabled"})
     old, _ = (moto.client.put_object(Bucket=bucket.name, Key="x", Body=b"[%d,0,0]" % n)["VersionId"] for n in (1, 2))
-    storing({"model.onnx": DOUBLE}).invoke(bucket_event(bucket, "x", versionId=old))
+    lambda_ = storing({"model.onnx": DOUBLE})
+    lambda_.invoke(bucket_event(bucket, "x", versionId=old))
+    lambda_.invoke(bridge_event(bucket, "x", **{"version-id": old}))
     assert stored(moto, bucket) == {f"out/s3/{bucket.name}/x.{old}.out": b"[2.0,0.0,0.0]"}
 
 
@@ -225,6 +354,34 @@ def test_an_oversized_reply_goes_to_the_prefix(storing, moto, bucket):
     }
     assert stored(moto, bucket)[f"out/replies/{lambda_.request_id}.out"] == b"\xff" * 5_000_000
     assert emf.total(lambda_.metrics(), "Predict5XX") == 0
+
+
+@pytest.mark.parametrize(
+    ("own_region", "region", "bucket_name", "start"),
+    [
+        ("us-east-1", "us-east-1", "results", "https://results.s3.us-east-1.amazonaws.com/"),
+        ("eu-west-1", "eu-west-1", "results", "https://results.s3.eu-west-1.amazonaws.com/"),
+        ("eu-west-1", "eu-west-1", "a.b", "https://s3.eu-west-1.amazonaws.com/a.b/"),
+        ("eu-west-1", "ap-east-1", "results", "https://results.s3.ap-east-1.amazonaws.com/"),
+    ],
+)
+def test_a_link_names_the_buckets_own_region(own_region, region, bucket_name, start, monkeypatch):
+    def answer(_, request):
+        """In the place of the network."""
+        moved = f"/{region}/s3/" not in request.headers["Authorization"].decode()
+        response = AWSResponse(
+            request.url, 301 if moved else 200, {"x-amz-bucket-region": region} if moved else {}, None
+        )
+        response._content = b""
+        return response
+
+    monkeypatch.setattr("botocore.httpsession.URLLib3Session.send", answer)
+    monkeypatch.setenv("AWS_DEFAULT_REGION", own_region)
+    monkeypatch.setenv("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "true")
+    storage = Storage(f"s3://{bucket_name}/")
+    link = storage.link_to(storage.write("reply", Reply(b"1")))
+    assert link.startswith(f"{start}reply.out?")
+    assert f"%2F{region}%2Fs3%2F" in link
 
 
 def test_an_output_prefix_must_be_on_s3(folder):

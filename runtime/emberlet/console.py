@@ -18,6 +18,7 @@ from typing import Any, TextIO
 _BACKLOG_BYTES = 8 << 20
 _PATIENCE_SECONDS = 1
 _EXIT_SECONDS = 2
+_TOO_SLOW = "it is not being read fast enough"
 
 _log = logging.getLogger("emberlet")
 
@@ -37,6 +38,8 @@ class Outlet:
             self._room.register(descriptor, select.POLLOUT)
         self._changed = threading.Condition()
         self._backlog = bytearray()
+        self._left_backlog = 0  # bytes, ever
+        self._failed_writes = 0
         self._behind_since = 0.0
         self._mid_line = False
         self._losing = False
@@ -56,6 +59,25 @@ class Outlet:
             self._report_loss(failure)
         elif has_recovered:  # the first warning may have been dropped too
             _log.warning("Output to %s has resumed, after some was dropped", self._name)
+
+    def write_line(self, line: str, wait_seconds: float | None = None) -> None:
+        """With `wait_seconds`, it returns only once the descriptor has taken the whole line, or else raises OSError."""
+        data = f"{line}\n".encode(errors="backslashreplace")
+        if wait_seconds is None:
+            self.write(data, on_new_line=True)
+        else:
+            self._write_and_wait(data, wait_seconds)
+
+    def _write_and_wait(self, line: bytes, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        with self._changed:
+            self._changed.wait_for(lambda: len(self._backlog) < _BACKLOG_BYTES, seconds)
+            self._accept(b"\n" * self._mid_line + line)
+            end, failed_before = self._left_backlog + len(self._backlog), self._failed_writes
+            if not self._changed.wait_for(lambda: self._left_backlog >= end, deadline - time.monotonic()):
+                raise OSError(_TOO_SLOW)
+            if self._failed_writes > failed_before:
+                raise OSError(f"{self._name} cannot be written")
 
     def drain(self) -> None:
         """Waits for the backlog, unless its reader has already had its time."""
@@ -77,7 +99,7 @@ class Outlet:
         if not rest:
             return
         if len(self._backlog) >= _BACKLOG_BYTES:
-            raise OSError("it is not being read fast enough")
+            raise OSError(_TOO_SLOW)
         if not self._backlog:
             threading.Thread(target=self._write_backlog, name="emberlet-backlog", daemon=True).start()
             self._behind_since = time.monotonic()
@@ -89,8 +111,9 @@ class Outlet:
         while True:
             with self._changed:
                 del self._backlog[:written]
+                self._left_backlog += written
+                self._changed.notify_all()
                 if not (data := self._backlog[: 1 << 18]):
-                    self._changed.notify_all()
                     return
             try:
                 written = os.write(self._descriptor, data)
@@ -99,6 +122,7 @@ class Outlet:
                 time.sleep(0.01)
             except OSError as error:
                 written = len(data)
+                self._failed_writes += 1
                 self._report_loss(error)
 
     def _report_loss(self, cause: Exception) -> None:
@@ -139,10 +163,10 @@ def share_streams() -> None:
         atexit.register(outlet.drain_at_exit)
 
 
-def write_line(stream: TextIO, line: str) -> None:
-    """Never blocks or fails once the streams are shared."""
+def write_line(stream: TextIO, line: str, wait_seconds: float | None = None) -> None:
+    """Once the streams are shared, it is `Outlet.write_line`."""
     if isinstance(outlet := getattr(stream, "outlet", None), Outlet):
-        outlet.write(f"{line}\n".encode(errors="backslashreplace"), on_new_line=True)
+        outlet.write_line(line, wait_seconds)
     else:
         stream.write(f"{line}\n")
         stream.flush()

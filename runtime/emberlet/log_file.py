@@ -43,10 +43,10 @@ class LogFile:
     def _begin(self, now: float) -> None:
         self._began, self._due = now, next_rotation(self._rotation, now)
 
-    def write(self, line: str) -> None:
+    def write(self, line: str, wait_seconds: float | None = None) -> None:
         if self._rotates and self._is_due():
             self._rotate()
-        self._outlet.write(f"{line}\n".encode(errors="backslashreplace"), on_new_line=True)
+        self._outlet.write_line(line, wait_seconds)
 
     def _is_due(self) -> bool:
         return time.time() >= self._due

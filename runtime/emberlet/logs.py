@@ -4,6 +4,7 @@ import logging
 import re
 import sys
 import time
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import orjson
@@ -62,6 +63,17 @@ class _LineHandler(logging.Handler):
     def flush(self) -> None:
         if self.file:
             self.file.flush()
+
+
+def write_record(record: logging.LogRecord, wait_seconds: float) -> None:
+    """Writes it as JSON, whatever the log's level and format. Raises OSError if it may not have been written."""
+    line = _json(record, None)
+    for handler in logging.getLogger().handlers:
+        if isinstance(handler, _LineHandler) and handler.file:
+            with handler.lock or nullcontext():
+                handler.file.write(line, wait_seconds)
+            return
+    write_line(sys.stderr, line, wait_seconds)
 
 
 def _readable(record: logging.LogRecord, traceback: str | None) -> str:

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 Gateway = Literal["alb", "rest", "http"]
 
+_ENVELOPE_KEYS = ("Records", "TopicArn", "detail-type", "Service")
+
 
 def gateway_of(event: Any) -> Gateway | None:
     """`http` stands for function URLs and HTTP APIs, in either payload version."""
@@ -28,15 +30,15 @@ def is_schedule(event: Any) -> bool:
     )
 
 
-def source_of_records(event: Any) -> Literal["aws:sqs", "aws:s3"] | None:
+def source_of_records(event: Any) -> str | None:
     records = event.get("Records") if type(event) is dict else None
     if records and type(records) is list:
-        for source in ("aws:sqs", "aws:s3"):
-            if all(type(record) is dict and record.get("eventSource") == source for record in records):
+        for key, source in (("eventSource", "aws:sqs"), ("eventSource", "aws:s3"), ("EventSource", "aws:sns")):
+            if all(type(record) is dict and record.get(key) == source for record in records):
                 return source
     return None
 
 
-def is_test_notice(event: Any) -> bool:
-    """S3 sends one to a queue when a notification is set up."""
-    return type(event) is dict and event.get("Service") == "Amazon S3" and event.get("Event") == "s3:TestEvent"
+def may_be_notice(event: Any) -> bool:
+    """Whether it has a key of one of the envelopes that `notices` opens. A plain event need not import that."""
+    return type(event) is dict and not event.keys().isdisjoint(_ENVELOPE_KEYS)

@@ -56,12 +56,15 @@ class Function:
             asyncio.set_event_loop(self._loop)  # Mangum looks for it, and any asyncio.run() unsets it
             if gateway := events.gateway_of(event):
                 return self._gateways.answer(event, context, gateway, invocation)
-            if source := events.source_of_records(event):
+            if events.may_be_notice(event):
+                from emberlet.aws_lambda.notices import objects_in_event
                 from emberlet.aws_lambda.records import Records
 
                 records = Records(self._service, invocation)
-                answer = records.answer_queue if source == "aws:sqs" else records.answer_bucket
-                return self._loop.run_until_complete(answer(event["Records"]))
+                if events.source_of_records(event) == "aws:sqs":
+                    return self._loop.run_until_complete(records.answer_queue(event["Records"]))
+                if (objects := objects_in_event(event)) is not None:
+                    return self._loop.run_until_complete(records.answer_bucket(objects))
             return self._predict(event, context, invocation)
         finally:
             self._service.recorder.flush()  # Lambda freezes the process as soon as this returns

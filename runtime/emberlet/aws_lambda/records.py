@@ -2,27 +2,28 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Iterator
+from collections import deque
+from collections.abc import Awaitable
 from contextlib import suppress
+from math import inf
 from time import monotonic
 from typing import Any
-from urllib.parse import unquote_plus
 
 import orjson
 
-from emberlet.aws_lambda import events
-from emberlet.aws_lambda.storage import S3Object, Storage
+from emberlet.aws_lambda.notices import objects_in_message
+from emberlet.aws_lambda.storage import S3Object, Storage, StorageError
 from emberlet.aws_lambda.terms import Invocation, InvocationTerms, bare_result, invocation_error
-from emberlet.errors import DeadlineExceeded, InputError, ResponseTooLarge
-from emberlet.logs import details, log
+from emberlet.errors import DeadlineExceeded, EmberletError, InputError, ResponseTooLarge
+from emberlet.logs import details, log, write_record
+from emberlet.serving.admission import Ticket
 from emberlet.serving.messages import Reply, Request
-from emberlet.serving.queue import Ticket
 from emberlet.serving.service import Service
 
 _LARGEST_LOGGED_BYTES = 250_000  # CloudWatch splits a longer line
 
-_results = logging.getLogger("emberlet.results")
-_results.setLevel(logging.INFO)  # they are the function's output, whatever --log-level says
+_Message = dict[str, Any]
+_Group = deque[_Message]  # those that must be answered in order. On a standard queue, each message is one
 
 
 class Records:
@@ -32,86 +33,114 @@ class Records:
         self._service = service
         self._invocation = invocation
         self._last_seconds = 0.0
+        self._done: set[str] = set()
+        self._timed_out: deque[_Group] = deque()
 
-    async def answer_queue(self, messages: list[dict[str, Any]]) -> dict[str, Any]:
+    async def answer_queue(self, messages: list[_Message]) -> dict[str, Any]:
         if not all(isinstance(message.get("messageId"), str) and message["messageId"] for message in messages):
             raise InputError("an SQS message has no messageId, so only the whole batch can be reported as failed")
-        in_order = any(str(message.get("eventSourceARN")).endswith(".fifo") for message in messages)
-        waiting, done = iter(messages), set[str]()
-        lanes = 1 if in_order else min(len(messages), self._capacity())
-        await asyncio.gather(*(self._work_through(waiting, done, stop_at_failure=in_order) for _ in range(lanes)))
-        if untried := len(list(waiting)):
+        is_fifo = any(str(message.get("eventSourceARN")).endswith(".fifo") for message in messages)
+        waiting = _groups(messages, is_fifo=is_fifo)
+        capacity, is_batched = (1, False) if is_fifo else self._capacity()
+        lanes = min(len(waiting), capacity)
+        shares_calls = is_batched and lanes > 1
+        await asyncio.gather(*(self._work_through(waiting, shares_calls=shares_calls) for _ in range(lanes)))
+        if shares_calls and len(self._timed_out) > 1:  # one that hangs takes its whole batch with it, so try each alone
+            await self._work_through(self._timed_out.copy(), shares_calls=False)
+        if untried := sum(map(len, waiting)):
             log.warning("%d of %d messages were not tried, and go back to the queue", untried, len(messages))
-        failed = (message["messageId"] for message in messages if message["messageId"] not in done)
+        failed = (message["messageId"] for message in messages if message["messageId"] not in self._done)
         return {"batchItemFailures": [{"itemIdentifier": identifier} for identifier in failed]}
 
-    async def answer_bucket(self, notifications: list[dict[str, Any]]) -> dict[str, Any]:
+    async def answer_bucket(self, objects: list[S3Object]) -> dict[str, Any]:
         """Tries every object, and then fails the invocation if any failed, so that Lambda retries it."""
-        replies = await self._answer_objects(notifications, self._invocation.id)
+        replies = await self._answer_objects(objects, self._invocation.id, others_wait=False)
         for source, reply in replies.items():
             if reply.status >= 400:
                 raise invocation_error(reply, f"{source.url}: ")
         return {"predicted": [source.url for source in replies]}
 
-    async def _work_through(self, waiting: Iterator[dict[str, Any]], done: set[str], *, stop_at_failure: bool) -> None:
+    async def _work_through(self, waiting: deque[_Group], *, shares_calls: bool) -> None:
         # A call that is cut off costs a worker, so none is begun that would not fit if it were like the last.
-        while self._invocation.seconds_left() > self._last_seconds and (message := next(waiting, None)):
-            started = monotonic()
-            if await self._answer_message(message):
-                done.add(message["messageId"])
+        while waiting and self._invocation.seconds_left() > self._last_seconds:
+            group, started = waiting.popleft(), monotonic()
+            others_wait = (shares_calls or bool(waiting)) and not _gets_all_the_time(group)
+            status = await self._answer_message(group[0], others_wait=others_wait)
+            if status < 400:
                 self._last_seconds = monotonic() - started
-            elif stop_at_failure:
-                return
+                self._done.add(group.popleft()["messageId"])
+                waiting.extendleft([group] if group else [])
+            elif status == DeadlineExceeded.status:
+                self._timed_out.append(group)
 
-    async def _answer_message(self, message: dict[str, Any]) -> bool:
+    async def _answer_message(self, message: _Message, *, others_wait: bool) -> int:
+        """The worst status of its predictions."""
         identifier = message["messageId"]
         try:
             body, headers = _read_message(message)
-            notice = _parsed_notice(body)
-            if events.is_test_notice(notice):
-                return True
-            if events.source_of_records(notice) == "aws:s3":
-                replies = await self._answer_objects(notice["Records"], identifier)
-                return all(reply.status < 400 for reply in replies.values())
+            objects = objects_in_message(message["body"])
         except InputError as error:
-            reply = Reply.of_error(error)
-            self._service.recorder.record_prediction(None, reply, 0)
-            self._service.log_reply("predict", identifier, reply, 0)
-            return False
+            return self._refuse(error, identifier).status
+        if objects is not None:
+            replies = await self._answer_objects(objects, identifier, others_wait=others_wait)
+            return max((reply.status for reply in replies.values()), default=200)
         queue = str(message.get("eventSourceARN", "queue")).rpartition(":")[2]
         request = Request(body, headers, id=identifier)
-        return (await self._predict(request, f"sqs/{queue}/{identifier}", None)).status < 400
+        return (await self._predict(request, f"sqs/{queue}/{identifier}", None, others_wait=others_wait)).status
 
     async def _answer_objects(
-        self, notifications: list[dict[str, Any]], request_id: str | None
+        self, objects: list[S3Object], request_id: str | None, *, others_wait: bool
     ) -> dict[S3Object, Reply]:
-        replies = {}
-        for source in list(_created_objects(notifications)):
-            if self._invocation.storage.is_result(source):
-                log.warning("%s is a result, so it is skipped; keep the trigger off --output-prefix", source.url)
-                continue
-            if self._invocation.seconds_left() <= 0:
-                reply = Reply.of_error(DeadlineExceeded("the invocation had no time left for it"))
+        replies, storage = {}, self._invocation.storage
+        for number, source in enumerate(objects, 1):
+            request = Request(b"", {}, id=request_id)
+            try:
+                source = await self._locate(source)
+            except EmberletError as error:
+                reply = self._refuse(error, request.id)
             else:
-                request = Request(b"", {}, id=request_id)
+                if storage.is_result(source):
+                    log.warning("%s is a result, so it is skipped; keep the trigger off --output-prefix", source.url)
+                    continue
                 name = f"s3/{source.bucket}/{source.key}" + (f".{source.version}" if source.version else "")
-                reply = await self._predict(request, name, _Download(source, request, self._invocation.storage))
+                download = _Download(source, request, storage)
+                reply = await self._predict(request, name, download, others_wait=others_wait or number < len(objects))
             if reply.status >= 400:
                 log.warning("%s has no result", source.url, extra=details(request_id=request_id))
             replies[source] = reply
         return replies
 
-    async def _predict(self, request: Request, name: str, download: "_Download | None") -> Reply:
+    async def _locate(self, source: S3Object) -> S3Object:
+        if (seconds := self._invocation.seconds_left()) > 0:
+            if not source.may_be_encoded:
+                return source
+            with suppress(TimeoutError):
+                return await asyncio.wait_for(asyncio.to_thread(self._invocation.storage.locate, source), seconds)
+        raise DeadlineExceeded("the invocation had no time left for it")
+
+    def _refuse(self, error: EmberletError, request_id: str) -> Reply:
+        reply = Reply.of_error(error)
+        self._service.recorder.record_prediction(None, reply, 0)
+        self._service.log_reply("predict", request_id, reply, 0)
+        return reply
+
+    async def _predict(self, request: Request, name: str, download: "_Download | None", *, others_wait: bool) -> Reply:
         self._invocation.replace_overrun()
-        terms = _KeepResult(self._invocation, name, download)
+        terms = _KeepResult(self._invocation, request, name, download)
+        left = terms.seconds_left
+        # A timeout that the user set, and that fits, already leaves the others time.
+        if others_wait and left and left <= (self._service.settings.timeout_seconds or inf):
+            terms.seconds_left = min(left, max(left / 2, 2 * self._last_seconds))
+            terms.rule = "its share of the invocation's remaining time"
         return await self._service.predict(request, request.headers.get("model_name"), None, download, terms)
 
-    def _capacity(self) -> int:
-        """As many at once as fill the workers' batches. More would only spend their deadlines in the queue."""
+    def _capacity(self) -> tuple[int, bool]:
+        """As many at once as fill the workers' batches, and whether there are batches. More would only wait."""
         manager = self._service.manager
         crews = [servable.crew for servable in manager.servables()] if manager.ready else []
         sizes = (len(crew.statuses()) * (crew.queue.batching.max_size if crew.queue.batching else 1) for crew in crews)
-        return min(max([1, *sizes]), self._service.settings.max_queue_requests)
+        is_batched = any(crew.queue.batching for crew in crews)
+        return min(max([1, *sizes]), self._service.settings.max_queue_requests), is_batched
 
 
 class _Download:
@@ -138,25 +167,51 @@ class _Download:
 
 
 class _KeepResult(InvocationTerms):
-    def __init__(self, invocation: Invocation, name: str, download: _Download | None) -> None:
+    def __init__(self, invocation: Invocation, request: Request, name: str, download: _Download | None) -> None:
         super().__init__(invocation, None)
+        self._request = request
         self._download = download
         self._name = name
 
     def deliver(self, reply: Reply) -> Awaitable[object] | None:
         if reply.status >= 400:
             return None
-        if self.invocation.storage.output_prefix:
-            return asyncio.to_thread(self._store, reply)
-        result = bare_result(reply)
-        if (size := len(orjson.dumps(result))) > _LARGEST_LOGGED_BYTES:
-            raise ResponseTooLarge(f"the result is {size:,} bytes, too long for the log: set EMBERLET_OUTPUT_PREFIX")
-        _results.info("Result of %s", self._name, extra=details(source=self._name, result=result))
-        return None
+        return asyncio.to_thread(self._store if self.invocation.storage.output_prefix else self._log, reply)
 
     def _store(self, reply: Reply) -> None:
         if not (self._download and self._download.is_outdated()):
             self.invocation.storage.write(self._name, reply)
+
+    def _log(self, reply: Reply) -> None:
+        result = bare_result(reply)
+        if (size := len(orjson.dumps(result))) > _LARGEST_LOGGED_BYTES:
+            raise ResponseTooLarge(f"the result is {size:,} bytes, too long for the log: set EMBERLET_OUTPUT_PREFIX")
+        line = {"name": "emberlet.results", "levelname": "INFO", "msg": f"Result of {self._name}"}
+        record = logging.makeLogRecord(line | details(source=self._name, result=result))
+        try:
+            write_record(record, self._request.deadline - monotonic())
+        except OSError as error:
+            raise StorageError(f"cannot write the result to the log: {error}") from None
+
+
+def _groups(messages: list[_Message], *, is_fifo: bool) -> deque[_Group]:
+    """Those that may take all the time go last, and in reverse: the later ones had less of it on the last delivery."""
+    groups: dict[object, _Group] = {}
+    for number, message in enumerate(messages):
+        groups.setdefault(_attribute(message, "MessageGroupId") if is_fifo else number, deque()).append(message)
+    limited = [group for group in groups.values() if not _gets_all_the_time(group)]
+    return deque([*limited, *filter(_gets_all_the_time, reversed(groups.values()))])
+
+
+def _gets_all_the_time(group: _Group) -> bool:
+    """On every second delivery, so that a message that is only slow is not cut off each time."""
+    count = _attribute(group[0], "ApproximateReceiveCount")
+    return count.isdecimal() and int(count) % 2 == 0
+
+
+def _attribute(message: _Message, name: str) -> str:
+    attributes = message.get("attributes")
+    return str(attributes.get(name)) if isinstance(attributes, dict) else ""
 
 
 def _read_message(message: dict[str, Any]) -> tuple[bytes, dict[str, str]]:
@@ -167,24 +222,3 @@ def _read_message(message: dict[str, Any]) -> tuple[bytes, dict[str, str]]:
         return message["body"].encode(), {name: text for name, text in texts.items() if isinstance(text, str)}
     except (KeyError, AttributeError, UnicodeError):
         raise InputError("the SQS message cannot be read: it needs a body of text") from None
-
-
-def _parsed_notice(body: bytes) -> Any:
-    """None for what cannot be from S3, which spares most messages a second parse."""
-    if b'"aws:s3"' in body or b'"s3:TestEvent"' in body:
-        with suppress(ValueError):
-            return orjson.loads(body)
-    return None
-
-
-def _created_objects(notifications: list[dict[str, Any]]) -> Iterator[S3Object]:
-    for notification in notifications:
-        try:
-            bucket, found = notification["s3"]["bucket"]["name"], notification["s3"]["object"]
-            key, version = unquote_plus(found["key"]), found.get("versionId")
-            created = notification["eventName"].startswith("ObjectCreated:")
-            "".join((bucket, key, version or "")).encode()  # all must be text
-        except (KeyError, TypeError, AttributeError, UnicodeError):
-            raise InputError("the S3 notification needs eventName, s3.bucket.name and s3.object.key") from None
-        if created and not key.endswith("/"):  # the console's mark for a folder
-            yield S3Object(bucket, key, None if version == "null" else version)

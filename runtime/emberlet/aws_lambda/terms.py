@@ -79,7 +79,7 @@ class InvocationTerms(Terms):
         reply.body, reply.content_type = orjson.dumps(pointer), "application/json"
         if self._gateway:
             reply.headers.pop("content-encoding", None)
-            reply.status, reply.headers["location"] = 303, storage.link_to(stored)
+            reply.status, reply.headers["location"] = 303, await asyncio.to_thread(storage.link_to, stored)
 
     def _size_on_the_wire(self, reply: Reply) -> int:
         value = bare_result(reply) if self._gateway is None else [_as_text(reply), reply.headers]
