@@ -37,4 +37,6 @@ def container_variables(
     for variable in given or {}:
         if reason := _MONITORED.get(variable) or refused.get(variable):
             raise ValueError(f"{variable} cannot be set: {reason}")
+    if not ((given or {}).get("EMBERLET_API_KEYS", "unset") or "").replace(",", "").strip():
+        raise ValueError("EMBERLET_API_KEYS holds no key, so the server would not start: give one, or leave it out")
     return {"EMBERLET_METRICS_SERVICE": name, **own, **(given or {})}

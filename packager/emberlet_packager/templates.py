@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from emberlet.errors import UsageError, brief, unknown_name
+from emberlet.settings import KEYS_VARIABLE
 from emberlet_packager.check.targets import TARGETS
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]+")  # Lambda's rule, the strictest of the three
@@ -26,7 +27,7 @@ _REFUSED_VARIABLES = {
     "sagemaker": {
         **_MONITORED,
         **_LISTENER,
-        "EMBERLET_API_KEYS": "SageMaker forwards no header that could carry a key, and IAM guards the endpoint",
+        KEYS_VARIABLE: "SageMaker forwards no header that could carry a key, and IAM guards the endpoint",
     },
     "fargate": _MONITORED | _LISTENER,
 }
@@ -67,6 +68,8 @@ def with_environment(template: Mapping[str, Any], target: str, variables: Mappin
             )
         if reason := _REFUSED_VARIABLES[target].get(name):
             raise UsageError(f"{name} cannot be set on {target}: {reason}")
+    if not variables.get(KEYS_VARIABLE, "unset").replace(",", "").strip():
+        raise UsageError(f"{KEYS_VARIABLE} holds no key, so the server would not start: give one, or leave it out")
 
     changed = copy.deepcopy(dict(template))
     holder, key = _place_of_variables(changed, target)

@@ -240,6 +240,17 @@ def test_a_flag_that_is_left_off_costs_neither_the_keys_nor_the_queue(cloud, fol
     assert "Unset   variable MODE" in deploy(cloud, model, "lambda", *keys, *queue, "--dry-run").stdout
 
 
+def test_an_empty_key_removes_a_stacks_keys_and_never_reaches_the_server(cloud, folder):
+    def with_keys(keys, **expected):
+        return deploy(cloud, folder(MODEL), "lambda", "--env", f"EMBERLET_API_KEYS={keys}", "--yes", **expected)
+
+    assert "a new stack has none to remove" in with_keys("", status=2).stderr
+    with_keys("k")
+    assert "holds no key" in with_keys(" , ", status=2).stderr
+    assert "Unset   variable EMBERLET_API_KEYS" in with_keys("").stdout
+    assert "variable EMBERLET_API_KEYS" not in with_keys("").stdout
+
+
 def test_a_late_no_does_not_delete_what_someone_deployed_meanwhile(cloud, folder, start):
     command = [EMBERLET, "deploy", "--name", "m", "--target", "lambda", "--image", cloud.image]
     asking = start(Process, command, env=cloud.env, stdin=subprocess.PIPE)

@@ -69,6 +69,8 @@ REFUSALS = [
     ("lambda", {"endpoint": "rest"}, "endpoint must be one of 'function-url', 'http-api'"),
     ("lambda", {"environment": {"EMBERLET_OUTPUT_PREFIX": "s3://a/"}}, "output_prefix grants that too"),
     ("sagemaker", {"environment": {"EMBERLET_API_KEYS": "secret"}}, "SageMaker forwards no header"),
+    ("lambda", {"environment": {"EMBERLET_API_KEYS": ""}}, "EMBERLET_API_KEYS holds no key"),
+    ("fargate", NETWORK | {"environment": {"EMBERLET_API_KEYS": " , "}}, "EMBERLET_API_KEYS holds no key"),
     ("sagemaker", {"min_instances": 0}, "only for an asynchronous endpoint"),
     ("sagemaker", {"min_instances": 3}, "max_instances must be at least 3"),
     ("sagemaker", {"instance_type": "ml.t2.medium"}, "cannot autoscale"),

@@ -9,7 +9,7 @@ import botocore.session
 
 from emberlet.errors import ModelError, UsageError, brief, unknown_name
 from emberlet.model.config import CONFIG_FILE, check_keys
-from emberlet.settings import flag_of
+from emberlet.settings import KEYS_VARIABLE, flag_of
 from emberlet_packager.check.targets import SAGEMAKER_MODES, TARGETS
 
 KEYS: dict[str, type] = {
@@ -43,6 +43,7 @@ class Choices:
     image: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     parameters: Mapping[str, str] = field(default_factory=dict)
+    removes_keys: bool = False
 
     @property
     def is_sized_by_memory(self) -> bool:
@@ -74,6 +75,9 @@ def choose(target: str, flags: Mapping[str, Any], tables: Mapping[str, Any], mod
     chosen = stored | {key: flags[key] for key in KEYS if flags[key] is not None}
     for key in ("env", "parameters"):
         chosen[key] = stored.get(key, {}) | (flags[key] or {})
+    if chosen["env"].get(KEYS_VARIABLE) == "":  # a server would refuse that, so it is left out
+        del chosen["env"][KEYS_VARIABLE]
+        chosen["removes_keys"] = True
     if "name" not in chosen:
         if not model_name:
             raise UsageError("with no MODEL, --name is needed")
@@ -120,8 +124,8 @@ def _stored(tables: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
             place = f"deploy.{target}"
             check_keys(table, KEYS)
             found[target] = table | {key: _texts(table.get(key, {})) for key in ("env", "parameters")}
-            if "EMBERLET_API_KEYS" in found[target]["env"]:
-                raise ModelError("this file goes into the image, so pass EMBERLET_API_KEYS with --env")
+            if KEYS_VARIABLE in found[target]["env"]:
+                raise ModelError(f"this file goes into the image, so pass {KEYS_VARIABLE} with --env")
     except ModelError as error:
         raise ModelError(f"[{place}] in {CONFIG_FILE}: {error}") from None
     return found

@@ -12,6 +12,8 @@ from botocore.awsrequest import AWSRequest
 from botocore.exceptions import ClientError
 
 from emberlet.errors import EmberletError
+from emberlet.settings import KEYS_VARIABLE
+from emberlet.settings.parsers import keys
 from emberlet_packager.deploy.account import Account, code_of
 from emberlet_packager.deploy.bucket import OWN_FOLDER, Bucket
 from emberlet_packager.deploy.choices import Choices
@@ -50,7 +52,7 @@ def endpoint_of(
     if choices.sagemaker_mode:
         return _SageMaker(account, outputs["EndpointName"], target_model)
     signed_as = "execute-api" if choices.parameters.get("Endpoint") == "http-api" else "lambda"
-    key = choices.env.get("EMBERLET_API_KEYS", "").split(",")[0].strip()
+    key = keys(choices.env[KEYS_VARIABLE])[0] if KEYS_VARIABLE in choices.env else ""
     return _Http(account, f"{outputs['Url']}invocations", signed_as if choices.target == "lambda" else None, key)
 
 

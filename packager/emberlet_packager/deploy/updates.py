@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from emberlet.errors import UsageError
+from emberlet.settings import KEYS_VARIABLE
 from emberlet_packager.deploy.choices import Choices
 from emberlet_packager.deploy.parameters import Parameters
 from emberlet_packager.templates import environment_of
-
-_KEYS = "EMBERLET_API_KEYS"
 
 
 def check_update(choices: Choices, before: Parameters, after: Parameters) -> None:
@@ -35,8 +34,11 @@ def variable_changes(choices: Choices, deployed: Mapping[str, Any] | None, templ
     """By name alone, since a value may be a secret."""
     before = environment_of(deployed, choices.target) if deployed else {}
     after = environment_of(template, choices.target)
-    if before.get(_KEYS) and _KEYS not in after:
-        raise UsageError(f"the stack has API keys: pass --env {_KEYS}=KEY again, or --env {_KEYS}= to remove them")
+    flag = f"--env {KEYS_VARIABLE}="
+    if before.get(KEYS_VARIABLE) and KEYS_VARIABLE not in after and not choices.removes_keys:
+        raise UsageError(f"the stack has API keys: pass {flag}KEY again, or {flag} to remove them")
+    if choices.removes_keys and not deployed:
+        raise UsageError(f"{flag} holds no key, and a new stack has none to remove: give a key, or leave the flag off")
     changed = [name for name, value in after.items() if before.get(name) != value and (deployed or name in choices.env)]
     return [
         *(f"Set     variable {name}" for name in changed),

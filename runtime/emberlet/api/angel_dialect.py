@@ -8,6 +8,7 @@ from emberlet.api.exchange import TIME_LIMIT_KEY, Asgi, Exchange, Receive, Scope
 from emberlet.api.routes import Endpoint, Route, logged
 from emberlet.compat.angel.summaries import METRICS_PATH, Summaries
 from emberlet.errors import EmberletError
+from emberlet.serving.keys import check_any_key
 from emberlet.serving.messages import Reply
 from emberlet.serving.service import Service
 
@@ -19,6 +20,7 @@ def routes(service: Service, usual: list[Route], *, management: bool) -> list[Ro
     prometheus_path = service.settings.compat.get("angel_prometheus_path")
 
     async def summary(service: Service, exchange: Exchange) -> Reply:
+        check_any_key(exchange.request, service.manager)
         if prometheus_path == METRICS_PATH and "application/json" not in exchange.request.headers.get("accept", ""):
             text = await asyncio.to_thread(service.recorder.prometheus_text)
             return Reply(text, "text/plain; version=0.0.4; charset=utf-8")

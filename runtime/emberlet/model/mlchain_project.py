@@ -52,7 +52,7 @@ def find_project_file(folder: Path) -> Path | None:
 
 
 def read_project(file: Path | None) -> dict[str, Any]:
-    """A key that is left empty is left out."""
+    """A key that is left empty is left out, except `api_keys`."""
     if file is None:
         return {}
     try:
@@ -80,6 +80,21 @@ def api_keys_of(project: Mapping[str, Any]) -> list[str]:
     if not (keys := [key.strip() for key in keys if key.strip()]):
         raise ModelError(f"{origin} holds no key: give one, or remove it")
     return keys
+
+
+def refuse_stray_keys(project: Mapping[str, Any], flags: Mapping[str, str]) -> None:
+    """For a server that would have no key. Raises if a setting looks like keys, but is not where they are read."""
+    from emberlet.settings.key_names import means_api_keys
+
+    tables = {"": project.keys() - KEYS.keys(), "--": flags}
+    tables |= {f"{key}.": project.get(key, {}) for key in ("gunicorn", "sentry", "mode")}
+    tables |= {f"mode.env.{mode}.": values or {} for mode, values in (project.get("mode", {}).get("env") or {}).items()}
+    for place, names in tables.items():
+        if stray := next((name for name in names if means_api_keys(name, loosely=not place)), None):
+            raise ModelError(
+                f"{place}{stray} sets no API key, so anyone could call the server. Give keys as a top-level "
+                f"`api_keys` or as API_KEYS; if {stray} is for something else, rename it"
+            )
 
 
 def _parse(text: str, suffix: str) -> Any:
@@ -116,6 +131,8 @@ def _checked(document: Any) -> dict[str, Any]:
     if not isinstance(document, dict | None):
         raise ValueError("expected lines of `key: value`")
     project = {str(key): value for key, value in (document or {}).items() if value is not None}
+    if "api_keys" in (document or {}):
+        project.setdefault("api_keys", [])
     for key in KEYS.keys() & project.keys():
         expected, kinds = KEYS[key]
         if not isinstance(project[key], kinds):

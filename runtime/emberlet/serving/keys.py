@@ -41,6 +41,12 @@ def check_model_key(request: Request, manager: "Manager", name: str) -> None:
             check_key(request, [key for keys in by_version for key in keys])
 
 
+def check_latest_key(request: Request, manager: "Manager", name: str) -> None:
+    """For a route that tells of a model's latest version, whether or not the older ones have keys."""
+    for keys in _keys_of(filter(None, [manager.model(name).latest()])):
+        check_key(request, keys)
+
+
 def check_any_key(request: Request, manager: "Manager") -> None:
     """For a route that tells of every model. If some have keys, it takes any of those."""
     servables = [servable for model in manager.models() for servable in model.servables.values()]

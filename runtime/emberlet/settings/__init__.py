@@ -13,6 +13,7 @@ from emberlet.settings import sagemaker
 
 MEBIBYTE = 1 << 20
 TASKS = ("image-classification", "text-classification", "text-embedding")
+KEYS_VARIABLE = "EMBERLET_API_KEYS"
 _PREFIX = "EMBERLET_"
 
 
@@ -141,10 +142,13 @@ def read_settings(given: Mapping[str, Any] | None = None) -> Settings:
 
     variables = {_PREFIX + name.upper(): name for name in parsers}
     for variable, text in os.environ.items():
-        if variable in variables and text:
+        # Empty means unset, except for the keys: that may be a secret that failed to expand.
+        if variable in variables and (text or variable == KEYS_VARIABLE):
             found[variables[variable]] = (variable, text)
         elif variable.startswith(_PREFIX) and variable not in variables and variable != "EMBERLET_MODELS":
             _refuse_misspelling(variable, [*parsers, "models"])
+        elif variable not in variables and _is_misspelt_prefix(variable):
+            raise UsageError(f"unknown variable {variable}; did you mean {KEYS_VARIABLE}?")
 
     values = {}
     for name, value in (given or {}).items():
@@ -163,10 +167,19 @@ def read_settings(given: Mapping[str, Any] | None = None) -> Settings:
     return Settings(**values)
 
 
+def _is_misspelt_prefix(variable: str) -> bool:
+    """Only the keys' variable is looked for outside the prefix, since ignoring it is a danger."""
+    word = variable.upper().replace("-", "_")
+    return word[:2] == "EM" and "KEY" in word and nearest(word, [KEYS_VARIABLE], cutoff=0.88) is not None
+
+
 def _refuse_misspelling(variable: str, names: list[str]) -> None:
+    from emberlet.settings.key_names import means_api_keys
+
     typed = variable.removeprefix(_PREFIX).lower()
     without_unit = next((name for name in names if name.startswith(typed + "_")), None)
-    if meant := nearest(typed, names, cutoff=0.7) or without_unit:
+    keys = "api_keys" if means_api_keys(typed, loosely=True) else None
+    if meant := keys or nearest(typed, names, cutoff=0.7) or without_unit:
         raise UsageError(f"unknown variable {variable}; did you mean {_PREFIX}{meant.upper()}?")
     # Nothing like it exists, so it may be a handler's own.
     logging.getLogger("emberlet").warning("%s is not a setting of Emberlet and has no effect on it", variable)

@@ -138,7 +138,8 @@ def address(value: Any) -> Address:
 
 def keys(value: Any) -> tuple[str, ...]:
     """An empty list is refused, since a secret that failed to expand would otherwise leave the server open."""
-    if not (found := Several()(value)):
+    items = value if isinstance(value, list | tuple) else [value]
+    if not (found := Several()([item for item in items if item is not None])):
         raise ValueError("one key or more")
     return found
 

@@ -17,8 +17,8 @@ from emberlet.errors import (
     listing,
 )
 from emberlet.handlers.mlchain.wire import ERROR_HEADER, PROTOCOL, Facts
+from emberlet.serving.admission import Ticket
 from emberlet.serving.messages import Reply, Request
-from emberlet.serving.queue import Ticket
 from emberlet.serving.service import Caller, Service, Terms
 
 _unanswered: Counter[tuple[Service, str, str]] = Counter()  # by model and function, for those that are batched

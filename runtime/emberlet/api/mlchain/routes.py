@@ -11,9 +11,10 @@ from emberlet import codecs
 from emberlet.api.exchange import Exchange
 from emberlet.api.mlchain.calls import call_function, choose_model, take_error
 from emberlet.api.routes import Endpoint, Route
-from emberlet.errors import EmberletError, NotFound
+from emberlet.errors import EmberletError, NotFound, Unauthorized
 from emberlet.handlers.mlchain.wire import SERIALIZERS, Facts, stamp
-from emberlet.serving.messages import Reply
+from emberlet.serving.keys import check_latest_key
+from emberlet.serving.messages import Reply, Request
 from emberlet.serving.service import Service
 
 # Each takes the reply to /api/description, and the function in the path.
@@ -68,12 +69,21 @@ async def _tell(tell: _Tell, service: Service, exchange: Exchange) -> Reply:
         model, facts = choose_model(service, named.get("model"))
         if not facts.description:
             raise NotFound(f"{model} is not a loaded ServeModel")
-        output = tell(facts.description, named.get("function", ""))
+        description = facts.description if _has_key(request, service, model) else facts.keyless_description
+        output = tell(description, named.get("function", ""))
         reply = await asyncio.to_thread(encoded, {"output": output, "time": 0.0} | stamp(request, facts.version))
     except EmberletError as error:
         return _refused(service, exchange, error)
     service.log_reply("describe a ServeModel", request.id, reply, 0)
     return reply
+
+
+def _has_key(request: Request, service: Service, model: str) -> bool:
+    try:
+        check_latest_key(request, service.manager, model)
+    except Unauthorized:
+        return False
+    return True
 
 
 def _refused(service: Service, exchange: Exchange, error: EmberletError) -> Reply:

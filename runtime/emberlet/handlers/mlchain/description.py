@@ -1,6 +1,7 @@
 """What a ServeModel tells of itself: to /api/description, to the OpenAPI document and to the playground."""
 
 from collections.abc import Mapping
+from inspect import Signature
 from typing import Any
 
 from emberlet import codecs
@@ -35,9 +36,17 @@ def describe(
         "all_func_params": {name: str(function.signature) for name, function in functions.items()},
         "all_attributes": served.attributes,
     }
+    # ML-Chain's client sends no key for this, and needs only the names that it may call. A docstring can hold
+    # default values too: a dataclass's does.
+    keyless = {
+        "__main__": None,
+        "all_func_des": dict.fromkeys(functions),
+        "all_func_params": {name: _bare(function.signature) for name, function in functions.items()},
+        "all_attributes": [name for name in served.attributes if name in served.whitelist],
+    }
     batched = {name: (rules.max_queue, rules.timeout) for name, rules in twins.items()}
     facts = {
-        "mlchain": Facts(project.version, listing, batched),
+        "mlchain": Facts(project.version, listing, batched, keyless),
         KEYS_FACT: project.api_keys,
         "openapi_paths": {
             f"/{route}/{name}": {"post": _operation(model, route, function, each[name])}
@@ -49,6 +58,15 @@ def describe(
     }
     named = {name: schema for description in each.values() for name, schema in description.named.items()}
     return (each[default.name] if default else Description())._replace(named=named, facts=facts)
+
+
+def _bare(signature: Signature) -> str:
+    """With no values. Only a hint that is a plain class is kept, since `Annotated` and `Literal` hold values."""
+    parameters = [
+        each.replace(default=each.empty, annotation=each.annotation if type(each.annotation) is type else each.empty)
+        for each in signature.parameters.values()
+    ]
+    return str(Signature(parameters))
 
 
 def _docstring(member: Any) -> str | None:

@@ -16,11 +16,12 @@ _STARTS = (
     *(b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"RIFF", b"BM", b"II*\0", b"MM\0*"),
     *(b"\0\0\0\x0cjP", b"\x59\xa6\x6a\x95", *(b"P%d%c" % (kind, space) for kind in range(1, 7) for space in b" \r\n")),
 )
+_AVIF_BRANDS = (b"avif", b"avis")
 _TIFF = (b"II*\0", b"MM\0*")
 
 
 def is_image(data: bytes) -> bool:
-    return data.startswith(_STARTS)
+    return data.startswith(_STARTS) or (data[4:8] == b"ftyp" and any(brand in data[8:64] for brand in _AVIF_BRANDS))
 
 
 class Images:
@@ -49,9 +50,7 @@ class Images:
 
     def array(self, data: bytes | str, *, unchanged: bool = False) -> np.ndarray:
         """Upright 8-bit BGR, or with `unchanged`, the file's own channels and depth."""
-        from PIL import ImageOps
-
-        from emberlet.codecs.image import opening
+        from emberlet.codecs.image import opening, turn_upright
 
         unchanged |= self._keep_alpha
         with opening(data, self.settings, _MORE_FORMATS) as image:
@@ -61,7 +60,7 @@ class Images:
                 raise InputError("the image has more bits a pixel than can be kept: send its array")
             image.load()
             if not unchanged:
-                ImageOps.exif_transpose(image, in_place=True)
+                turn_upright(image)
             if image.mode.startswith("I;16"):
                 grey = np.array(image, np.uint16)
                 return grey if unchanged else np.dstack([(grey >> 8).astype(np.uint8)] * 3)

@@ -21,6 +21,7 @@ from emberlet.model.mlchain_project import (
     find_project_file,
     launch_of,
     read_project,
+    refuse_stray_keys,
 )
 from emberlet.settings import Settings
 
@@ -76,6 +77,8 @@ def open_project(model: ModelFolder, settings: Settings) -> Project:
     if "api_format" in chosen:
         raise ModelError("api_format is not supported: return a JsonResponse to shape a reply")
     project = Project(serve_model, folder, chosen, api_keys_of(chosen))
+    if not (project.api_keys or settings.api_keys):
+        refuse_stray_keys(chosen, launch.values)
     if launch.share_object:
         _shared[entry] = project
     return project

@@ -17,6 +17,7 @@ class Facts(NamedTuple):
     version: str = "0.0"
     description: Mapping[str, Any] = {}  # the reply to /api/description
     batched: Mapping[str, tuple[int, float | None]] = {}  # each twin's max_queue and timeout
+    keyless_description: Mapping[str, Any] = {}  # the same, for a caller who lacks the project's key
 
 
 def context_of(request: Request) -> dict[str, str]:

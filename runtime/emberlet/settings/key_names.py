@@ -1,0 +1,17 @@
+"""Tells whether an unknown name was meant to set API keys. Ignored, it would leave the server open."""
+
+import re
+
+from emberlet.errors import nearest
+
+_BARE_WORDS = r"(api|auth|access|bearer|secret|server)?(key|token)s?(list|file)?|auth|authentication|authorization"
+
+
+def means_api_keys(name: object, *, loosely: bool) -> bool:
+    """`loosely` is for where no other key or token belongs. Another service's, as in `hf_api_key`, never counts."""
+    letters = re.sub(r"[^a-z0-9]", "", str(name)[:100].lower())
+    letters = re.sub(r"^(emberlet|mlchain|x)", "", letters)
+    if loosely and re.fullmatch(_BARE_WORDS, letters):
+        return True
+    is_near = nearest(letters, ["apikeys"], cutoff=0.75) is not None
+    return is_near and not re.fullmatch(r".{2,}apikeys?|appkeys?", letters)
