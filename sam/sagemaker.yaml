@@ -80,7 +80,9 @@ Parameters:
     ConstraintDescription: must be empty or the ARN of an SNS topic
   LatencyAlarmMs:
     Type: Number
-    Description: The alarm rings when p99 latency is above this in three minutes out of five.
+    Description: >-
+      The alarm rings when p99 latency is above this in three minutes out of five. On an asynchronous endpoint it is
+      the longest time that a request took, its wait in the queue included.
     Default: 1000
     MinValue: 1
 
@@ -354,7 +356,7 @@ Resources:
 
   # ---- Monitoring
   # AWS does not say whether it extracts Emberlet's metrics from SageMaker's logs, so errors and latency are both
-  # watched through SageMaker's own.
+  # watched through SageMaker's own. An asynchronous endpoint has metrics of its own, no Invocations, and no percentiles.
 
   PredictionErrorAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -375,9 +377,9 @@ Resources:
   PlatformErrorAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: Invocations are failing with 5XX.
+      AlarmDescription: !If [IsAsynchronous, Invocations are failing., Invocations are failing with 5XX.]
       Namespace: AWS/SageMaker
-      MetricName: Invocation5XXErrors
+      MetricName: !If [IsAsynchronous, InvocationFailures, Invocation5XXErrors]
       Dimensions:
         - {Name: EndpointName, Value: !GetAtt Endpoint.EndpointName}
         - {Name: VariantName, Value: AllTraffic}
@@ -395,18 +397,18 @@ Resources:
       AlarmDescription: Predictions are slow.
       Metrics:
         - Id: milliseconds
-          Expression: microseconds / 1000
+          Expression: !If [IsAsynchronous, latency, latency / 1000] # ModelLatency is in microseconds
           ReturnData: true
-        - Id: microseconds
+        - Id: latency
           ReturnData: false
           MetricStat:
             Metric:
               Namespace: AWS/SageMaker
-              MetricName: ModelLatency
+              MetricName: !If [IsAsynchronous, TotalProcessingTime, ModelLatency]
               Dimensions:
                 - {Name: EndpointName, Value: !GetAtt Endpoint.EndpointName}
                 - {Name: VariantName, Value: AllTraffic}
-            Stat: p99
+            Stat: !If [IsAsynchronous, Maximum, p99]
             Period: 60
       EvaluationPeriods: 5
       DatapointsToAlarm: 3
@@ -418,41 +420,55 @@ Resources:
   Dashboard:
     Type: AWS::CloudWatch::Dashboard
     Properties:
-      DashboardBody: !Sub |
-        {"widgets": [
-          {"type": "metric", "width": 8, "height": 6, "properties": {
-            "title": "Predictions", "region": "${AWS::Region}", "period": 60, "metrics": [
-              ["Emberlet", "PredictTotal", "service", "${Name}", {"stat": "Sum"}],
-              ["Emberlet", "Predict4XX", "service", "${Name}", {"stat": "Sum"}],
-              ["Emberlet", "Predict5XX", "service", "${Name}", {"stat": "Sum"}]]}},
-          {"type": "metric", "width": 8, "height": 6, "properties": {
-            "title": "Latency", "region": "${AWS::Region}", "period": 60, "metrics": [
-              ["Emberlet", "LatencyOverall", "service", "${Name}", {"stat": "p50"}],
-              ["Emberlet", "LatencyOverall", "service", "${Name}", {"stat": "p99"}]]}},
-          {"type": "metric", "width": 8, "height": 6, "properties": {
-            "title": "Where the time goes", "region": "${AWS::Region}", "period": 60, "metrics": [
-              ["Emberlet", "QueueTime", "service", "${Name}", {"stat": "Average"}],
-              ["Emberlet", "LatencyPreprocess", "service", "${Name}", {"stat": "Average"}],
-              ["Emberlet", "LatencyInference", "service", "${Name}", {"stat": "Average"}],
-              ["Emberlet", "LatencyPostprocess", "service", "${Name}", {"stat": "Average"}]]}},
-          {"type": "metric", "width": 8, "height": 6, "properties": {
-            "title": "Starts", "region": "${AWS::Region}", "period": 60, "metrics": [
-              ["Emberlet", "ColdStart", "service", "${Name}", {"stat": "Sum"}],
-              ["Emberlet", "LoadTime", "service", "${Name}", {"stat": "Maximum"}]]}},
-          {"type": "metric", "width": 8, "height": 6, "properties": {
-            "title": "CPU and memory", "region": "${AWS::Region}", "period": 60, "metrics": [
-              ["Emberlet", "CPUUtilization", "service", "${Name}", {"stat": "Average"}],
-              ["Emberlet", "MemoryUtilization", "service", "${Name}", {"stat": "Maximum"}]]}},
-          {"type": "metric", "width": 8, "height": 6, "properties": {
-            "title": "SageMaker", "region": "${AWS::Region}", "period": 60, "metrics": [
+      DashboardBody: !Sub
+        - |
+          {"widgets": [
+            {"type": "metric", "width": 8, "height": 6, "properties": {
+              "title": "Predictions", "region": "${AWS::Region}", "period": 60, "metrics": [
+                ["Emberlet", "PredictTotal", "service", "${Name}", {"stat": "Sum"}],
+                ["Emberlet", "Predict4XX", "service", "${Name}", {"stat": "Sum"}],
+                ["Emberlet", "Predict5XX", "service", "${Name}", {"stat": "Sum"}]]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {
+              "title": "Latency", "region": "${AWS::Region}", "period": 60, "metrics": [
+                ["Emberlet", "LatencyOverall", "service", "${Name}", {"stat": "p50"}],
+                ["Emberlet", "LatencyOverall", "service", "${Name}", {"stat": "p99"}]]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {
+              "title": "Where the time goes", "region": "${AWS::Region}", "period": 60, "metrics": [
+                ["Emberlet", "QueueTime", "service", "${Name}", {"stat": "Average"}],
+                ["Emberlet", "LatencyPreprocess", "service", "${Name}", {"stat": "Average"}],
+                ["Emberlet", "LatencyInference", "service", "${Name}", {"stat": "Average"}],
+                ["Emberlet", "LatencyPostprocess", "service", "${Name}", {"stat": "Average"}]]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {
+              "title": "Starts", "region": "${AWS::Region}", "period": 60, "metrics": [
+                ["Emberlet", "ColdStart", "service", "${Name}", {"stat": "Sum"}],
+                ["Emberlet", "LoadTime", "service", "${Name}", {"stat": "Maximum"}]]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {
+              "title": "CPU and memory", "region": "${AWS::Region}", "period": 60, "metrics": [
+                ["Emberlet", "CPUUtilization", "service", "${Name}", {"stat": "Average"}],
+                ["Emberlet", "MemoryUtilization", "service", "${Name}", {"stat": "Maximum"}]]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {
+              "title": "SageMaker", "region": "${AWS::Region}", "period": 60, "metrics": [${Counts}]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {
+              "title": "SageMaker latency", "region": "${AWS::Region}", "period": 60, "metrics": [${Latencies}]}}
+          ]}
+        - Counts: !If
+            - IsAsynchronous
+            - !Sub |
+              ["AWS/SageMaker", "InvocationFailures", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "Sum"}],
+              ["AWS/SageMaker", "ExpiredRequests", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "Sum"}],
+              ["AWS/SageMaker", "ApproximateBacklogSize", "EndpointName", "${Endpoint.EndpointName}", {"stat": "Maximum"}]
+            - !Sub |
               ["AWS/SageMaker", "Invocations", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "Sum"}],
               ["AWS/SageMaker", "Invocation4XXErrors", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "Sum"}],
-              ["AWS/SageMaker", "Invocation5XXErrors", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "Sum"}]]}},
-          {"type": "metric", "width": 8, "height": 6, "properties": {
-            "title": "SageMaker latency", "region": "${AWS::Region}", "period": 60, "metrics": [
+              ["AWS/SageMaker", "Invocation5XXErrors", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "Sum"}]
+          Latencies: !If
+            - IsAsynchronous
+            - !Sub |
+              ["AWS/SageMaker", "TotalProcessingTime", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "Average"}],
+              ["AWS/SageMaker", "TotalProcessingTime", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "Maximum"}]
+            - !Sub |
               ["AWS/SageMaker", "ModelLatency", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "p50"}],
-              ["AWS/SageMaker", "ModelLatency", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "p99"}]]}}
-        ]}
+              ["AWS/SageMaker", "ModelLatency", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "p99"}]
 
 Outputs:
   EndpointName:

@@ -214,18 +214,25 @@ class SageMakerEndpoint(Construct):
         # AWS does not say whether it extracts Emberlet's metrics from SageMaker's logs, so errors and latency are both
         # watched through SageMaker's own.
         platform = Metrics("AWS/SageMaker", EndpointName=self.endpoint_name, VariantName=scaling.VARIANT)
-        graphs = {
-            "SageMaker": [*map(platform, ("Invocations", "Invocation4XXErrors", "Invocation5XXErrors"))],
-            "SageMaker latency": [platform("ModelLatency", "p50"), platform("ModelLatency", "p99")],
-        }
+        if self._is_asynchronous:  # it has metrics of its own, no `Invocations`, and no percentiles
+            queue = Metrics("AWS/SageMaker", EndpointName=self.endpoint_name)
+            errors, description = platform("InvocationFailures"), "Invocations are failing."
+            latency, in_milliseconds = platform("TotalProcessingTime", "Maximum"), "latency"
+            graphs = {
+                "SageMaker": [errors, platform("ExpiredRequests"), queue("ApproximateBacklogSize", "Maximum")],
+                "SageMaker latency": [platform("TotalProcessingTime", "Average"), latency],
+            }
+        else:
+            errors, description = platform("Invocation5XXErrors"), "Invocations are failing with 5XX."
+            latency, in_milliseconds = platform("ModelLatency", "p99"), "latency / 1000"
+            graphs = {
+                "SageMaker": [platform("Invocations"), platform("Invocation4XXErrors"), errors],
+                "SageMaker latency": [platform("ModelLatency", "p50"), latency],
+            }
         monitoring = Monitoring(self, name, topic, graphs)
-        monitoring.alarm_on_any(
-            "PlatformErrorAlarm", "Invocations are failing with 5XX.", platform("Invocation5XXErrors")
-        )
+        monitoring.alarm_on_any("PlatformErrorAlarm", description, errors)
         milliseconds = aws_cloudwatch.MathExpression(
-            expression="microseconds / 1000",
-            using_metrics={"microseconds": platform("ModelLatency", "p99")},
-            period=Duration.minutes(1),
+            expression=in_milliseconds, using_metrics={"latency": latency}, period=Duration.minutes(1)
         )
         monitoring.alarm_on_latency(latency_alarm_ms, milliseconds)
         self.alarms, self.dashboard = monitoring.alarms, monitoring.dashboard

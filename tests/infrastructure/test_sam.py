@@ -13,7 +13,7 @@ from emberlet.errors import UsageError
 from emberlet_packager.check.targets import TARGETS
 from emberlet_packager.templates import load_template, with_environment
 from infrastructure.cloudformation import Refused, sam_stack
-from infrastructure.meaning import ALIAS_ARN, rights_of, variables_of
+from infrastructure.meaning import ALIAS_ARN, alarmed_metrics, graphs_of, rights_of, variables_of
 from infrastructure.sam_cli import SAM, sam_environment
 from infrastructure.variants import IMAGE, NEXT_IMAGE, REGION, STACK, VARIANTS, target_of
 from support.tools import ROOT
@@ -98,6 +98,24 @@ def test_it_is_monitored(variant):
     for alarm in ("PredictionErrorAlarm", "PlatformErrorAlarm", "LatencyAlarm"):
         assert stack[alarm]["AlarmActions"] == [topic]
     assert stack.outputs["DashboardUrl"].endswith(f"region={REGION}#dashboards/dashboard/<Dashboard>")
+
+
+def test_an_asynchronous_endpoint_is_watched_by_metrics_that_aws_publishes_for_it():
+    by_endpoint, by_variant = {"EndpointName"}, {"EndpointName", "VariantName"}
+    published = {
+        "ApproximateBacklogSize": (by_endpoint, {"Average", "Maximum", "Minimum"}),
+        "HasBacklogWithoutCapacity": (by_endpoint, {"Average", "Maximum"}),
+        "ExpiredRequests": (by_variant, {"Sum"}),
+        "InvocationFailures": (by_variant, {"Sum"}),
+        "TotalProcessingTime": (by_variant, {"Average", "Maximum", "Minimum", "Sum"}),
+    }
+    stack = sam_stack("sagemaker-asynchronous")
+    used = [*alarmed_metrics(stack), *(metric for graph in graphs_of(stack).values() for metric in graph)]
+    used = [metric for metric in used if metric.namespace == "AWS/SageMaker"]
+    assert {metric.name for metric in used} == published.keys()
+    for metric in used:
+        dimensions, statistics = published[metric.name]
+        assert (metric.dimensions.keys(), metric.statistic in statistics) == (dimensions, True), metric
 
 
 def replaced(before, after):
