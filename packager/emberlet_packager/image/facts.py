@@ -111,10 +111,11 @@ def _loader_folders(files: Filesystem, platform: str) -> list[str]:
 
 
 def _glibc_version(libc: bytes) -> tuple[int, int]:
-    minors = re.findall(rb"(?:release version |GLIBC_)2\.(\d{1,3})", libc)
-    if not minors:
+    """From its banner, or the text that confstr gives. Symbol versions would not do: distributions backport them."""
+    found = re.search(rb"release version 2\.(\d{1,3})", libc) or re.search(rb"\0glibc 2\.(\d{1,3})", libc)
+    if not found:
         raise BaseError("the base's libc.so.6 does not say which glibc it is")
-    return 2, max(map(int, minors))
+    return 2, int(found[1])
 
 
 def _place(files: Filesystem, path: str) -> Place:
