@@ -64,6 +64,7 @@ def test_the_manifest_has_the_version_checksums_and_signature(tmp_path):
 
 def test_what_is_left_out(folder, tmp_path):
     kept = {"model.onnx": DOUBLE, "deep/er/vocab.txt": "a", "logs/keep.log": "", "corpus.tar.gz": "data"}
+    kept["handler.py"] = "class Model:\n def predict(self, x): return x"
     clutter = [".git/config", ".env", "deep/.env_prod", "env/pyvenv.cfg", "env/lib/x.py", "__pycache__/x.pyc"]
     ignore = {".emberletignore": "\ufeff# scratch\r\n*.log\r\n!keep.log\r\n/data/\r\n"}
     model = folder(kept | ignore | dict.fromkeys([*clutter, "old.mar", "logs/a.log", "data/train.csv"], ""))

@@ -202,10 +202,13 @@ def test_what_a_killed_run_left_goes_after_a_day(folder, tmp_path):
 
 
 _WITHOUT_UNIX = """
-import os, signal, subprocess, sys, threading, time
+import os, pathlib, signal, subprocess, sys, threading, time
 
 for module in "fcntl grp pty pwd resource syslog termios tty uvloop awslambdaric".split():
     sys.modules[module] = None
+platform, sys.platform = sys.platform, "win32"
+import emberlet.scratch, emberlet_packager.locks  # each has a part for Windows
+sys.platform = platform
 for module, names in (
     (os, "fchmod fork getegid geteuid getgid getuid killpg sched_getaffinity setsid statvfs sysconf O_NOFOLLOW"),
     (signal, "SIGALRM SIGCHLD SIGHUP SIGKILL SIGUSR1 SIGUSR2 alarm pthread_sigmask"),

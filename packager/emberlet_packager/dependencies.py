@@ -2,16 +2,15 @@
 
 import os
 import subprocess
-import tempfile
 from collections.abc import Iterable, Sequence
 from importlib import metadata
-from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
 from emberlet.errors import EmberletError
+from emberlet.scratch import scratch_folder
 
 PACKAGER_ONLY = frozenset({"httpx", "onnx", "packaging", "pathspec", "pyelftools", "pyyaml", "rich", "tomlkit", "uv"})
 
@@ -46,8 +45,8 @@ def resolve(requirements: Iterable[str], uv_options: Sequence[str] = (), leave_o
 
     Whoever asks for them, the packages in `leave_out` are never looked up. Nor is Emberlet, which is on no index.
     """
-    with tempfile.TemporaryDirectory(prefix="emberlet-resolve-") as scratch:
-        pins, excluded = Path(scratch, "pins.txt"), Path(scratch, "excluded.txt")
+    with scratch_folder() as scratch:
+        pins, excluded = scratch / "pins.txt", scratch / "excluded.txt"
         excluded.write_text("\n".join(["emberlet", *leave_out]), encoding="utf-8")
         # uv takes an existing output file as preferences rather than as constraints.
         pins.write_text("\n".join(installed_versions()), encoding="utf-8")

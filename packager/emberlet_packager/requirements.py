@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -32,10 +33,7 @@ def parse_requirement(line: str) -> Requirement:
 
 def requirements_of(model: ModelFolder) -> tuple[str, ...]:
     listed = [(line, "requirements") for line in model.config.requirements]
-    script = find_script(model.path) if model.style == "sagemaker" else None
-    for folder in () if model.is_bare_file else dict.fromkeys([model.path, script.parent if script else model.path]):
-        if (file := folder / "requirements.txt").is_file():
-            listed += _lines(file, Path(os.path.normpath(model.path)), {file})
+    listed += _listed_in_files(model, set())
     found, provided = [], ("emberlet", "mlchain") if model.style == "mlchain" else ("emberlet",)
     for line, origin in listed:
         try:
@@ -56,6 +54,24 @@ def requirements_of(model: ModelFolder) -> tuple[str, ...]:
         if name not in named and (wanted.specifier or name not in pinned):
             found.append(str(wanted))
     return tuple(dict.fromkeys(found))
+
+
+def requirements_files(model: ModelFolder) -> set[Path]:
+    """Its requirements.txt, and the files that this includes."""
+    read: set[Path] = set()
+    with suppress(ModelError):  # `requirements_of` reports it
+        _listed_in_files(model, read)
+    return {model.path / os.path.relpath(file, model.path) for file in read}
+
+
+def _listed_in_files(model: ModelFolder, read: set[Path]) -> list[tuple[str, str]]:
+    listed: list[tuple[str, str]] = []
+    script = find_script(model.path) if model.style == "sagemaker" else None
+    for folder in () if model.is_bare_file else dict.fromkeys([model.path, script.parent if script else model.path]):
+        if (file := folder / "requirements.txt").is_file():
+            read.add(file)
+            listed += _lines(file, Path(os.path.normpath(model.path)), read)
+    return listed
 
 
 def _lines(file: Path, root: Path, seen: set[Path]) -> Iterator[tuple[str, str]]:

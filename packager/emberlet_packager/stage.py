@@ -1,7 +1,7 @@
 """Makes the finished model folder that archives and images are both written from."""
 
 import shutil
-import tempfile
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,16 +11,16 @@ from emberlet.model.config import Overrides, read_config
 from emberlet.model.folder import ModelFolder, open_model
 from emberlet.model.signature import Signature
 from emberlet.model.specs import parse_spec
-from emberlet.model.task_files import TASK_FILES
 from emberlet.settings import read_settings
 from emberlet_packager import progress
 from emberlet_packager.archive.checksums import sha256_of
 from emberlet_packager.archive.config_edits import store_overrides
 from emberlet_packager.archive.graph_cache import prepare_once
 from emberlet_packager.archive.links import link_or_copy
-from emberlet_packager.archive.manifest import signature_of, write_manifest
-from emberlet_packager.archive.selection import IGNORE_FILE, select_files
-from emberlet_packager.archive.spare_weights import spare_weights
+from emberlet_packager.archive.manifest import included_in, signature_of, write_manifest
+from emberlet_packager.archive.needed_files import companions, essential_files, unused_files
+from emberlet_packager.archive.selection import IGNORE_FILE, UNUSED, Selection
+from emberlet_packager.atomic import scratch_in
 from emberlet_packager.conversion import convert_to_onnx
 from emberlet_packager.frameworks import engine_file, mms
 from emberlet_packager.quantization import Errors, quantize
@@ -55,14 +55,18 @@ def stage_model(
     into.parent.mkdir(parents=True, exist_ok=True)  # scratch goes there too: hard links cannot leave a file system
     with (
         open_model(parse_spec(spec), read_settings(), Overrides(task=overrides.task), to_export=to_onnx) as source,
-        tempfile.TemporaryDirectory(prefix="emberlet-stage-", dir=into.parent) as scratch,
+        scratch_in(into.parent) as scratch,
     ):
         overrides.apply(source.config)  # fails early on a sample that is not there
-        plain = _gather(source, Path(scratch, "model"), overrides, output, keep_spares=to_onnx)
+        selection, is_final = _select(source, output, to_convert=to_onnx)
+        plain = _gather(source, selection.files, scratch / "model", overrides)
         if to_onnx:
-            plain = _convert(plain)
+            convert_to_onnx(plain)
+            plain = _reopen(plain.path, plain.name)
+        if not is_final:
+            _remove_unused(plain, selection)
         if record:
-            record_samples(plain)
+            record_samples(plain, source.path)
             plain = _reopen(plain.path, plain.name)
             keep_recordings(plain, source)
         _check_references(plain)
@@ -75,34 +79,38 @@ def stage_model(
             from emberlet.handlers.graph.columns import Columns  # numpy is slow to import
 
             Columns(signature.inputs, staged.config.features)  # raises if the features do not fit
-        paths = _paths(into)
         if verify:
             check_samples(staged, plain.path if optimised else None)
-            _remove_by_products(staged, paths)
-        errors = None
-        if int8_tolerance is not None:
-            errors = quantize(staged, int8_tolerance)
-            paths = _paths(into)
-        write_manifest(staged, signature, paths, source.manifest.origin if source.manifest else None)
+        errors = None if int8_tolerance is None else quantize(staged, int8_tolerance)
+        origin = source.manifest.origin if source.manifest else None
+        write_manifest(staged, signature, _paths(into), origin, selection.included)
     may_read_images = staged.has_code or staged.config.task == "image-classification"
     return StagedModel(staged.name, into, requirements, may_read_images, errors)
 
 
-def _gather(
-    source: ModelFolder, folder: Path, overrides: Overrides, output: Path | None, *, keep_spares: bool
-) -> ModelFolder:
-    """The model as it was given, less what is left out, plus the overrides."""
+def _select(source: ModelFolder, output: Path | None, *, to_convert: bool) -> tuple[Selection, bool]:
+    """Also says whether the files that the model does not use are gone."""
+    selection, is_final = Selection(source.path, included_in(source.manifest)), False
     if source.is_bare_file:
-        files = {path.relative_to(source.path).as_posix(): path for path in _with_companions(source)}
+        selection.files = {file.relative_to(source.path).as_posix(): file for file in companions(source)}
     else:
-        files = select_files(source.path, output)
+        selection.add_folder(output)
+    _check_weights(source, selection.files)
+    with suppress(ModelError):  # reported once the files are gathered, when fewer may be left
+        if not to_convert:
+            selection.leave_out([] if source.is_bare_file else unused_files(source, selection.files), UNUSED)
+            is_final = True
+    selection.leave_out_credentials(essential_files(source))
+    selection.report()
+    return selection, is_final
+
+
+def _gather(source: ModelFolder, files: dict[str, Path], folder: Path, overrides: Overrides) -> ModelFolder:
+    """The model as it was given, less what is left out, plus the overrides."""
     if source.config.style == "mms":
-        files |= mms.kept_files(source)
-    if not keep_spares and (spare := spare_weights(source, files)):
-        progress.say(f"Leaving out weights that {source.name} does not use: {listing(spare)}")
-        files = {path: file for path, file in files.items() if path not in spare}
-    if not source.is_bare_file:
-        _check_links(source, files)
+        files = files | mms.kept_files(source)
+    if not source.is_bare_file and (outside := _links_out(source, files)):
+        progress.say(f"Following links out of {source.name}'s folder: {listing(outside)}")
     folder.mkdir()
     for path, file in files.items():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
@@ -111,40 +119,31 @@ def _gather(
     return _reopen(folder, source.name)._replace(location=source.location)
 
 
-def _convert(model: ModelFolder) -> ModelFolder:
-    convert_to_onnx(model)
-    model = _reopen(model.path, model.name)
-    for path in spare_weights(model, {path: model.path / path for path in _paths(model.path)}):
+def _remove_unused(model: ModelFolder, selection: Selection) -> None:
+    """For a model whose file could not be told before it was gathered or converted."""
+    selection.files = {path: model.path / path for path in _paths(model.path)}
+    unused = unused_files(model, selection.files)
+    selection.leave_out(unused, UNUSED)
+    selection.report()
+    for path in set(unused) - selection.files.keys():
         (model.path / path).unlink()
     for folder in sorted(filter(Path.is_dir, model.path.rglob("*")), reverse=True):
         if not any(folder.iterdir()):
             folder.rmdir()
-    return model
 
 
-def _with_companions(bare: ModelFolder) -> set[Path]:
-    """A model file, and those beside it that it cannot run without."""
-    file = bare.model_file()
-    names = TASK_FILES if bare.config.task else ()
-    if file.suffix.lower() == ".params":
-        names += (f"{file.stem.rpartition('-')[0]}-symbol.json", "signature.json", "synset.txt")
-    found = {file, *(path for name in names if (path := bare.path / name).is_file())}
-    if file.suffix.lower() == ".onnx":
-        from emberlet_packager.archive.onnx_weights import own_data_files
-
-        found.update(own_data_files(file))
-    return found
-
-
-def _check_links(source: ModelFolder, files: dict[str, Path]) -> None:
-    """A link that leaves the folder is followed, though never in silence, and never to give a graph its weights."""
-    root = source.path.resolve()
-    if outside := [path for path, file in files.items() if not file.resolve().is_relative_to(root)]:
-        from emberlet_packager.archive.onnx_weights import own_data_files
-
+def _check_weights(source: ModelFolder, files: dict[str, Path]) -> None:
+    """A graph may not take its weights through a link that leaves its folder, nor a bare one from a hidden file."""
+    if source.is_bare_file or _links_out(source, files):
         for graph in (file for file in files.values() if file.suffix.lower() == ".onnx"):
+            from emberlet_packager.archive.onnx_weights import own_data_files  # `onnx` is slow to import
+
             own_data_files(graph)
-        progress.say(f"Following links out of {source.name}'s folder: {listing(outside)}")
+
+
+def _links_out(source: ModelFolder, files: dict[str, Path]) -> list[str]:
+    root = source.path.resolve()
+    return [path for path, file in files.items() if not file.resolve().is_relative_to(root)]
 
 
 def _prepare(plain: ModelFolder, staged: ModelFolder, optimised: bool) -> Signature | None:
@@ -177,9 +176,3 @@ def _should_optimise(model: ModelFolder, source: ModelFolder) -> bool:
 
 def _paths(folder: Path) -> list[str]:
     return sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
-
-
-def _remove_by_products(staged: ModelFolder, expected: list[str]) -> None:
-    for path in sorted(set(_paths(staged.path)) - set(expected)):
-        progress.warn(f"{staged.name} wrote {path} in its own folder, which is read-only in an image")
-        (staged.path / path).unlink()

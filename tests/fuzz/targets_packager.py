@@ -18,7 +18,7 @@ from emberlet.model.remote.hub.address import parse_address
 from emberlet.model.remote.urls import public, split_checksum
 from emberlet.model.unpack import unpack
 from emberlet.settings import read_settings
-from emberlet_packager.archive.selection import IGNORE_FILE, select_files
+from emberlet_packager.archive.selection import IGNORE_FILE, Selection
 from emberlet_packager.image.filesystem import Filesystem
 from emberlet_packager.image.oci import Layer, digest_of
 from emberlet_packager.image.reference import Reference
@@ -59,7 +59,11 @@ def manifest(data):
 def ignore_file(data):
     with _folder(IGNORE_FILE, data) as folder:
         (folder / "a.log").touch()
-        assert select_files(folder, None).keys() <= {"a.log", IGNORE_FILE}
+        (folder / "id_rsa").touch()
+        selection = Selection(folder)
+        selection.add_folder(None)
+        selection.leave_out_credentials()
+        assert selection.files.keys() <= ({"a.log", "id_rsa"} if b"!" in data else {"a.log"})
 
 
 def requirements(data):

@@ -201,8 +201,6 @@ def test_the_command_logs_in_to_ecr_and_creates_the_repository(ecr, digits, skel
 
 def test_a_model_that_holds_credentials_is_refused(refused, folder, skeleton):
     handler = {"handler.py": "class Handler:\n    def predict(self, value):\n        return value\n"}
-    logins = folder(handler | {"ci/config.json": json.dumps({"auths": {"registry.test": LOGIN}})}, "logins")
-    assert "registry logins in ci/config.json" in refused(logins, "--base", skeleton, "--no-verify")
     requirement = "private @ http://ada:secret@127.0.0.1:1/private-1-py3-none-any.whl"
     message = refused(folder(handler), "--base", skeleton, "--no-verify", "--requirement", requirement)
     assert "holds a password" in message

@@ -1,5 +1,6 @@
 """Adds to an emberlet.toml, keeping its comments and order."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,9 +48,9 @@ def store_overrides(folder: Path, overrides: Overrides, source: ModelFolder) -> 
             config["samples"].append({"input": copy.relative_to(folder).as_posix()})
 
 
-def unused_path(wanted: Path) -> Path:
+def unused_path(wanted: Path, *also_in: Path) -> Path:
     path, number = wanted, 1
-    while path.exists():
+    while any(os.path.lexists(folder / path.name) for folder in (wanted.parent, *also_in)):
         number += 1
         path = wanted.with_name(f"{number}-{wanted.name}")
     return path

@@ -4,7 +4,6 @@ An entry is used only if the files that it was made from, and the files that it 
 """
 
 import hashlib
-import os
 import platform
 import shutil
 import tempfile
@@ -22,8 +21,8 @@ from emberlet.model.signature import Signature
 from emberlet.paths import cache_folder
 from emberlet_packager.archive.checksums import LARGE_BYTES, sha256_of_each
 from emberlet_packager.archive.links import link_or_copy
+from emberlet_packager.caches import use
 
-_KEPT_ENTRIES = 4  # each is as large as its model
 _NOT_WEIGHTS = (".py", ".toml", ".json", ".txt", ".md")
 _RECORD = "record.json"
 
@@ -44,7 +43,7 @@ def prepare_once(model: ModelFolder, optimised: bool, prepare: Callable[[], Sign
     if not (graph := _graph_of(model)) or sum(sizes.values()) < LARGE_BYTES:
         return prepare()
     key = msgspec.json.encode([model.name, graph, sizes, optimised, _tools()], order="sorted")
-    entry = cache_folder("graphs") / hashlib.sha256(key).hexdigest()
+    entry = use(cache_folder("graphs") / hashlib.sha256(key).hexdigest())
     if known := _restore(entry, model.path):
         return known
 
@@ -63,7 +62,6 @@ def _restore(entry: Path, folder: Path) -> Signature | None:
             copies = {path: Path(scratch, str(number)) for number, path in enumerate(record.written)}
             for copy in copies.values():
                 link_or_copy(entry / copy.name, copy)
-            os.utime(entry)
         except (OSError, msgspec.DecodeError):
             return None
         expected = {folder / path: checksum for path, checksum in record.before.items()}
@@ -79,8 +77,6 @@ def _restore(entry: Path, folder: Path) -> Signature | None:
 
 def _save(entry: Path, folder: Path, record: _Record) -> None:
     shutil.rmtree(entry, ignore_errors=True)
-    for old in sorted(entry.parent.iterdir(), key=os.path.getmtime, reverse=True)[_KEPT_ENTRIES - 1 :]:
-        shutil.rmtree(old, ignore_errors=True)
     entry.mkdir()
     for number, path in enumerate(record.written):
         link_or_copy(folder / path, entry / str(number))

@@ -1,12 +1,14 @@
 """Writes MAR-INF/MANIFEST.json."""
 
+import hashlib
 import json
+from collections.abc import Collection
 from typing import Any
 
 from emberlet.engines import Resources, load_engine
 from emberlet.errors import ModelError
 from emberlet.model.folder import ModelFolder
-from emberlet.model.manifest import FORMAT_VERSION, MANIFEST_FILE, Origin
+from emberlet.model.manifest import FORMAT_VERSION, MANIFEST_FILE, Manifest, Origin
 from emberlet.model.signature import Signature
 from emberlet_packager.archive.checksums import sha256_of_each
 
@@ -33,16 +35,32 @@ def mms_manifest(name: str, handler: str, runtime: str = "python") -> dict[str, 
 
 
 def write_manifest(
-    model: ModelFolder, signature: Signature | None, paths: list[str], origin: Origin | None = None
+    model: ModelFolder, signature: Signature | None, paths: list[str], origin: Origin | None, included: Collection[str]
 ) -> None:
     checksums = sha256_of_each(model.path / path for path in paths)
     files = {
         path: {"size": (model.path / path).stat().st_size, "sha256": checksums[model.path / path]} for path in paths
     }
-    document = mms_manifest(model.name, handler_of(model) or "emberlet") | {
+    document: dict[str, Any] = mms_manifest(model.name, handler_of(model) or "emberlet") | {
         "emberlet": {"formatVersion": FORMAT_VERSION, "signature": signature and signature.as_json(), "files": files},
     }
     if origin:
         document["emberlet"]["origin"] = origin._asdict()
+    if kept := [path for path in paths if path in included]:
+        document["emberlet"]["included"] = kept
     (model.path / MANIFEST_FILE).parent.mkdir(exist_ok=True)
-    (model.path / MANIFEST_FILE).write_bytes(json.dumps(document, indent=2).encode() + b"\n")
+    (model.path / MANIFEST_FILE).write_bytes(encode_manifest(document))
+
+
+def encode_manifest(document: dict[str, Any], *, with_checksum: bool = True) -> bytes:
+    """The checksum is of the manifest without it, so that an edit to the manifest itself can be seen."""
+    ours = {key: value for key, value in document["emberlet"].items() if key != "sha256"}
+    if with_checksum:
+        ours["sha256"] = hashlib.sha256(encode_manifest(document, with_checksum=False)).hexdigest()
+    return json.dumps(document | {"emberlet": ours}, indent=2).encode() + b"\n"
+
+
+def included_in(manifest: Manifest | None) -> list[str]:
+    """The files that `!name` brought back, which must survive being packed or built again."""
+    included = manifest.document["emberlet"].get("included") if manifest and manifest.is_ours else None
+    return list(map(str, included)) if isinstance(included, list) else []

@@ -8,9 +8,10 @@ import onnx
 from emberlet.engines.onnx import save_optimised
 from emberlet.errors import EmberletError, ModelError
 from emberlet.model.folder import ModelFolder
+from emberlet.scratch import scratch_folder
 from emberlet_packager import progress
 from emberlet_packager.archive.onnx_weights import data_files, graphs, read_graph, write_with_external_data
-from emberlet_packager.atomic import scratch_in
+from emberlet_packager.atomic import needing_room
 
 _HALF_TYPES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 _MOST_GROWTH = 1.25  # folding constants can turn a small recipe into a large table
@@ -30,14 +31,14 @@ def optimise(plain: ModelFolder, copy: ModelFolder) -> None:
 
 
 def _rewrite(original: onnx.ModelProto, source: Path, target: Path, size_before: int) -> None:
-    with scratch_in(Path(tempfile.gettempdir())) as scratch:
+    with scratch_folder() as scratch, needing_room(temp := Path(tempfile.gettempdir())):
         draft = scratch / "model.onnx"
         try:
             save_optimised(source, draft)
         except ModelError as error:
             if "Failed to write" not in str(error):  # onnxruntime does not pass on the cause
                 raise
-            raise EmberletError(f"cannot write the optimised graph in {scratch.parent}: is that disk full?") from None
+            raise EmberletError(f"cannot write the optimised graph in {temp}: is that disk full?") from None
         optimised = read_graph(draft)
         size_after = sum(file.stat().st_size for file in scratch.iterdir())
         if _stays_portable(original, optimised) and size_after <= size_before * _MOST_GROWTH + (1 << 20):

@@ -1,70 +1,157 @@
-"""Which of a folder's files belong to the model."""
+"""Which of a folder's files belong to the model, and why the rest are left out."""
 
 import os
 import re
 import zipfile
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from emberlet.errors import ModelError
+from emberlet.errors import ModelError, listing
 from emberlet.model.config import read_text
 from emberlet.model.manifest import MANIFEST_FILE
 from emberlet.model.tar import BoundedTar
+from emberlet_packager import progress
+from emberlet_packager.archive.secret_files import has_secret_name, is_secret, sets_a_secret
 from emberlet_packager.atomic import PARTIAL_PREFIX
 
 IGNORE_FILE = ".emberletignore"
 
-# They come before the user's own patterns, so `!name` brings one back.
-_LEFT_OUT = (
-    *(".git", ".hg", ".svn", ".env*", ".aws/", ".ssh/", ".netrc", ".docker/", ".git-credentials"),
-    *(".venv/", "__pycache__/", "*.pyc", ".*_cache/", ".ipynb_checkpoints/", ".DS_Store", "__MACOSX/"),
-    *("*.mar", "/MAR-INF/", "/.cache/huggingface/", f"{PARTIAL_PREFIX}*", f"/{IGNORE_FILE}"),
+_BY_PRODUCTS = "version control, environments, caches and earlier output"
+UNUSED = "files that the model does not use"
+_CREDENTIALS = "credentials"
+_IGNORED = f"what {IGNORE_FILE} lists"
+
+_CLUTTER = GitIgnoreSpec.from_lines(
+    [
+        *(".git", ".hg", ".svn", ".venv/", ".terraform/", "__pycache__/", "*.pyc", ".DS_Store", "__MACOSX/", "*.mar"),
+        *(".mypy_cache/", ".pytest_cache/", ".ruff_cache/", ".ipynb_checkpoints/", "/.cache/huggingface/"),
+    ]
 )
+_OWN = GitIgnoreSpec.from_lines(["/MAR-INF/", f"{PARTIAL_PREFIX}*", f"/{IGNORE_FILE}"])  # not worth a mention
 _MARKERS = ("pyvenv.cfg", "conda-meta", MANIFEST_FILE)  # of a virtual environment or an earlier `--format dir`
+_MOST_NAMED = 30
 
 
-def select_files(folder: Path, output: Path | None) -> dict[str, Path]:
-    """Each file by its path in the archive. Links are followed, since model caches are made of them."""
-    patterns = _patterns(folder / IGNORE_FILE)
-    skipped = output and output.resolve()
+class Selection:
+    """`included` are the paths that `!name` brought back when the folder was last packed."""
 
-    def walk(current: Path, above: tuple[Path, ...]) -> Iterator[tuple[str, Path]]:
+    def __init__(self, folder: Path, included: Collection[str] = ()) -> None:
+        self.files: dict[str, Path] = {}  # by path in the archive
+        self._folder, self._included_before = folder, set(included)
+        self._left_out: dict[str, list[str]] = defaultdict(list)
+        file = folder / IGNORE_FILE
+        try:
+            self._patterns = GitIgnoreSpec.from_lines(read_text(file, 1).splitlines() if file.is_file() else ())
+        except (ValueError, re.error) as error:
+            raise ModelError(f"{file}: {error}") from None
+        self._lines = [str(getattr(pattern, "pattern", "")).strip() for pattern in self._patterns.patterns]
+
+    @property
+    def included(self) -> set[str]:
+        return set(filter(self._is_asked_for, self.files))
+
+    def add_folder(self, output: Path | None) -> None:
+        """Links are followed, since model caches are made of them."""
+        self.files.update(self._walk(self._folder, (), output and Path(os.path.realpath(output)), in_clutter=False))
+
+    def leave_out(self, paths: Iterable[str], reason: str) -> None:
+        for path in paths:
+            if reason != UNUSED or not self._is_asked_for(path):
+                self.files.pop(path, None)
+                self._left_out[_CREDENTIALS if reason == UNUSED and has_secret_name(path) else reason].append(path)
+
+    def leave_out_credentials(self, essential: Collection[Path] = ()) -> None:
+        installed = self._installed()  # their manuals and tests are full of made-up passwords
+        for path, file in list(self.files.items()):
+            is_credential = is_secret(path, file, by_name_only=path in installed) or (
+                path not in installed and file not in essential and sets_a_secret(file)
+            )
+            if not is_credential or self._is_named(path):
+                continue
+            if file in essential:
+                raise ModelError(
+                    f"{path} holds a password, key or token, and the model needs that file: move the credential to an "
+                    f"environment variable or ~/.netrc, or add !{path} to {IGNORE_FILE} to pack it anyway"
+                )
+            self.leave_out([path], _CREDENTIALS)
+
+    def report(self) -> None:
+        """A folder that is left out whole is named once."""
+        kept = {folder for path in self.files for folder in _folders_of(path)}
+        for reason, paths in self._left_out.items():
+            names = (next((folder for folder in _folders_of(path) if folder not in kept), path) for path in paths)
+            progress.say(f"Leaving out {reason}: {listing(dict.fromkeys(names), _MOST_NAMED)}")
+        if self._left_out.keys() & {UNUSED, _CREDENTIALS}:
+            progress.say(f"To pack one of them, add !NAME to {IGNORE_FILE}")
+        self._left_out.clear()
+
+    def _walk(
+        self, current: Path, above: tuple[Path, ...], output: Path | None, *, in_clutter: bool
+    ) -> Iterator[tuple[str, Path]]:
         if current.resolve() in above:
             raise ModelError(f"the link {current} leads back to a folder that holds it")
         for entry in sorted(current.iterdir()):
-            relative = entry.relative_to(folder).as_posix()
-            verdict = patterns.check_file(relative + "/" * entry.is_dir()).include  # None if no pattern speaks
-            if verdict or Path(os.path.realpath(entry)) == skipped or (verdict is None and _is_by_product(entry)):
+            path = entry.relative_to(self._folder).as_posix() + "/" * entry.is_dir()
+            if Path(os.path.realpath(entry)) == output or _OWN.match_file(path):
                 continue
-            if entry.is_dir():
-                yield from walk(entry, (*above, current.resolve()))
+            is_clutter = in_clutter or _CLUTTER.match_file(path) or _is_by_product(entry)
+            is_clutter = is_clutter and not self._is_asked_for(path)
+            if self._patterns.match_file(path):
+                self.leave_out([path], _IGNORED)
+            elif is_clutter and not self._holds_asked_for(path):
+                self.leave_out([path], _BY_PRODUCTS)
+            elif entry.is_dir():
+                yield from self._walk(entry, (*above, current.resolve()), output, in_clutter=is_clutter)
             elif not entry.is_file():
-                raise ModelError(f"{entry} is a broken link or a special file: remove it, or list it in {IGNORE_FILE}")
-            elif "\\" in relative or relative[1:2] == ":" or not relative.isprintable():
-                raise ModelError(f"{relative!r} is a name that an archive cannot hold: rename it")
+                if not has_secret_name(path):  # such as an agent's socket
+                    raise ModelError(
+                        f"{entry} is a broken link or a special file: remove it, or list it in {IGNORE_FILE}"
+                    )
+                self.leave_out([path], _CREDENTIALS)
+            elif "\\" in path or path[1:2] == ":" or not path.isprintable():
+                raise ModelError(f"{path!r} is a name that an archive cannot hold: rename it")
             else:
-                yield relative, entry
+                yield path, entry
 
-    return dict(walk(folder, ()))
+    def _installed(self) -> set[str]:
+        """The files of packages that `pip install --target` put in the folder."""
+        return {
+            (Path(path).parents[1] / line.partition(",")[0]).as_posix()
+            for path, record in self.files.items()
+            if path.endswith(".dist-info/RECORD")
+            for line in record.read_text("utf-8", "replace").splitlines()
+        }
+
+    def _is_asked_for(self, path: str) -> bool:
+        return path in self._included_before or self._patterns.check_file(path).include is False
+
+    def _holds_asked_for(self, path: str) -> bool:
+        wanted = (*self._included_before, *(line.lstrip("!/") for line in self._lines if line.startswith("!")))
+        return path.endswith("/") and any(name.startswith(path) for name in wanted)
+
+    def _is_named(self, path: str) -> bool:
+        """A wide pattern, such as `!*.json` or `!config/`, is no wish to publish a credential that it matches."""
+        lines = (line[1:] for line in self._lines if line.startswith("!"))
+        exact = (line for line in lines if Path(line).name == Path(path).name or has_secret_name(line))
+        return path in self._included_before or GitIgnoreSpec.from_lines(exact).match_file(path)
 
 
-def _patterns(file: Path) -> GitIgnoreSpec:
-    try:
-        return GitIgnoreSpec.from_lines([*_LEFT_OUT, *(read_text(file, 1).splitlines() if file.is_file() else ())])
-    except (ValueError, re.error) as error:
-        raise ModelError(f"{file}: {error}") from None
+def _folders_of(path: str) -> list[str]:
+    """The outermost first."""
+    return [path[: slash.end()] for slash in re.finditer("/", path)]
 
 
 def _is_by_product(entry: Path) -> bool:
     if entry.is_dir():
         return any((entry / marker).exists() for marker in _MARKERS)
-    return entry.name.endswith((".zip", ".tar", ".tar.gz", ".tgz")) and entry.is_file() and is_earlier_output(entry)
+    return entry.name.endswith((".zip", ".tar", ".tar.gz", ".tgz")) and entry.is_file() and _is_earlier_output(entry)
 
 
-def is_earlier_output(file: Path) -> bool:
+def _is_earlier_output(file: Path) -> bool:
     """Whether it is a model's archive or an image. Any other archive may be data that the model reads."""
     try:
         if zipfile.is_zipfile(file):

@@ -17,6 +17,7 @@ from typing import NamedTuple
 import emberlet
 from emberlet.paths import cache_folder
 from emberlet_packager import progress
+from emberlet_packager.caches import use
 from emberlet_packager.samples.environment import environment_for
 
 
@@ -69,7 +70,7 @@ def _compile_once(entries: list[Path]) -> None:
     code = [entry for entry in entries if entry.suffix == ".py" or (entry.is_dir() and entry.name != "__pycache__")]
     installs = (f"{entry} {entry.stat().st_mtime_ns}" for entry in entries if entry.suffix == ".dist-info")
     done = cache_folder("environments") / f"{hashlib.sha256(' '.join(installs).encode()).hexdigest()[:24]}.compiled"
-    if not done.exists():
+    if not use(done).exists():
         with progress.step("Compiling the packages"):
             command = [sys.executable, "-I", "-W", "ignore", "-m", "compileall", "-qq", "-j", "0", *map(str, code)]
             subprocess.run(command, stdin=subprocess.DEVNULL, check=False)  # some packages hold files that are not code

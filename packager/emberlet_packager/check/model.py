@@ -7,6 +7,7 @@ from pathlib import Path
 from emberlet.errors import EmberletError
 from emberlet.model.config import read_config
 from emberlet.paths import BAKED_MODELS
+from emberlet_packager.archive.links import link_or_copy
 from emberlet_packager.check import compatibility, variables
 from emberlet_packager.check.driver import Served
 from emberlet_packager.check.interpreter import Interpreter, make_interpreter
@@ -77,10 +78,12 @@ def _mounts(model: StagedModel, inside: Path, interpreter: Interpreter, rules: R
             mounts += ["--ro-bind-try", str(path), str(path)]
     (scratch / "passwd").write_text("root:x:0:0:root:/root:/bin/sh\n")
     mounts += ["--ro-bind", str(scratch / "passwd"), "/etc/passwd", "--dir", "/root"]
-    if rules.read_only_model:
-        mounts += ["--ro-bind", str(model.folder), str(inside)]
-    else:  # a copy, since the staged files may be links to the user's own
-        mounts += ["--bind", str(shutil.copytree(model.folder, scratch / "model")), str(inside)]
+    # One mount for the whole of the image's folder, or the server would take the model for a volume, and copy it.
+    top = BAKED_MODELS.parent if inside.is_relative_to(BAKED_MODELS) else inside
+    # The staged files may be links to the user's own, so what can be written to is a copy.
+    bind, copy = ("--ro-bind", link_or_copy) if rules.read_only_model else ("--bind", shutil.copy2)
+    shutil.copytree(model.folder, scratch / "mounted" / inside.relative_to(top), copy_function=copy)
+    mounts += [bind, str(scratch / "mounted"), str(top)]
     return mounts + ["--remount-ro", "/"] * rules.unknown_user
 
 

@@ -87,11 +87,14 @@ def _default_tag(names: list[str]) -> Reference:
 
 
 def _check_output(output: Path, base: Path | Reference, specs: list[str]) -> None:
+    from emberlet_packager.outputs import check_replaceable
+
     if output.exists() and not output.is_file():
         raise UsageError(f"--output must name a regular file, and {output} is not one")
     inputs = [Path(spec.split("=", 1)[-1]) for spec in specs] + ([base] if isinstance(base, Path) else [])
     if output.resolve() in (path.resolve() for path in inputs):
         raise UsageError(f"--output would overwrite {output}, which the build reads")
+    check_replaceable(output)
 
 
 def _report(build: "Build", tag: Reference, names: list[str]) -> dict[str, Any]:

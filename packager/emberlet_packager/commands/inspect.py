@@ -28,11 +28,15 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _report(model: ModelFolder) -> dict[str, Any]:
-    from emberlet_packager.archive.manifest import handler_of, signature_of
-    from emberlet_packager.archive.selection import select_files
+    from emberlet_packager.archive.manifest import handler_of, included_in, signature_of
+    from emberlet_packager.archive.selection import Selection
     from emberlet_packager.requirements import requirements_of
 
-    files = {model.model_file().name: model.model_file()} if model.is_bare_file else select_files(model.path, None)
+    if model.is_bare_file:
+        files = {model.model_file().name: model.model_file()}
+    else:
+        (selection := Selection(model.path, included_in(model.manifest))).add_folder(None)
+        files = selection.files
     signature = signature_of(model)
     origin = model.manifest.origin if model.manifest else None
     old = read_archive(model.path) if model.config.style == "mms" else Archive()

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -10,10 +11,12 @@ from emberlet.model.config import CONFIG_FILE, read_config
 from emberlet.model.manifest import MANIFEST_FILE
 from emberlet.model.mms_layout import KEPT_MANIFEST_FILE, RUNTIMES
 from emberlet_packager.archive import old_packers
+from emberlet_packager.atomic import atomic_output
 
 HELP = "Write an archive for Multi Model Server, with its model-archiver's flags"
 
 _SUFFIXES = {"default": ".mar", "tgz": ".tar.gz", "no-archive": ""}
+_FORMATS = {"default": "mar", "tgz": "tgz", "no-archive": "dir"}
 
 
 def main(arguments: list[str]) -> int:
@@ -33,7 +36,7 @@ def main(arguments: list[str]) -> int:
     if (own_name := read_config(source).name) not in (None, name):
         raise ModelError(f"{source / CONFIG_FILE} names the model {own_name!r}, which would beat --model-name")
     output = args.export_path / (name + _SUFFIXES[args.archive_format])
-    if output.exists() and not args.force:
+    if os.path.lexists(output) and not args.force:
         raise ModelError(f"{output} already exists: --force writes over it")
     if output.exists() and output.is_dir() != (args.archive_format == "no-archive"):
         raise ModelError(f"{output} is in the way, and is not an archive of this format")
@@ -49,10 +52,10 @@ def main(arguments: list[str]) -> int:
 
                 convert_to_mxnet(folder / graph.name, name)
             _write_manifest(folder, args)
-            if args.archive_format == "no-archive":
+            if output.is_dir():
                 _merge(folder, output)
             else:
-                old_packers.write(folder, name, "tgz" if args.archive_format == "tgz" else "mar", output)
+                old_packers.write(folder, name, _FORMATS[args.archive_format], output)
     print(output)
     return 0
 
@@ -60,12 +63,16 @@ def main(arguments: list[str]) -> int:
 def _write_manifest(folder: Path, args: argparse.Namespace) -> None:
     from emberlet_packager.archive.manifest import mms_manifest
 
-    (folder / MANIFEST_FILE).parent.mkdir(exist_ok=True)
     (folder / KEPT_MANIFEST_FILE).unlink(missing_ok=True)
-    (folder / MANIFEST_FILE).write_text(json.dumps(mms_manifest(args.model_name, args.handler, args.runtime), indent=2))
+    with atomic_output(folder / MANIFEST_FILE) as draft:  # the earlier one may be a hard link to the user's
+        draft.write_text(json.dumps(mms_manifest(args.model_name, args.handler, args.runtime), indent=2))
 
 
 def _merge(folder: Path, output: Path) -> None:
     """What else the folder holds stays, for it may not be an earlier archive at all."""
     (output / KEPT_MANIFEST_FILE).unlink(missing_ok=True)
-    shutil.copytree(folder, output, dirs_exist_ok=True)
+    for file in sorted(filter(Path.is_file, folder.rglob("*"))):
+        if (target := output / file.relative_to(folder)).is_dir():
+            raise ModelError(f"{target} is a folder, where the model has a file: remove it")
+        with atomic_output(target) as draft:  # which writes through no link
+            shutil.copy(file, draft)

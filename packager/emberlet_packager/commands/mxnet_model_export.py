@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -48,7 +49,7 @@ def main(arguments: list[str]) -> int:
 
     name, source, output = args.model_name, args.model_path.expanduser(), Path(f"{args.model_name}.model")
     old_packers.check_arguments(name, {"--model-path": source})
-    if output.exists():
+    if os.path.lexists(output):
         raise ModelError(f"{output} already exists")
     input_type = _input_type(source)
     with old_packers.gathered(source, output) as folder:

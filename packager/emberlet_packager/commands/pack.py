@@ -1,16 +1,17 @@
 import argparse
 import json
+import os
 import tempfile
 from pathlib import Path
 
 from emberlet.cli.model_options import add_model_options, overrides_from
 from emberlet.errors import UsageError
-from emberlet.model.manifest import MANIFEST_FILE
 from emberlet.model.specs import parse_spec
+from emberlet.scratch import scratch_folder
 from emberlet_packager import progress
 from emberlet_packager.archive.formats import FORMATS, write_archive
-from emberlet_packager.archive.selection import is_earlier_output
-from emberlet_packager.atomic import atomic_output, scratch_in
+from emberlet_packager.atomic import needing_room
+from emberlet_packager.outputs import check_replaceable, replacing
 
 HELP = "Write a model's archive, after checking its samples"
 
@@ -33,6 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from emberlet_packager.archive.checksums import sha256_of
+    from emberlet_packager.image.leaks import refuse_credentials
     from emberlet_packager.stage import stage_model
 
     int8_tolerance = _int8_tolerance(args)
@@ -40,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
     source = Path(parse_spec(args.model).location)
     if args.output:
         _check_output(args.output, source, archive_format)
-    with scratch_in(Path(tempfile.gettempdir())) as scratch:
+    with needing_room(Path(tempfile.gettempdir())), scratch_folder() as scratch:
         staged = stage_model(
             args.model,
             scratch / "model",
@@ -51,10 +53,12 @@ def run(args: argparse.Namespace) -> int:
             to_onnx=args.to == "onnx",
             int8_tolerance=int8_tolerance,
         )
+        refuse_credentials(staged)
         output = args.output or Path(FORMATS[archive_format].format(name=staged.name))
-        _check_output(output, source, archive_format)
+        if not args.output:
+            _check_output(output, source, archive_format)
         sizes = [file.stat().st_size for file in staged.folder.rglob("*") if file.is_file()]
-        with progress.step(f"Writing {output}", sum(sizes)) as advance, atomic_output(output) as draft:
+        with progress.step(f"Writing {output}", sum(sizes)) as advance, replacing(output) as draft:
             write_archive(staged.folder, staged.name, archive_format, draft, advance)
 
     report: dict[str, object] = {
@@ -93,12 +97,10 @@ def _format_by_name(output: Path | None) -> str:
 
 
 def _check_output(output: Path, source: Path, archive_format: str) -> None:
-    if source.resolve().is_relative_to(output.resolve()):
+    if source.resolve().is_relative_to(os.path.realpath(output)):
         raise UsageError(f"writing {output} would replace the model itself: choose another --output")
-    if output.is_file() and output.resolve().is_relative_to(source.resolve()) and not is_earlier_output(output):
-        raise UsageError(f"{output} is one of the model's own files: choose another --output")
-    if archive_format != "dir":
-        if output.is_dir():
-            raise UsageError(f"{output} is a folder: give --output a file's name, or use --format dir")
-    elif output.is_file() or (output.is_dir() and any(output.iterdir()) and not (output / MANIFEST_FILE).is_file()):
-        raise UsageError(f"{output} exists and is not an earlier archive, so it is left alone")
+    if output.is_dir() and archive_format != "dir":
+        raise UsageError(f"{output} is a folder: give --output a file's name, or use --format dir")
+    if output.is_file() and archive_format == "dir":
+        raise UsageError(f"{output} is a file, and --format dir writes a folder: choose another --output")
+    check_replaceable(output)

@@ -1,4 +1,5 @@
 import argparse
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -27,8 +28,9 @@ def run(args: argparse.Namespace) -> int:
     texts = cdk_app_files(args.target) if args.format == "cdk" else {"template.yaml": template_text(args.target)}
     files = {args.output / name: text.encode() for name, text in texts.items()}
     _check_room(files)
-    changed = [path for path, content in files.items() if not path.exists() or path.read_bytes() != content]
-    if not args.force and (taken := [path.relative_to(args.output).as_posix() for path in changed if path.exists()]):
+    changed = [path for path, content in files.items() if not path.is_file() or path.read_bytes() != content]
+    taken = [path.relative_to(args.output).as_posix() for path in changed if os.path.lexists(path)]
+    if taken and not args.force:
         raise EmberletError(
             f"{args.output} already has a different {listing(taken)}, so nothing was written. "
             "Choose another folder, or pass --force to replace what is there."

@@ -1,11 +1,11 @@
 """An ONNX graph to an MXNet checkpoint, for the old packers. It is kept only if it gives the same answers."""
 
 import json
-import tempfile
 from pathlib import Path
 
 from emberlet.engines.mxnet_signature import SIGNATURE_FILE, read_declared
 from emberlet.extras import EXTRAS
+from emberlet.scratch import scratch_folder
 from emberlet.text import decode_text
 from emberlet_packager import progress
 from emberlet_packager.archive.onnx_weights import data_files, read_graph
@@ -24,9 +24,9 @@ def convert_to_mxnet(graph: Path, prefix: str) -> tuple[Path, Path]:
         file.unlink(missing_ok=True)  # it may be a hard link to the user's
     environment = environment_for([*EXTRAS["mxnet"], MXNETS_ONNX])
     job = {"from": str(graph), "symbol": str(symbol), "parameters": str(parameters), "shapes": declared}
-    with tempfile.TemporaryDirectory(prefix="emberlet-convert-") as scratch, progress.step(f"Converting {graph.name}"):
+    with scratch_folder() as scratch, progress.step(f"Converting {graph.name}"):
         script = Path(__file__).with_name("mxnet_import.py")
-        result = run_script(script, job, Path(scratch), environment, f"MXNet crashed while reading {graph.name}")
+        result = run_script(script, job, scratch, environment, f"MXNet crashed while reading {graph.name}")
     progress.say(f"MXNet matches ONNX on a random input (largest difference {result['difference']:.1g})")
 
     signature = json.loads(decode_text(signature_file.read_bytes()))

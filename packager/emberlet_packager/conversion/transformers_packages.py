@@ -15,6 +15,7 @@ from emberlet.errors import EmberletError
 from emberlet.paths import cache_folder
 from emberlet_packager import progress
 from emberlet_packager.atomic import atomic_output
+from emberlet_packager.caches import use
 from emberlet_packager.dependencies import UvError, installed_versions, resolve, run_uv
 
 _NEEDED = ("onnxscript>=0.7", "transformers>=5,<6")
@@ -27,7 +28,7 @@ def provide_packages() -> None:
     installed = installed_versions()
     facts = "\n".join([sys.version, *_NEEDED, *installed])
     folder = cache_folder("exporters") / hashlib.sha256(facts.encode()).hexdigest()[:24]
-    if not folder.exists():
+    if not use(folder).exists():
         python = ["--python", sys.executable]
         with progress.step("Installing transformers for the export"), atomic_output(folder) as draft:
             try:

@@ -29,21 +29,27 @@ def requirements(model: ModelFolder) -> list[str]:
 
 def outside_modules(script: Path, search: list[Path]) -> set[str]:
     """What the script imports, itself or through its own modules. A training script beside it does not count."""
-    seen: set[str] = set()
-    outside, waiting = set(), [script]
+    return {name for name, own in imported_modules([script], search).items() if not own}
+
+
+def imported_modules(sources: list[Path], search: list[Path]) -> dict[str, list[Path]]:
+    """All that they import, directly or not, each with its files under `search`."""
+    seen: dict[str, list[Path]] = {}
+    waiting = list(sources)
     while waiting:
         file = waiting.pop()
         try:
             tree = ast.parse(file.read_bytes(), file.name)
         except SyntaxError as error:
             raise ModelError(f"{file.name} is not valid Python: {error}") from None
-        for name in set(_imports(tree)) - seen:
-            seen.add(name)
-            own = [path for folder in search for path in (*folder.glob(f"{name}.py"), *folder.glob(f"{name}/**/*.py"))]
-            waiting += own
-            if not own:
-                outside.add(name)
-    return outside
+        for name in set(_imports(tree)) - seen.keys():
+            seen[name] = module_files(name, search)
+            waiting += seen[name]
+    return seen
+
+
+def module_files(name: str, search: list[Path]) -> list[Path]:
+    return [path for folder in search for path in (*folder.glob(f"{name}.py"), *folder.glob(f"{name}/**/*.py"))]
 
 
 def _imports(node: ast.AST) -> Iterator[str]:

@@ -5,6 +5,7 @@ import lzma
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +20,8 @@ _OVERLAP_BYTES = 128
 _LZ4 = b"\x04\x22\x4d\x18"
 # The key, the opcode that memoises it, perhaps a new frame, and a string's opcode and length.
 _VERSION = re.compile(rb"_sklearn_version(?:\x94|q.|r.{4})(?:\x95.{8})?(?:\x8c(.)|X(.)\0\0\0)", re.DOTALL)
+# A module's name: as a string that is then memoised, or after the GLOBAL opcode of the older protocols.
+_MODULE = re.compile(rb"\x8c.([A-Za-z_]\w{0,60})(?=[.\x94])|c([A-Za-z_]\w{0,60})(?=[.\n])", re.DOTALL)
 _NEEDS_PANDAS = (b"feature_names_in_", b"pandas")
 
 
@@ -53,6 +56,18 @@ def _read_once(file: Path, *stamp: int) -> Contents:
     except (zlib.error, lzma.LZMAError, OSError, EOFError) as error:
         raise ModelError(f"{file.name} cannot be read: {error}") from None
     return Contents(version, ("pandas",) if pandas else ())
+
+
+def modules_named(file: Path, candidates: set[str]) -> set[str]:
+    """Those of the top-level modules that it may import."""
+    with file.open("rb") as opened:
+        decompressor = _decompressor(opened.read(8))
+    found, text = set(), b""
+    with suppress(zlib.error, lzma.LZMAError, OSError, EOFError):  # `read_contents` reports it
+        for chunk in _chunks(file, decompressor) if candidates else ():
+            text = text[-_OVERLAP_BYTES:] + chunk
+            found.update(candidates.intersection((new or old).decode() for new, old in _MODULE.findall(text)))
+    return found
 
 
 def _version_in(text: bytes) -> Version | None:

@@ -72,14 +72,6 @@ def find_credentials(registry: str) -> Credentials | None:
     return None
 
 
-def holds_logins(file: Path) -> bool:
-    try:
-        logins = (_read(file).auths or {}).values()
-    except (CredentialsError, OSError):
-        return False
-    return any(login.auth or login.password or login.identitytoken for login in logins)
-
-
 def _config_files() -> list[Path]:
     docker = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"), "config.json")
     if named := os.environ.get("REGISTRY_AUTH_FILE"):

@@ -8,11 +8,11 @@ import ctypes
 import os
 import platform
 import sys
-import tempfile
 from pathlib import Path
 
 from emberlet.cli.model_options import add_model_options, overrides_from
 from emberlet.errors import EmberletError
+from emberlet.scratch import scratch_folder
 from emberlet_packager import progress
 from emberlet_packager.image import wheels
 from emberlet_packager.image.bytecode import bytecode_for
@@ -37,16 +37,16 @@ def main() -> None:
     search_path = tuple(filter(None, os.environ.get("PYTHONPATH", "").split(":")))
     python = Python(os.path.realpath(sys.executable), sys.version_info[:3], search_path)
 
-    with tempfile.TemporaryDirectory() as scratch:
-        models = stage_models(args.models, Path(scratch), overrides, verify=args.verify)
+    with scratch_folder() as scratch:
+        models = stage_models(args.models, scratch, overrides, verify=args.verify)
         for model in models:
             refuse_credentials(model)
         requirements = image_requirements(models, overrides.requirements, gpu=args.gpu)
         check_java(requirements, os.environ, os.path.isfile, ["java"])  # only warns: a later stage may add Java
         with progress.step("Installing packages"):
             locked = wheels.lock(requirements)
-            files = wheels.install(locked, python, Path(scratch)) | runtime_files(python)
-        files |= supply(lacking_for_mxnet(wheels.pins_in(locked), platform.machine(), _loads), python, Path(scratch))
+            files = wheels.install(locked, python, scratch) | runtime_files(python)
+        files |= supply(lacking_for_mxnet(wheels.pins_in(locked), platform.machine(), _loads), python, scratch)
         for model in models:
             weights, code = model_files(model.name, model.folder)
             files |= weights | code

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from emberlet.paths import cache_folder
 from emberlet_packager import progress
+from emberlet_packager.caches import use
 from emberlet_packager.dependencies import UvError, run_uv
 
 _IDENTIFY = "import sys; print(sys.implementation.cache_tag, sys.version_info.releaselevel, sys.version)"
@@ -31,6 +32,8 @@ def find_interpreter(version: tuple[int, int]) -> Interpreter | None:
         return this_interpreter()
     short_version = "{}.{}".format(*version)
     fetched = cache_folder("pythons")
+    for entry in fetched.glob(f"*-{short_version}[.-]*"):
+        use(entry)
     pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
     folders = [*map(Path, os.get_exec_path()), *sorted(pyenv.glob("versions/*/bin")), *sorted(fetched.glob("*/bin"))]
     if found := _first_of(version, (folder / f"python{short_version}" for folder in folders)):
@@ -44,7 +47,8 @@ def find_interpreter(version: tuple[int, int]) -> Interpreter | None:
             run_uv(["python", "install", "--no-bin", "--no-registry", "--install-dir", str(fetched), short_version])
     except UvError as error:
         progress.say(str(error))
-    return _first_of(version, sorted(fetched.glob(f"*/bin/python{short_version}")))
+    new = sorted(fetched.glob(f"*/bin/python{short_version}"))
+    return _first_of(version, (use(python.parents[1]) / "bin" / python.name for python in new))
 
 
 def _first_of(version: tuple[int, int], candidates: Iterable[Path]) -> Interpreter | None:

@@ -24,6 +24,7 @@ from emberlet.settings import read_settings
 from emberlet_packager import progress
 from emberlet_packager.archive.config_edits import editing, unused_path
 from emberlet_packager.archive.links import link_or_copy
+from emberlet_packager.archive.selection import Selection
 from emberlet_packager.image.files import File, Files
 from emberlet_packager.image.layout import HOME
 
@@ -174,7 +175,10 @@ def _code_in(folder: Path, into: str) -> dict[str, Path]:
     """Its modules and packages. The rest of the folder may be anything at all."""
     packages = (file.parent for file in folder.glob("*/__init__.py"))
     files = [*folder.glob("*.py"), *(file for package in packages for file in package.rglob("*.py"))]
-    return {f"{into}/{file.relative_to(folder).as_posix()}": file for file in sorted(files)}
+    selection = Selection(folder)
+    selection.files = {file.relative_to(folder).as_posix(): file for file in sorted(files)}
+    selection.leave_out_credentials(essential=files)
+    return {f"{into}/{path}": file for path, file in selection.files.items()}
 
 
 @contextmanager

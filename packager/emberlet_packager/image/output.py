@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from emberlet_packager import progress
-from emberlet_packager.atomic import atomic_output
 from emberlet_packager.image.files import File, Files, Folder
 from emberlet_packager.image.layers import TAR_END, counted, tar_header, tar_member, tar_padding
 from emberlet_packager.image.oci import INDEX_TYPE, MANIFEST_TYPE, Image, digest_of, encode
 from emberlet_packager.image.reference import Reference
 from emberlet_packager.image.store import Store
+from emberlet_packager.outputs import replacing
 
 
 def write_tar(image: Image, tag: Reference, target: Path, store: Store) -> None:
     size = sum(layer.size for layer in image.layers)
-    with progress.step(f"Writing {target}", size) as advance, atomic_output(target) as draft, draft.open("wb") as file:
+    with progress.step(f"Writing {target}", size) as advance, replacing(target) as draft, draft.open("wb") as file:
         file.writelines(counted(tar_chunks(image, tag, store), advance))
 
 

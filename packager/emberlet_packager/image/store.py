@@ -16,6 +16,7 @@ import msgspec
 from emberlet.errors import EmberletError
 from emberlet.paths import cache_folder
 from emberlet_packager.atomic import scratch_in
+from emberlet_packager.caches import use
 from emberlet_packager.image.oci import Descriptor, Layer, digest_of, encode
 
 CHUNK_BYTES = 1 << 20
@@ -38,7 +39,7 @@ class Store:
         return scratch_in(self._scratch)
 
     def path(self, digest: str) -> Path:
-        return self._blobs / digest.removeprefix("sha256:")
+        return use(self._blobs / digest.removeprefix("sha256:"))
 
     def has(self, blob: Descriptor | Layer) -> bool:
         path = self.path(blob.digest)
@@ -84,7 +85,7 @@ class Store:
         return known if known and self.has(known) else self.remember(key, make())
 
     def _record(self, key: object) -> Path:
-        return self._records / digest_of(encode([_builder_digest(), key])).removeprefix("sha256:")
+        return use(self._records / digest_of(encode([_builder_digest(), key])).removeprefix("sha256:"))
 
 
 def chunks_of(file: IO[bytes]) -> Iterator[bytes]:

@@ -3,12 +3,14 @@
 from pathlib import Path
 from typing import Any
 
+from emberlet import paths
 from emberlet.model.specs import ModelSpec
 from emberlet.offline import offline_model
 from emberlet.serving.messages import Request
 
 
 def main(job: dict[str, Any], folder: Path) -> dict[str, Any]:
+    paths.BAKED_MODELS = Path(job["model"])  # as in an image, it is used in place: no one else writes to it
     requests = [Request((folder / f"{index}.in").read_bytes(), each) for index, each in enumerate(job["headers"])]
     flags = {"workers": 1, "max_batch_delay_ms": 200, "max_queue_requests": len(requests)} if job["together"] else {}
     with offline_model(ModelSpec(job["model"], job["name"]), **flags) as predict:

@@ -38,7 +38,8 @@ def _value(answer: Answer) -> Any:
     body = Body(answer.body, answer.content_type, _SETTINGS)
     value = body.decode()
     if body.format == codecs.CSV:
-        return [[_cell(text) for text in row] for row in value.table(allow_missing=True).rows]
+        table = value.table(allow_missing=True)
+        return [[_cell(text) for text in table.row(index)] for index in range(len(table.lines))]
     if body.format == codecs.TEXT:
         return value.rstrip("\r\n")
     return value.tolist() if body.format == codecs.NPY else value

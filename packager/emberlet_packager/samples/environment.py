@@ -17,6 +17,7 @@ from emberlet.extras import TOO_NEW_FOR_MXNET
 from emberlet.paths import cache_folder
 from emberlet_packager import progress
 from emberlet_packager.atomic import atomic_output
+from emberlet_packager.caches import use
 from emberlet_packager.dependencies import UvError, chosen_builds, resolve, run_uv, runtime_requirements
 
 
@@ -42,7 +43,7 @@ def environment_for(requirements: Sequence[str]) -> Environment:
     facts = [sys.version, sys.base_prefix, *sorted(requirements), *(f"{n}=={p.version}" for n, p in runtime.items())]
     facts += chosen_builds()
     folder = cache_folder("environments") / hashlib.sha256("\n".join(facts).encode()).hexdigest()[:24]
-    if not _python_of(folder).exists():
+    if not _python_of(use(folder)).exists():
         with progress.step(f"Installing {', '.join(requirements)} for the samples"), atomic_output(folder) as draft:
             try:
                 pins = resolve([*map(str, runtime_requirements()), *requirements], ["--python", sys.executable])

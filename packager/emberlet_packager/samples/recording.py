@@ -1,8 +1,12 @@
 """`pack --record`: writes down what to expect of each sample."""
 
 import shutil
+from pathlib import Path
 
 from emberlet import codecs
+from emberlet.engines import ENGINES
+from emberlet.errors import ModelError
+from emberlet.model.config import CONFIG_FILE
 from emberlet.model.folder import ModelFolder
 from emberlet_packager import progress
 from emberlet_packager.archive.config_edits import editing, unused_path
@@ -12,18 +16,26 @@ from emberlet_packager.samples.environment import environment_for
 from emberlet_packager.samples.running import run_samples
 
 
-def record_samples(model: ModelFolder) -> None:
-    """Writes each sample's answer into the model's folder, and names new files in its config."""
+def record_samples(model: ModelFolder, source: Path) -> None:
+    """Writes each sample's answer into the model's folder, and names new files in its config.
+
+    A new name is also free in `source`, where a file that was left out may have it.
+    """
     samples = model.config.samples
     if not samples:
         return
+    inputs = {sample.input for sample in samples}
+    for file in (sample.expect for sample in samples if sample.expect):
+        if file in inputs or file.name == CONFIG_FILE or file.suffix.lower() in (".py", *ENGINES):
+            raise ModelError(f"--record would write an answer over {file.name}: give `expect` a file of its own")
     environment = environment_for(requirements_of(model))
     with progress.step(f"Recording the samples of {model.name}"):
         answers = run_samples(model.path, model.name, samples, environment)
     with editing(model.path) as config:
         for sample, answer, table in zip(samples, answers, config["samples"], strict=True):
             suffix = codecs.suffix_of(answer.content_type)
-            file = sample.expect or unused_path(sample.input.with_suffix(f".out{suffix}"))
+            also_in = source / sample.input.parent.relative_to(model.path)
+            file = sample.expect or unused_path(sample.input.with_suffix(f".out{suffix}"), also_in)
             with atomic_output(file) as draft:
                 draft.write_bytes(answer.body + b"\n" * (suffix == ".json"))
             if not sample.expect:

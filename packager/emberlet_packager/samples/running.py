@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,9 +11,11 @@ import emberlet
 from emberlet.codecs import media_type_of_file
 from emberlet.errors import EmberletError
 from emberlet.model.config import Sample
+from emberlet.scratch import scratch_folder
 from emberlet.serving.messages import Request
 from emberlet.serving.samples import sample_request
 from emberlet_packager.samples.environment import Environment
+from emberlet_packager.samples.isolation import isolated
 
 
 class Answer(NamedTuple):
@@ -38,12 +39,12 @@ def run_samples(
     together_with: Sequence[Request] | None = None,
 ) -> list[Answer]:
     """Raises if the model does not load or any sample fails. With `together_with`, all are sent at once."""
-    with tempfile.TemporaryDirectory(prefix="emberlet-samples-") as scratch:
-        folder, headers = Path(scratch), []
+    with scratch_folder() as folder, isolated(model, name) as copy:
+        headers = []
         for index, request in enumerate((*map(request_for, samples), *(together_with or ()))):
             (folder / f"{index}.in").write_bytes(request.body)
             headers.append(request.headers)
-        job = {"model": str(model), "name": name, "headers": headers, "together": together_with is not None}
+        job = {"model": str(copy), "name": name, "headers": headers, "together": together_with is not None}
         child = Path(__file__).with_name("child.py")
         result = run_script(child, job, folder, environment, f"{name} crashed while running its samples")
 

@@ -1,4 +1,5 @@
 import argparse
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -56,7 +57,7 @@ def run(args: argparse.Namespace) -> int:
         "samples/example.json": '{"text": "A great start"}\n',
         "samples/example.out.json": '{"label": "positive", "score": 2.0}\n',
     }
-    if taken := [name for name in files if (folder / name).exists()]:
+    if taken := [name for name in files if os.path.lexists(folder / name)]:
         raise EmberletError(f"{folder / taken[0]} already exists, so nothing was written")
     (folder / "samples").mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
