@@ -286,3 +286,8 @@ def test_gen_api(shell):
     assert "openapi-generator-cli generate -i build/openapi.json -g go -o build\n" in said
     validate(document := json.loads((shell.folder / "build/openapi.json").read_text()))
     assert "/sum/predict" in document["paths"]
+    again = ("--models", "other=adder", "--gen-api", "go")
+    shell.run(*again, command="mxnet-model-server")
+    (file := shell.folder / "build/openapi.json").write_text(edited := file.read_text().replace("/other/", "/mine/"))
+    assert "left alone" in shell.run(*again, command="mxnet-model-server", status=1)
+    assert file.read_text() == edited

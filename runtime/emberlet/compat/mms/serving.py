@@ -1,9 +1,10 @@
 """Runs the server that an old command line describes, in this process."""
 
+import os
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from emberlet.cli.serve import run_server
 from emberlet.compat.mms.arguments import OLD_NAME, Arguments
@@ -12,7 +13,7 @@ from emberlet.compat.mms.instance import Instance, Launch
 from emberlet.compat.mms.log_files import MmsLog
 from emberlet.compat.mms.pid_file import AlreadyRunning
 from emberlet.console import share_streams
-from emberlet.errors import UsageError
+from emberlet.errors import EmberletError, UsageError
 from emberlet.log_file import LogFile
 from emberlet.logs import log
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from emberlet.serving.service import Service
 
 _API_FILE = "build/openapi.json"
+_CHECKSUM = "x-emberlet-sha256"  # of the rest of that file
 
 
 def serve(arguments: Arguments, launch: Launch) -> int:
@@ -48,8 +50,6 @@ def serve(arguments: Arguments, launch: Launch) -> int:
 
 def write_api(arguments: Arguments) -> int:
     """`--gen-api`. The models are loaded, since only then are their inputs known."""
-    import json
-
     from emberlet.api.mms.description import document
     from emberlet.startup import prepare
 
@@ -61,8 +61,7 @@ def write_api(arguments: Arguments) -> int:
         description = document(service)
     finally:
         service.close()
-    file.parent.mkdir(exist_ok=True)
-    file.write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")
+    _write_description(file, description)
     print(f"Wrote {_API_FILE}. This makes a client from it:", file=sys.stderr)
     print(shlex.join(["openapi-generator-cli", "generate", "-i", _API_FILE, "-g", arguments.gen_api, "-o", "build"]))
     return 0
@@ -84,3 +83,23 @@ def _add_app_log(logs: MmsLog, arguments: Arguments) -> None:
         if arguments.log_file:
             raise
         log.warning("Going on with no log file: %s", error)  # nobody asked for it, and the folder may be read-only
+
+
+def _write_description(file: Path, description: dict[str, Any]) -> None:
+    """Replaces only the same description, or an earlier one that nobody has edited."""
+    import hashlib
+    import json
+
+    def signed(document: dict[str, Any]) -> dict[str, Any]:
+        rest = {key: value for key, value in document.items() if key != _CHECKSUM}
+        return rest | {_CHECKSUM: hashlib.sha256(json.dumps(rest).encode()).hexdigest()}
+
+    if os.path.lexists(file):
+        try:
+            earlier = json.loads(file.read_bytes())
+        except ValueError:
+            earlier = None
+        if not (isinstance(earlier, dict) and earlier in (description, signed(earlier))):
+            raise EmberletError(f"{_API_FILE} is not as Emberlet wrote it, so it is left alone: move or remove it")
+    file.parent.mkdir(exist_ok=True)
+    file.write_text(json.dumps(signed(description), indent=2) + "\n", encoding="utf-8")
