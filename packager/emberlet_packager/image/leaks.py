@@ -1,4 +1,4 @@
-"""Keeps credentials out of layers, where anyone who can pull the image could read them."""
+"""Keeps credentials out of archives and layers, where anyone who can fetch them could read them."""
 
 from urllib.parse import urlsplit
 
@@ -13,6 +13,6 @@ def refuse_credentials(model: StagedModel) -> None:
         password = urlsplit(requirement.url or "").password
         if password and not password.startswith("${"):
             raise ModelError(
-                f"the URL of the requirement {requirement.name} holds a password, which would be stored with the model; "
-                "put it in ~/.netrc instead"
+                f"the URL of the requirement {requirement.name} holds a password, which would be stored with the "
+                "model; put it in ~/.netrc instead"
             )
