@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -64,6 +65,9 @@ def test_a_graph_outlasts_its_files(serve, tmp_path, name):
     assert look_up(server.http) == [1]
     (model / "weights/table.bin").write_bytes(b"")
     assert look_up(server.http) == [1]
+    platform = server.http.get(f"/v2/models/{Path(name or 'm').stem}").json()["platform"]
+    write_folder(model, {"handler.py": ""}).joinpath("model.onnx").unlink()
+    assert server.http.get(f"/v2/models/{Path(name or 'm').stem}").json()["platform"] == platform
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -143,3 +147,19 @@ def test_a_model_that_is_loaded_later_has_the_config_of_its_files(managed, folde
     server.http.put("/models/m?min_worker=0&synchronous=true")
     shutil.rmtree(model)
     assert server.http.get("/models/m").json()["workers"] == []
+
+
+@pytest.mark.slow
+def test_a_pickles_late_import_keeps_to_the_model_that_was_loaded(serve, folder):
+    scale = "def scale(rows):\n from factor import VALUE\n return rows * VALUE"
+    model = folder({"steps.py": scale, "factor.py": "VALUE = 1"})
+    train = """
+import joblib, numpy, steps
+from sklearn import linear_model, pipeline, preprocessing
+fitted = pipeline.make_pipeline(preprocessing.FunctionTransformer(steps.scale), linear_model.LinearRegression())
+joblib.dump(fitted.fit(numpy.array([[0.0], [1.0]]), [0, 1]), "model.joblib")
+"""
+    subprocess.run([sys.executable, "-B", "-c", train], cwd=model, check=True)
+    server = serve(model)
+    write_folder(model, {"factor.py": "VALUE = 22"})
+    assert server.http.post("/invocations", json=[[3]]).json() == pytest.approx([3])

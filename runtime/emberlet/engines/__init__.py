@@ -29,12 +29,13 @@ class Framework(NamedTuple):
     one_thread: bool = False  # a model must be loaded and run on one thread, with no other in its process
     side_files: Callable[[Path], list[Path]] = lambda file: []  # the other files or folders that loading one reads
     maps_side_files: bool = False  # so it goes on reading them after the load
+    imports_modules: bool = False  # from the model file's folder, and perhaps long after the load
 
 
 ENGINES = {
     ".onnx": Framework("emberlet.engines.onnx", side_files=_onnx_data, maps_side_files=True),
     ".pt": Framework("emberlet.engines.torchscript", "torch"),
-    ".joblib": Framework("emberlet.engines.sklearn", "sklearn"),
+    ".joblib": Framework("emberlet.engines.sklearn", "sklearn", imports_modules=True),
     ".params": Framework("emberlet.engines.mxnet", "mxnet", one_thread=True, side_files=_mxnet_graph),
     ".pmml": Framework("emberlet.engines.pmml", "pmml"),
 }

@@ -42,10 +42,14 @@ class ModelFolder(NamedTuple):
     location: str | None = None  # as the user gave it, since `path` may be a copy that is about to go
     platform: str | None = None  # from its spec
     is_private: bool = False  # `path` is unpacked, downloaded or copied, so nothing else writes to it
+    loaded_style: str | None = None  # these two are set by `as_loaded`
+    loaded_file: Path | None = None
 
     @property
     def style(self) -> str:
         """graph, task, native, sagemaker or a foreign one. Raises if the folder's code and its config disagree."""
+        if self.loaded_style:
+            return self.loaded_style
         has_handler = self.config.style or self.handler()
         if has_handler and self.config.task:
             raise ModelError(f"{self.name} has both a handler and the task {self.config.task!r}: remove one")
@@ -89,7 +93,13 @@ class ModelFolder(NamedTuple):
             raise ModelError(f"{CONFIG_FILE} names the handler {self.config.handler!r}, but {file} does not exist")
         return file, attribute or None
 
+    def as_loaded(self) -> "ModelFolder":
+        """Remembers what it is, whatever is written to its folder later."""
+        return self._replace(loaded_style=self.style, loaded_file=None if self.has_code else self.model_file())
+
     def model_file(self) -> Path:
+        if self.loaded_file:
+            return self.loaded_file
         if self.config.model is not None:
             if not self.config.model.is_file():
                 raise ModelError(f"{CONFIG_FILE} names the model file {self.config.model}, which does not exist")

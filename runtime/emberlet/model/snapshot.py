@@ -35,7 +35,7 @@ class Snapshot:
         self._state: list[str] = []
         if not can_change(model):
             return
-        if model.needs_own_thread and not model.is_bare_file:
+        if not model.is_bare_file and (model.needs_own_thread or _may_import_modules(model)):
             self._watch([model.path])
             self._to_copy = [model.path]
             return
@@ -107,6 +107,12 @@ def private_copy(root: Path, entries: Iterable[Path]) -> Iterator[Path]:
         except OSError as error:
             raise ModelError(f"{root} cannot be copied to the temp folder: {error}") from None
         yield copy
+
+
+def _may_import_modules(model: ModelFolder) -> bool:
+    return framework_of(model.model_file()).imports_modules and any(
+        name.endswith(".py") for name in files_in(model.path)
+    )
 
 
 def _moved(model: ModelFolder, copy: Path) -> ModelFolder:

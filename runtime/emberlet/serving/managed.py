@@ -263,7 +263,7 @@ class ManagedModel:
                 original = files.enter_context(self.source.open(version))
                 snapshot = Snapshot(original)
                 try:
-                    model = files.enter_context(snapshot.open())
+                    model = files.enter_context(snapshot.open()).as_loaded()
                     crew, size = self._load(self, model)
                 except ModelError:
                     if snapshot.has_changed():

@@ -63,7 +63,7 @@ class _Fixed:
         self._files = ExitStack()
         self._model = self._files.enter_context(open_model(spec, settings, overrides, may_have_versions=False))
         self.name = self._model.name
-        self._open: Callable[[], AbstractContextManager[ModelFolder]] = partial(nullcontext, self._model)
+        self._open: Callable[[], AbstractContextManager[ModelFolder]] = lambda: nullcontext(self._model)
         if can_change(self._model):  # its config is then read at each load, to match the other files
             shown_as, place = spec.shown_as or spec.location, str(local_path(spec.location))
             spec = spec._replace(location=place, name=self.name, shown_as=shown_as)
