@@ -247,8 +247,8 @@ def test_an_empty_key_removes_a_stacks_keys_and_never_reaches_the_server(cloud, 
     assert "a new stack has none to remove" in with_keys("", status=2).stderr
     with_keys("k")
     assert "holds no key" in with_keys(" , ", status=2).stderr
-    assert "Unset   variable EMBERLET_API_KEYS" in with_keys("").stdout
-    assert "variable EMBERLET_API_KEYS" not in with_keys("").stdout
+    assert "Unset   variable EMBERLET_API_KEYS" in with_keys("").stderr
+    assert "variable EMBERLET_API_KEYS" not in with_keys("").stderr
 
 
 def test_a_late_no_does_not_delete_what_someone_deployed_meanwhile(cloud, folder, start):

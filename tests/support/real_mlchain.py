@@ -111,7 +111,8 @@ def through_the_client(url, serializer, calls):
     found = {name: outcome(getattr(model, call[0]), *call[1], **call[2]) for name, call in calls.items()}
     found |= {f"key {key}": outcome(connect(key).echo, 1) for key in (None, "wrong")}
     checked = connect(check_status=True)
-    found["description"] = [checked.__doc__, checked.all_func_des, checked.all_func_params, checked.all_attributes]
+    # It sends no key for the description, so Emberlet tells it only the names.
+    found["description"] = [sorted(checked.all_func_des), sorted(checked.all_func_params), outcome(checked.echo, 1)]
     if serializer == "msgpack":
         encoding = HttpClient(KEY, url, serializer, image_encoder="png", headers={})
         for shape in ((3, 4), (2, 2, 3), (1, 3, 4)):
@@ -144,7 +145,7 @@ def as_forms(url, folder, images):
         **{kind: (f"call/fail?kind={kind}", {}) for kind in ("own", "plain", "assertion")},
         **{kind: (f"call/respond?kind={kind}", {}) for kind in ("raw", "json", "file", "template")},
     }
-    told = ("ping", "list_all_function", "list_all_function_and_description")
+    told = ("ping", "description", "list_all_function", "list_all_function_and_description")
     told += tuple(f"{route}/{name}" for route in ("get_params", "des_func") for name in ("predict", "nothing"))
     with httpx.Client(base_url=url, headers={"apikey": KEY}) as http:
         replies = {name: http.post(path, **options) for name, (path, options) in requests.items()}
