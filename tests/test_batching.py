@@ -8,18 +8,11 @@ import pytest
 import emberlet
 from emberlet.errors import ModelError
 from support.models import DOUBLE, identity
+from support.runs import watch_runs
 from support.servers import wait_for
 
 FOREVER = "max_delay_ms = 30000"  # so a batch runs only once it is full
-# Gives each row back, with the number of rows and of columns that the run had.
-SIZES = """
-g (int64[n, t] x) => (int64[n, t] y, int64[n, 2] run) <int64[1] a = {1}, int64 zero = {0}> {
-    y = Identity(x)
-    shape = Shape(x)
-    sums = ReduceSum(x, a)
-    zeros = Mul(sums, zero)
-    run = Add(zeros, shape)
-}"""
+ECHO = identity("int64[n, t]")
 MARKED = """
 import os, time, emberlet
 
@@ -33,6 +26,11 @@ class Model:
             time.sleep(0.005)
         return [emberlet.InputError("no") if w == "no" else {{"word": w, "size": len(words)}} for w in words]
 """
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    return watch_runs(monkeypatch)
 
 
 def together(http, bodies):
@@ -70,32 +68,31 @@ def test_a_batch_that_does_not_fill_runs_after_its_delay_at_an_allowed_size(clie
     assert client(files).post("/invocations", json="a").json() == {"word": "a", "size": 2}
 
 
-def test_a_graph_is_not_batched_unless_asked(client):
-    replies = together(client({"model.onnx": SIZES}, max_batch_delay_ms=1000), [[number] for number in range(8)])
-    assert [reply.json()["run"] for reply in replies] == [[1, 1]] * 8
+def test_a_graph_is_not_batched_unless_asked(client, runs):
+    together(client({"model.onnx": ECHO}, max_batch_delay_ms=1000), [[number] for number in range(8)])
+    assert runs == [(1, 1)] * 8
 
 
-def test_rows_are_joined_by_shape_and_handed_back_in_each_callers_form(client):
-    http = client({"model.onnx": SIZES}, max_batch_size=5, max_batch_delay_ms=30000)
+def test_rows_are_joined_by_shape_and_handed_back_in_each_callers_form(client, runs):
+    http = client({"model.onnx": ECHO}, max_batch_size=5, max_batch_delay_ms=30000)
     replies = together(http, [[[1, 2], [3, 4]], [5, 6], {"instances": [[7, 8]]}, [9, 9, 9], [0.5, 1]])
-    assert [reply.json() for reply in replies[:4]] == [
-        {"y": [[1, 2], [3, 4]], "run": [[4, 2], [4, 2]]},
-        {"y": [5, 6], "run": [4, 2]},
-        {"predictions": {"y": [[7, 8]], "run": [[4, 2]]}},
-        {"y": [9, 9, 9], "run": [1, 3]},
-    ]
+    assert [reply.json() for reply in replies[:4]] == [[[1, 2], [3, 4]], [5, 6], {"predictions": [[7, 8]]}, [9, 9, 9]]
     assert replies[4].status_code == 400
+    assert sorted(runs) == [(1, 3), (4, 2)]
 
 
-def test_no_run_has_more_rows_than_the_maximum_unless_one_request_does(client):
-    http = client({"model.onnx": SIZES}, max_batch_size=3, max_batch_delay_ms=30000)
-    assert [reply.json()["run"][0][0] for reply in together(http, [[[1]] * 2, [[2]] * 2, [[3]] * 5])] == [2, 2, 5]
+def test_no_run_has_more_rows_than_the_maximum_unless_one_request_does(client, runs):
+    together(
+        client({"model.onnx": ECHO}, max_batch_size=3, max_batch_delay_ms=30000), [[[1]] * 2, [[2]] * 2, [[3]] * 5]
+    )
+    assert sorted(runs) == [(2, 1), (2, 1), (5, 1)]
 
 
-def test_padding_and_filling_never_reach_the_caller(client):
+def test_padding_and_filling_never_reach_the_caller(client, runs):
     config = "[batch]\nmax_size = 4\nallowed_sizes = [4]\npad_value = 0\nmax_delay_ms = 30000"
-    replies = together(client({"model.onnx": SIZES, "emberlet.toml": config}), [[1], [2, 3, 4], [5, 6], ["bad"]])
-    assert [reply.json() for reply in replies[:3]] == [{"y": y, "run": [4, 3]} for y in ([1], [2, 3, 4], [5, 6])]
+    replies = together(client({"model.onnx": ECHO, "emberlet.toml": config}), [[1], [2, 3, 4], [5, 6], ["bad"]])
+    assert [reply.json() for reply in replies[:3]] == [[1], [2, 3, 4], [5, 6]]
+    assert runs == [(4, 3)]
 
 
 def test_a_row_that_the_graph_refuses_fails_alone(client):
@@ -108,22 +105,21 @@ def test_a_graph_between_a_handlers_steps_is_batched(client):
     source = """
         class Model:
             def preprocess(self, n: int): return [[n]]
-            def postprocess(self, outputs, context):
-                context.response.headers["x-n"] = outputs["y"][0, 0]
-                return outputs["run"][0, 0]
+            def postprocess(self, y, context):
+                context.response.headers["x-n"] = y[0, 0]
+                return len(y.base)  # the whole run's output
     """
-    files = {"model.onnx": SIZES, "handler.py": source, "emberlet.toml": f"[batch]\nmax_size = 3\n{FOREVER}"}
+    files = {"model.onnx": ECHO, "handler.py": source, "emberlet.toml": f"[batch]\nmax_size = 3\n{FOREVER}"}
     replies = together(client(files), [1, 2, 3])
     assert [(reply.headers["x-n"], reply.json()) for reply in replies] == [("1", 3), ("2", 3), ("3", 3)]
 
 
-def test_under_load_every_caller_gets_its_own_rows(client):
-    http = client({"model.onnx": SIZES, "emberlet.toml": "[batch]\nmax_size = 8\npad_value = 0\nmax_delay_ms = 2"})
+def test_under_load_every_caller_gets_its_own_rows(client, runs):
+    http = client({"model.onnx": ECHO, "emberlet.toml": "[batch]\nmax_size = 8\npad_value = 0\nmax_delay_ms = 2"})
     bodies = [[[number] * (1 + number % 5)] * (1 + number % 3) for number in range(400)]
     with http, ThreadPoolExecutor(16) as pool:
-        replies = list(pool.map(lambda body: http.post("/invocations", json=body).json(), bodies))
-    assert [reply["y"] for reply in replies] == bodies
-    assert 3 < max(reply["run"][0][0] for reply in replies) <= 8
+        assert list(pool.map(lambda body: http.post("/invocations", json=body).json(), bodies)) == bodies
+    assert 3 < max(rows for rows, _ in runs) <= 8
 
 
 @pytest.mark.parametrize(
@@ -131,7 +127,7 @@ def test_under_load_every_caller_gets_its_own_rows(client):
     [
         ({"model.onnx": identity("float[1, 3]")}, "", "free first axis"),
         ({"model.onnx": identity("float[?, ?]")}, "pad_value = 0", "to name an input's"),
-        ({"model.onnx": SIZES}, "pad_value = 0.5", "does not fit input 'x'"),
+        ({"model.onnx": ECHO}, "pad_value = 0.5", "does not fit input 'x'"),
         ({"model.onnx": DOUBLE}, "max_size = 3\nallowed_sizes = [4]", "largest of allowed_sizes"),
         ({"model.onnx": DOUBLE}, "max_sise = 3", "did you mean 'max_size'"),
         ({"handler.py": "class Model:\n def predict(self, x): 1"}, "", "@emberlet.batch"),

@@ -22,7 +22,7 @@ BY_NAME = {"next_age": [[31], [41]], "town": [["x"], ["y"]]}
         (DOUBLE, {"instances": [[1, 2, 3]]}, {"predictions": [[2, 4, 6]]}),
         (DOUBLE, {"inputs": {"x": [[1, 2, 3]]}}, {"outputs": {"y": [[2, 4, 6]]}}),
         (DOUBLE, [{"x": [1, 2, 3]}], [{"y": [2, 4, 6]}]),
-        (DOUBLE, [[None, True, 0.25]], [[None, 2, 0.5]]),
+        (DOUBLE, [[False, True, 0.25]], [[0, 2, 0.5]]),
         (PEOPLE, RECORDS, ANSWERS),
         (PEOPLE, {"instances": RECORDS}, {"predictions": ANSWERS}),
         (PEOPLE, RECORDS[0], ANSWERS[0]),
@@ -85,7 +85,9 @@ def test_a_value_that_does_not_fit_is_refused_by_name(client, graph, request_bod
 
 
 def test_nan_comes_in_and_goes_out_as_null(client):
-    assert client({"model.onnx": DOUBLE}).post("/invocations", content="[NaN, Infinity, 1]").text == "[null,null,2.0]"
+    http = client({"model.onnx": DOUBLE, "emberlet.toml": "allow_missing = true"})
+    assert http.post("/invocations", content="[NaN, Infinity, 1]").text == "[null,null,2.0]"
+    assert http.post("/invocations", json=[None, 0, 1]).text == "[null,0.0,2.0]"
 
 
 def test_features_name_the_columns(client):

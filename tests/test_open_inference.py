@@ -48,7 +48,9 @@ def test_the_real_tritonclient(serve, tmp_path):
     python = ROOT / ".tools/triton/bin/python"
     if not python.exists():
         missing("the triton environment is not installed: run .ci/install-tools")
-    versions = write_folder(tmp_path / "scaled", {f"{version}/model.onnx": scaled(version) for version in (2, 3)})
+    files = {f"{version}/model.onnx": scaled(version) for version in (2, 3)}
+    files |= {f"{version}/emberlet.toml": "allow_missing = true" for version in (2, 3)}
+    versions = write_folder(tmp_path / "scaled", files)
     kinds = ["bool", "float16", "float", "double", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))]
     graph = "g ({}) => ({}) {{ {} }}".format(
         *(", ".join(f"{kind}[n] {kind}_{side}" for kind in kinds) for side in ("in", "out")),

@@ -14,6 +14,7 @@ from support import tools
 from support.angel_models import pmml_line
 from support.angel_serving import Client
 from support.aws_lambda import body_of, http_event
+from support.models import write_folder
 from support.pmml_exports import assert_agrees, export
 from support.servers import Server, wait_for
 
@@ -27,7 +28,8 @@ def server(tmp_path_factory):
     files = export(root, *NAMES)
     (root / "line/1").mkdir(parents=True)
     (root / "line/1/model.txt").write_text(pmml_line().replace("UTF-8", "UTF-16"), "utf-16")
-    server = Server([*files, root / "line", "--grpc-port", port], root)
+    write_folder(root / "gappy", {"model.pmml": pmml_line(), "emberlet.toml": "allow_missing = true"})
+    server = Server([*files, root / "line", root / "gappy", "--grpc-port", port], root)
     server.root, server.grpc = root, Client(port)
     try:
         yield server.wait_ready()
@@ -56,7 +58,8 @@ def test_angels_forms_give_every_output_as_a_string(server):
 
 
 def test_a_txt_file_with_one_field_and_a_missing_value(server):
-    assert predict(server, "line", {"x": 2}, {"x": None}).json() == {"predictions": [{"y": "5.0"}, {"y": "N/A"}]}
+    assert predict(server, "gappy", {"x": 2}, {"x": None}).json() == {"predictions": [{"y": "5.0"}, {"y": "N/A"}]}
+    assert "input 'x' at [1, 0] is missing" in predict(server, "line", {"x": 2}, {"x": None}).json()["error"]
     reply = server.http.post("/predictions/line", content="x\n1\n2\n", headers={"content-type": "text/csv"})
     assert list(map(float, reply.text.split())) == [3, 5]
 

@@ -1,6 +1,7 @@
 """`pack --quantize int8`."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -10,6 +11,7 @@ from fastapi.testclient import TestClient
 
 from emberlet import create_app
 from support.models import DOUBLE
+from support.runs import watch_runs
 from support.tasks import embedder, text_graph
 from support.tools import emberlet
 
@@ -62,13 +64,24 @@ def test_it_is_smaller_and_reports_its_true_error(folder, opset):
 
 
 def test_a_row_is_untouched_by_its_neighbours_and_keeps_nan(folder):
-    _, output = quantize(mlp(folder))
+    model = mlp(folder)
+    (model / "emberlet.toml").write_text("allow_missing = true\n" + (model / "emberlet.toml").read_text())
+    _, output = quantize(model)
     client = TestClient(create_app(output, metrics_write_to="none"))
     row, with_nan = ROWS[0].tolist(), [*ROWS[1, :64], None, *ROWS[1, 65:]]
     together = client.post("/invocations", json=[row, [1e6] * 128, with_nan, [0] * 128]).json()
     assert together[0] == client.post("/invocations", json=row).json()
     assert together[2] == [None] * 128
     assert together[3] == pytest.approx(WEIGHTS["bias"])
+
+
+def test_callers_of_an_int8_graph_share_runs(folder, monkeypatch):
+    _, output = quantize(mlp(folder))
+    runs = watch_runs(monkeypatch)
+    app = create_app(output, metrics_write_to="none", max_batch_size=2, max_batch_delay_ms=30000)
+    with TestClient(app) as client, ThreadPoolExecutor(2) as pool:
+        assert all(pool.map(lambda row: client.post("/invocations", json=row).is_success, ROWS[:2].tolist()))
+    assert runs[-1] == (2, 128)
 
 
 def test_it_refuses_past_the_tolerance(folder):
@@ -87,8 +100,8 @@ def test_the_archive_passes_its_own_samples_and_the_users_files_stay(folder, tmp
     assert "already quantized" in again.stderr
 
 
-def test_texts_are_also_tried_in_padded_batches(folder):
-    # The longest text of the run leaks into each answer, by too little for the trial at load to tell from rounding.
+def test_an_int8_graph_gets_no_more_slack_in_the_trial_of_padding(folder):
+    # The longest text of the run leaks into each answer, by less than int8 rounds.
     steps = """wide = MatMul(total, widen)
         exact = MatMul(wide, first)
         size = Shape<start = 1>(input_ids)
@@ -99,7 +112,7 @@ def test_texts_are_also_tried_in_padded_batches(folder):
     files = embedder('[[samples]]\ninput = "a.txt"', graph(text_graph("float[n, 256] sentence_embedding", steps)))
     done, _ = quantize(folder(files | {"a.txt": "very good film"}))
     error = json.loads(done.stdout)["quantization_error"]
-    assert error["in_batches"] != error["alone"]
+    assert error["in_batches"] == pytest.approx(error["alone"])
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 
 from emberlet.engines.onnx import OnnxEngine
 from emberlet.errors import ModelError
+from support.runs import watch_runs
 from support.servers import wait_for
 from support.tasks import (
     CLASSIFIER,
@@ -47,15 +48,7 @@ def classifier(toml="", graph=CLASSIFIER, **config):
 
 @pytest.fixture
 def runs(monkeypatch):
-    """The shape of every batch that the real engine is given."""
-    shapes, run = [], OnnxEngine.run
-
-    def watched(self, inputs, on_cancel):
-        shapes.append(next(iter(inputs.values())).shape)
-        return run(self, inputs, on_cancel)
-
-    monkeypatch.setattr(OnnxEngine, "run", watched)
-    return shapes
+    return watch_runs(monkeypatch)
 
 
 @pytest.mark.parametrize("shape", ["n, t", "1, t", "4, t", "n, 64", "4, 64"])
@@ -124,6 +117,11 @@ def test_runs_hold_like_lengths_and_a_bounded_number_of_tokens(client, runs):
     assert max(tokens) <= 4096
     assert sum(tokens) < 1.05 * sum(lengths + 2)
     assert len(runs) < 15
+
+
+def test_long_texts_share_a_run_only_as_far_as_their_attention_fits_in_memory(client, runs):
+    outputs(client(embedder(config={"num_attention_heads": 12})), ["good " * 600] * 4)
+    assert runs[-2:] == [(2, 512)] * 2
 
 
 def test_batches_follow_the_batch_table(client, runs):

@@ -99,11 +99,12 @@ def test_a_request_fails_whole_and_says_why(http, model, body, words):
     assert words in message
 
 
-@pytest.mark.parametrize("model", ["double", "mean"])
-def test_nan_and_infinity_are_bare_words(http, model):
-    [first, second] = post(http, model, {"instances": [[math.nan] * 3, [-math.inf] * 3]})["predictions"]
+def test_nan_and_infinity_are_bare_words(http):
+    [first, second] = post(http, "mean", {"instances": [[math.nan] * 3, [-math.inf] * 3]})["predictions"]
     assert np.isnan(first).all()
     assert np.isneginf(second).all()
+    assert np.isneginf(post(http, "double", {"instances": [[-math.inf] * 3]})["predictions"]).all()
+    assert "'x' at [0, 1] is missing" in post(http, "double", {"instances": [[1, math.nan, 3]]}, 400)["error"]
 
 
 def test_tasks(http):

@@ -1,12 +1,16 @@
 """A model's batching rules, from its flags, its config and its handler's mark, in that order of precedence."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar, overload
 
 from emberlet.model.config import BatchConfig
 from emberlet.settings import Settings
 
 DEFAULT_MAX_SIZE = 32
+
+# The trials that let rows share a run wait until after the warm-up, which is part of a cold start.
+warming_up = ContextVar("warming_up", default=False)
 
 _MARK = "_emberlet_batch"
 _Function = TypeVar("_Function", bound=Callable[..., Any])

@@ -1,17 +1,21 @@
 """Serves a model file with no code. The reply mirrors the request."""
 
 from collections.abc import Iterable, Mapping
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from math import isnan
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from emberlet import codecs
 from emberlet.codecs.media import negotiate
 from emberlet.engines import Engine
+from emberlet.errors import InputError
 from emberlet.handlers.graph.batching import RowBatcher
+from emberlet.handlers.graph.independence import MIXES_ROWS, READS_PADDING, Proof, values_of
 from emberlet.handlers.graph.inputs import Feeds, InputReader
-from emberlet.handlers.graph.layout import OutputArranger, whole
+from emberlet.handlers.graph.layout import OutputArranger, check_size, encoded_bytes, whole
 from emberlet.metrics.custom import Measurement
 from emberlet.model.config import Config
 from emberlet.serving.batching import choose_batching
@@ -19,7 +23,13 @@ from emberlet.serving.messages import Description
 from emberlet.serving.pipeline import Call, on_all_cancelled
 from emberlet.settings import Settings
 
+if TYPE_CHECKING:
+    from emberlet.handlers.graph.gaps import GapChecker
+    from emberlet.handlers.graph.slicing import Slicer
+
 _LINE_FORMATS = (codecs.CSV, codecs.JSON_LINES)
+# A request of a few rows, or of some more that are small, runs whole with no thought for its memory.
+_FEW_ROWS, _FEW_SMALL_ROWS, _FEW_VALUES = 8, 64, 4096
 
 
 class GraphHandler:
@@ -27,13 +37,19 @@ class GraphHandler:
 
     may_change_inputs = False
 
-    def __init__(self, engine: Engine, config: Config, settings: Settings) -> None:
+    def __init__(self, engine: Engine, config: Config, settings: Settings, file: Path | None = None) -> None:
         self.engine = engine
+        self._file = file
+        self._max_queue_mb = settings.max_queue_mb
         self._features = config.features
         self._reader = InputReader(engine.signature.inputs, config, settings)
         self._arranger = OutputArranger(engine.signature)
         self.batching = choose_batching(settings, config.batch)
         self._batcher = RowBatcher(engine.signature, self.batching) if self.batching else None
+        self._independence = Proof(MIXES_ROWS if self.batching else "")
+        self._padding = Proof(READS_PADDING)
+        inputs = () if config.allow_missing else engine.signature.inputs
+        self._float_inputs = [port.name for port in inputs if "float" in port.dtype]
         first, *others = engine.signature.outputs
         one_array = first.is_tensor and not others
         self._offers = (codecs.JSON, *_LINE_FORMATS, codecs.MSGPACK, *([codecs.NPY] if one_array else []))
@@ -50,20 +66,31 @@ class GraphHandler:
         return feeds
 
     def group(self, calls: list[Call]) -> Iterable[list[Call]]:
-        return self._batcher.group(calls) if self._batcher else ([call] for call in calls)
+        if not (batcher := self._batcher):
+            return ([call] for call in calls)
+        pad = bool(self.batching and self.batching.pad_value is not None)
+        return (part for group in batcher.group(calls, pad=pad) for part in self._proved_groups(batcher, group))
 
     def predict(self, calls: list[Call]) -> list[Any]:
-        requests = [call.value for call in calls]
-        if self._batcher is None or not self._batcher.needs_joining(requests):
-            return [self.engine.run(requests[0], calls[0].request.cancellation.on_cancel)]
-        joined = self._batcher.join(requests)
-        return self._batcher.split(self.engine.run(joined, partial(on_all_cancelled, calls)), joined, requests)
+        try:
+            results = self._run(calls)
+        except InputError as error:
+            if len(calls) > 1:
+                raise
+            results = [error]
+        for index, call in enumerate(calls):
+            if self._has_gap(call.value):
+                rows = self._arranger.count_rows(call.value)
+                results[index] = self._gap_checker.error(call, rows, results[index]) or results[index]
+        return results
 
     def postprocess(self, call: Call) -> tuple[bytes, str]:
         outputs = call.value
         layout, rows = call.notes
         media_type = negotiate(call.request.headers.get("accept", ""), (call.body.reply_type(), *self._offers))
         reply_format = codecs.format_of(media_type)
+        if rows > _FEW_ROWS and reply_format != codecs.NPY:
+            check_size(sum(map(encoded_bytes, outputs.values())), rows, self._max_queue_mb)
         if reply_format in _LINE_FORMATS:
             value = self._arranger.by_row(outputs, layout, rows)
         elif reply_format == codecs.NPY:
@@ -92,6 +119,54 @@ class GraphHandler:
 
     def close(self) -> None:
         pass
+
+    def _run(self, calls: list[Call]) -> list[Any]:
+        requests, batcher = [call.value for call in calls], self._batcher
+        feeds = requests[0]
+        if batcher and (len(calls) > 1 or (batcher.needs_filling(feeds) and self._are_independent(calls))):
+            joined = batcher.join(requests)
+            return batcher.split(self.engine.run(joined, partial(on_all_cancelled, calls)), joined, requests)
+        rows = self._arranger.count_rows(feeds)
+        if rows > _FEW_ROWS and (rows > _FEW_SMALL_ROWS or sum(map(np.size, feeds.values())) > _FEW_VALUES):
+            return [self._slicer.run(calls[0], rows)]
+        return [self.engine.run(feeds, calls[0].request.cancellation.on_cancel)]
+
+    @cached_property
+    def _slicer(self) -> "Slicer":
+        from emberlet.handlers.graph.slicing import Slicer
+
+        return Slicer(self.engine, self._independence, self._max_queue_mb)
+
+    @cached_property
+    def _gap_checker(self) -> "GapChecker":
+        from emberlet.handlers.graph.gaps import GapChecker
+
+        return GapChecker(self.engine, self._features, self._file)
+
+    def _proved_groups(self, batcher: RowBatcher, calls: list[Call]) -> Iterable[list[Call]]:
+        if len(calls) == 1 or not self._are_independent(calls):
+            return ([call] for call in calls)
+        from emberlet.handlers.graph.trials import try_padding
+
+        needs_padding = len({batcher.row_shapes(call.value) for call in calls}) > 1
+        if needs_padding and not self._padding.holds(partial(try_padding, self.engine, calls, batcher)):
+            return batcher.group(calls, pad=False)
+        return [calls]
+
+    def _are_independent(self, calls: list[Call]) -> bool:
+        def trial() -> bool | None:
+            from emberlet.handlers.graph.trials import try_rows
+
+            return try_rows(self.engine, calls, calls[0].value.keys())
+
+        return self._independence.holds(trial)
+
+    def _has_gap(self, feeds: Feeds) -> bool:
+        for name in self._float_inputs:
+            values = feeds[name] if type(feeds[name]) is np.ndarray else values_of(feeds[name])
+            if values.size and isnan(values.item(values.argmax())):  # NaN counts as largest, and this is quickest
+                return True
+        return False
 
 
 def _as_decoded(value: Any) -> Any:

@@ -14,6 +14,24 @@ from emberlet.serving.pipeline import Call
 Feeds = dict[str, Any]
 
 
+def count_rows(feeds: Feeds) -> int:
+    """0 if the inputs differ in that."""
+    first, *others = {len(array) for array in feeds.values()}
+    return 0 if others else first
+
+
+def inputs_with_rows(signature: Signature, feeds: Feeds, rows: int) -> list[str]:
+    """Those that have that many, on an axis that could have fewer."""
+    free = (port for port in signature.inputs if port.is_tensor and not (port.shape and type(port.shape[0]) is int))
+    return [port.name for port in free if feeds[port.name].shape[:1] == (rows,)]
+
+
+def check_rows(outputs: dict[str, Any], rows: int) -> None:
+    for name, output in outputs.items():
+        if (np.shape(output)[:1] if isinstance(output, np.ndarray) else (len(output),)) != (rows,):
+            raise PredictionError(f"output {name!r} does not have a row for each input row, so it cannot be batched")
+
+
 class RowBatcher:
     def __init__(self, signature: Signature, batching: Batching) -> None:
         self._signature = signature
@@ -31,34 +49,36 @@ class RowBatcher:
         if batching.pad_value is not None:
             self._check_padding()
 
-    def group(self, calls: Sequence[Call]) -> Iterator[list[Call]]:
-        """Requests whose rows have one shape, or can be padded to one, up to the most rows allowed."""
+    def group(self, calls: Sequence[Call], *, pad: bool) -> Iterator[list[Call]]:
+        """Requests whose rows have one shape, or with `pad` any shape, up to the most rows allowed."""
         filling: dict[object, tuple[list[Call], int]] = {}
         for call in calls:
-            rows = {len(array) for array in call.value.values()}
-            if len(rows) > 1:
+            if not (rows := count_rows(call.value)):
                 yield [call]
                 continue
-            key = None if self._batching.pad_value is not None else tuple(a.shape[1:] for a in self._arrays(call.value))
+            key = None if pad else self.row_shapes(call.value)
             group, total = filling.get(key, ([], 0))
-            if group and total + min(rows) > self._batching.max_size:
+            if group and total + rows > self._batching.max_size:
                 yield group
                 group, total = [], 0
-            filling[key] = [*group, call], total + min(rows)
+            filling[key] = [*group, call], total + rows
         yield from (group for group, _ in filling.values())
 
-    def needs_joining(self, requests: Sequence[Feeds]) -> bool:
-        rows = {len(array) for array in requests[0].values()}
-        return len(requests) > 1 or (len(rows) == 1 and self._batching.filled_size(min(rows)) != min(rows))
+    def row_shapes(self, feeds: Feeds) -> tuple[tuple[int, ...], ...]:
+        return tuple(array.shape[1:] for array in self._arrays(feeds))
 
-    def join(self, requests: Sequence[Feeds]) -> Feeds:
+    def needs_filling(self, feeds: Feeds) -> bool:
+        return bool(self._batching.allowed_sizes) and 0 < (rows := count_rows(feeds)) < self._batching.filled_size(rows)
+
+    def join(self, requests: Sequence[Feeds], *, fill: bool = True) -> Feeds:
         joined = {}
         for port in self._signature.inputs:
             arrays = [feeds[port.name] for feeds in requests]
             row_shape = np.max([array.shape[1:] for array in arrays], axis=0).astype(int).tolist()
             rows = sum(map(len, arrays))
             filler = "" if port.dtype == "string" else self._batching.pad_value or 0
-            batch = joined[port.name] = np.full((self._batching.filled_size(rows), *row_shape), filler, arrays[0].dtype)
+            size = self._batching.filled_size(rows) if fill else rows
+            batch = joined[port.name] = np.full((size, *row_shape), filler, arrays[0].dtype)
             start = 0
             for array in arrays:
                 batch[(slice(start, start + len(array)), *map(slice, array.shape[1:]))] = array
@@ -67,12 +87,7 @@ class RowBatcher:
         return joined
 
     def split(self, outputs: dict[str, Any], joined: Feeds, requests: Sequence[Feeds]) -> list[dict[str, Any]]:
-        total = len(self._arrays(joined)[0])
-        for name, output in outputs.items():
-            if (np.shape(output)[:1] if isinstance(output, np.ndarray) else (len(output),)) != (total,):
-                raise PredictionError(
-                    f"output {name!r} does not have a row for each input row, so it cannot be batched"
-                )
+        check_rows(outputs, count_rows(joined))
         padded = self._axis_sizes(joined)
         results, start = [], 0
         for feeds in requests:

@@ -1,12 +1,17 @@
 """The form that a request had, and a graph's outputs arranged to mirror it."""
 
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from emberlet.errors import InputError
+from emberlet.errors import InputError, RequestTooLarge
 from emberlet.model.signature import Signature
+from emberlet.settings import MEBIBYTE
+
+_NUMBER_BYTES = 12  # as text
+_ENTRY_BYTES = 32  # a map's number, as a Python object
 
 
 class Layout(NamedTuple):
@@ -19,6 +24,26 @@ class Layout(NamedTuple):
 def whole(outputs: Mapping[str, Any]) -> Any:
     """A sole output as it is; several by name."""
     return next(iter(outputs.values())) if len(outputs) == 1 else outputs
+
+
+def held_bytes(output: Any) -> int:
+    """About what an output takes in memory."""
+    if isinstance(output, np.ndarray):
+        return output.nbytes + (sum(map(sys.getsizeof, output.flat)) if output.dtype.kind == "O" else 0)
+    return sum(map(held_bytes, output)) if type(output) is list else sys.getsizeof(output) + _ENTRY_BYTES * len(output)
+
+
+def encoded_bytes(output: Any) -> int:
+    """About what its numbers grow to as text. Maps and strings only shrink."""
+    return output.size * _NUMBER_BYTES if isinstance(output, np.ndarray) and output.dtype.kind == "f" else 0
+
+
+def check_size(size: float, rows: int, max_queue_mb: float) -> None:
+    if size > max_queue_mb * MEBIBYTE:
+        raise RequestTooLarge(
+            f"the answers to {rows:,} rows would take {size / MEBIBYTE:,.0f} MiB, which is over "
+            f"{max_queue_mb:g} MiB (--max-queue-mb): send fewer rows"
+        )
 
 
 class OutputArranger:

@@ -29,7 +29,7 @@ class TaskLoader:
         if self._tokenizer:
             from emberlet.handlers.tasks.texts import TextIntake
 
-            intake = TextIntake(model, engine.signature, self._tokenizer.result)
+            intake = TextIntake(model, engine.signature, self._tokenizer.result, settings)
         else:
             from emberlet.handlers.tasks.images import ImageIntake
 

@@ -1,22 +1,23 @@
 """The three steps that every task shares."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from emberlet import codecs
 from emberlet.codecs.media import negotiate
-from emberlet.errors import CallerLeft, EmberletError, PredictionError, RequestTooLarge
+from emberlet.errors import CallerLeft, PredictionError, RequestTooLarge
+from emberlet.handlers.graph.independence import MIXES_ROWS, READS_PADDING, Answer, Proof, are_independent, run_for
 from emberlet.handlers.tasks.parts import Head, Intake, Row
 from emberlet.handlers.tasks.requests import Asked, RequestReader
-from emberlet.handlers.tasks.runs import Graph, never_cancelled
-from emberlet.logs import log
+from emberlet.handlers.tasks.runs import Graph
 from emberlet.metrics.custom import Measurement
 from emberlet.model.signature import Port, Signature
 from emberlet.serving.messages import Description
-from emberlet.serving.pipeline import Call, on_all_cancelled
+from emberlet.serving.pipeline import Call
 from emberlet.settings import MEBIBYTE, Settings
 
 TOKEN_COUNT_HEADER = "x-token-count"
@@ -32,6 +33,8 @@ class TaskHandler:
         self._intake = intake
         self._graph = graph
         self._head = head
+        self._independence = Proof(MIXES_ROWS)
+        self._padding = Proof(READS_PADDING)
         self._most_bytes = settings.max_queue_mb * MEBIBYTE
         self._reader = RequestReader(intake, head.parameters, settings)
         self._offers = (codecs.JSON, codecs.JSON_LINES, codecs.MSGPACK, *head.formats)
@@ -55,13 +58,16 @@ class TaskHandler:
     def predict(self, calls: list[Call]) -> list[Any]:
         rows: list[Row] = [row for call in calls for row in call.value]
         owners = [call for call in calls for _ in call.value]
-        pad = any(row.length != rows[0].length for row in rows) and self._ignores_padding
+        share = self._may_share(calls, len(rows))
+        runs = self._graph.plan(rows, pad=self._may_pad(calls, rows)) if share else ([n] for n in range(len(rows)))
         vectors: list[Any] = [None] * len(rows)
-        for run in self._graph.plan(rows, pad=pad):
+        for run in runs:
             if wanted := [index for index in run if not owners[index].request.cancellation.cancelled]:
                 sharers = list({owners[index] for index in wanted})
-                for index, vector in zip(wanted, self._run([rows[index] for index in wanted], sharers), strict=False):
-                    vectors[index] = vector
+                with suppress(CallerLeft):  # the other runs go on
+                    reduced = self._run([rows[index] for index in wanted], sharers, fill=share)
+                    for index, vector in zip(wanted, reduced, strict=True):
+                        vectors[index] = vector
         results, start = [], 0
         for call in calls:
             own = vectors[start : (start := start + len(call.value))]
@@ -117,29 +123,27 @@ class TaskHandler:
             call.headers[TOKEN_COUNT_HEADER] = str(sum(row.length for row in rows))
         return rows
 
-    def _run(self, rows: Sequence[Row], sharers: list[Call]) -> Iterable[np.ndarray]:
-        try:
-            output = self._graph.run(rows, self._head.output, partial(on_all_cancelled, sharers))
-        except EmberletError:
-            if all(call.request.cancellation.cancelled for call in sharers):  # stopped; the other runs go on
-                return ()
-            raise
-        vectors: Iterable[np.ndarray] = self._head.reduce(output, rows)
-        return vectors
+    def _run(self, rows: Sequence[Row], sharers: list[Call], *, fill: bool) -> np.ndarray:
+        output = run_for(sharers, partial(self._graph.run, rows, self._head.output, fill=fill))
+        return self._head.reduce(output, rows)
 
-    @cached_property
-    def _ignores_padding(self) -> bool:
+    def _may_share(self, calls: list[Call], rows: int) -> bool:
+        if self.batching.max_size == 1 or (rows == 1 and not self._graph.fills_one_row()):
+            return False
+        run = partial(self._trial_run, calls)
+        return self._independence.holds(lambda: are_independent(run, *self._intake.rows_of_one_length()))
+
+    def _may_pad(self, calls: list[Call], rows: Sequence[Row]) -> bool:
         """Tried rather than assumed: some models read their padding in spite of a mask."""
-        if not self._intake.can_pad or self._intake.padded_length or self.batching.pad_value is not None:
-            return self._intake.can_pad
-        short, long, *_ = self._intake.trial_rows()
-        alone, padded = (
-            self._head.reduce(self._graph.run(rows, self._head.output, never_cancelled), rows)[0]
-            for rows in ([short], [short, long][: self.batching.max_size])
-        )
-        if not (same := bool(np.abs(alone - padded).max() <= self._graph.noise * np.abs(alone).max())):
-            log.info("padding changes this model's answers, so only texts of equal length share a run")
-        return same
+        if not self._intake.can_pad or self._intake.padded_length or all(row.length == rows[0].length for row in rows):
+            return False
+        run = partial(self._trial_run, calls)
+        return self._padding.holds(lambda: are_independent(run, self._intake.trial_rows()))
+
+    def _trial_run(self, calls: list[Call], rows: Sequence[Row]) -> list[Answer]:
+        size = self.batching.max_size
+        runs = (self._run(rows[start : start + size], calls, fill=False) for start in range(0, len(rows), size))
+        return [[vector] for vectors in runs for vector in vectors]
 
 
 def _finite(vectors: np.ndarray) -> np.ndarray:

@@ -23,6 +23,7 @@ from emberlet.settings import Settings
 _BASE64_START = re.compile(rb"data:|[A-Za-z0-9+/ \r\n]{24}")
 _FORM_START = re.compile(rb"(inputs|top_k)=")
 _MOST_WASTE = 16  # times the crop's area
+_ACTIVATIONS_A_BYTE = 100  # about what ResNet-50 makes of an image
 _GREY_DOT = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
 _HOW_TO_DESCRIBE = (
     'Describe its input under [image] in emberlet.toml, with at least size and scale ("1/255" for pixels from 0 to 1, '
@@ -89,11 +90,18 @@ class ImageIntake:
                 raise type(error)(f"{place(index, items)}{error}") from None
         return rows
 
+    def activation_bytes(self, length: int) -> int:
+        return self.row_bytes * _ACTIVATIONS_A_BYTE
+
     def trial_rows(self) -> list[Row]:
         shape = (self._height, self._width, self._channels)
         noise = np.frombuffer(Random(0).randbytes(prod(shape)), np.uint8).reshape(shape)
         extremes = (0, 255) if self._port.dtype == "uint8" else (-5000, 5000)
         return [Row(noise), *(Row(np.broadcast_to(level, shape)) for level in extremes)]
+
+    def rows_of_one_length(self) -> tuple[list[Row], list[Row]]:
+        noise, *extremes = self.trial_rows()
+        return [noise, Row(noise.data[::-1] // 2), Row(255 - noise.data[:, ::-1] // 8)], extremes
 
     def feeds(self, rows: Sequence[Row]) -> dict[str, np.ndarray]:
         batch = np.stack([row.data for row in rows]).transpose(0, 3, 1, 2)

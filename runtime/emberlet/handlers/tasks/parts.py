@@ -38,8 +38,14 @@ class Intake(Protocol):
     def rows(self, items: Sequence[Any], cancellation: Cancellation | None = None) -> list[Row]:
         """Raises InputError."""
 
+    def activation_bytes(self, length: int) -> int:
+        """About what the graph takes to run one row."""
+
     def trial_rows(self) -> list[Row]:
         """A few made-up rows, as unlike as may be. If lengths vary, the second is longer than the first."""
+
+    def rows_of_one_length(self) -> tuple[list[Row], list[Row]]:
+        """Made-up rows for the trial of independence: some ordinary ones, and some outliers."""
 
     def feeds(self, rows: Sequence[Row]) -> dict[str, np.ndarray]: ...
 

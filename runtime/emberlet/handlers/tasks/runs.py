@@ -10,9 +10,8 @@ from emberlet.errors import InputError, ModelError, PredictionError
 from emberlet.handlers.tasks.parts import Intake, Outputs, Row
 from emberlet.model.config import BatchConfig
 from emberlet.serving.batching import Batching, choose_batching
-from emberlet.settings import Settings
+from emberlet.settings import MEBIBYTE, Settings
 
-_FLOAT_NOISE = 1e-4  # relative to the largest value
 _MOST_TOKENS = 4096  # in one run; memory grows with this, and speed has long stopped growing
 _TOKENS_WORTH_A_RUN = 12  # a run has a fixed cost of about this many, so less padding than that is a saving
 
@@ -25,29 +24,38 @@ class Graph:
     def __init__(self, engine: Engine, intake: Intake, config: BatchConfig | None, settings: Settings) -> None:
         self._engine = engine
         self._intake = intake
-        self.noise: float = max(_FLOAT_NOISE, getattr(engine, "noise", 0))
         batching = choose_batching(settings, config, BatchConfig(intake.batch_size))
         assert batching is not None
         fixed = tuple({port.shape[0] for port in engine.signature.inputs if port.shape and type(port.shape[0]) is int})
         if len(fixed) > 1:
             raise ModelError("the model's inputs differ in the size of their first axis, so it is not a batch axis")
         self.batching = Batching(fixed[0], batching.max_delay_ms, fixed, batching.pad_value) if fixed else batching
+        self._is_fixed = bool(fixed)
+        # The activations of a run stay within the budget, unless they are on a GPU or its sizes were given.
+        is_bounded = not (self.batching.allowed_sizes or getattr(engine, "on_gpu", False))
+        self._most_bytes = settings.max_queue_mb * MEBIBYTE if is_bounded else float("inf")
 
     def trials(self) -> Iterator[Outputs]:
         """The outputs that a head could use, for one made-up row after another."""
-        size = self.batching.filled_size(1)
+        size = self._size(1, fill=False)
         for row in self._intake.trial_rows():
             try:
-                outputs = self._run([row], never_cancelled)
+                outputs = self._run([row], size, never_cancelled)
             except (InputError, PredictionError) as error:
                 raise ModelError(f"a trial of its task failed: {error}") from None
             yield {name: value[:1] for name, value in outputs.items() if _has_rows(value, size)}
 
-    def run(self, rows: Sequence[Row], output: str, on_cancel: OnCancel) -> np.ndarray:
-        value: np.ndarray = self._run(rows, on_cancel)[output]
-        if not _has_rows(value, self.batching.filled_size(len(rows))):
-            raise PredictionError(f"output {output!r} does not have a row for each input: set --max-batch-size 1")
+    def run(self, rows: Sequence[Row], output: str, on_cancel: OnCancel, *, fill: bool) -> np.ndarray:
+        """`fill` makes the rows up to an allowed size. They are always made up to a fixed one."""
+        size = self._size(len(rows), fill=fill)
+        value: np.ndarray = self._run(rows, size, on_cancel)[output]
+        if not _has_rows(value, size):
+            raise PredictionError(f"output {output!r} does not have a row for each input")
         return value[: len(rows)].astype(np.float32, copy=False)
+
+    def fills_one_row(self) -> bool:
+        """Whether a row that is alone would be made up to an allowed size that the graph does not need."""
+        return self._size(1, fill=True) > self._size(1, fill=False)
 
     def plan(self, rows: Sequence[Row], *, pad: bool) -> Iterator[list[int]]:
         """The indices of the rows in each run. Rows of like length go together."""
@@ -67,13 +75,18 @@ class Graph:
         """Whether a row of `length` should join `rows` others, which would then hold that much padding."""
         if rows >= self.batching.max_size or (padding and not pad):
             return False
+        if (rows + 1) * self._intake.activation_bytes(length) > self._most_bytes:
+            return False
         if self.batching.filled_size(rows) > rows:  # its place would go to a filler
             return length * self.batching.filled_size(rows) <= _MOST_TOKENS or not padding
         tokens = length * self.batching.filled_size(rows + 1)
         return tokens <= _MOST_TOKENS and padding <= max(_TOKENS_WORTH_A_RUN, tokens // 16)
 
-    def _run(self, rows: Sequence[Row], on_cancel: OnCancel) -> dict[str, Any]:
-        fillers = [rows[-1]] * (self.batching.filled_size(len(rows)) - len(rows))
+    def _size(self, rows: int, *, fill: bool) -> int:
+        return self.batching.filled_size(rows) if fill or self._is_fixed else rows
+
+    def _run(self, rows: Sequence[Row], size: int, on_cancel: OnCancel) -> dict[str, Any]:
+        fillers = [rows[-1]] * (size - len(rows))
         return self._engine.run(self._intake.feeds([*rows, *fillers]), on_cancel)
 
 

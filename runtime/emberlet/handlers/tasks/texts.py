@@ -1,18 +1,20 @@
 """Texts and pairs of texts, as the inputs that transformers' graphs take."""
 
+from array import array
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from emberlet import codecs
 from emberlet.codecs.body import Body
-from emberlet.errors import InputError, ModelError, brief, listing
+from emberlet.errors import CallerLeft, InputError, ModelError, RequestTooLarge, brief, listing
 from emberlet.handlers.tasks.parts import Row, Schema, place
 from emberlet.handlers.tasks.tokenizer import Text, Tokenizer
 from emberlet.model.folder import ModelFolder
 from emberlet.model.signature import Port, Signature
 from emberlet.serving.messages import Cancellation
+from emberlet.settings import MEBIBYTE, Settings
 
 _ROLES = {
     "input_ids": "ids",
@@ -24,11 +26,21 @@ _ROLES = {
     "segment_ids": "types",
     "position_ids": "positions",
 }
+_TEXTS_AT_ONCE = 32
+_TOKEN_BYTES = 16  # a waiting token takes five, and the body and its texts wait too
+_ATTENTION_BYTES = 32  # for each head and pair of tokens: a few copies of a score, and as much again to spare
 _STRING: Schema = {"type": "string"}
 _PAIR_SCHEMAS: list[Schema] = [
     {"type": "object", "properties": {"text": _STRING, "text_pair": _STRING}, "required": ["text"]},
     {"type": "array", "items": _STRING, "minItems": 2, "maxItems": 2},
 ]
+
+
+class _Tokens(NamedTuple):
+    """Smaller than an encoding, which keeps room for all that was cut from it."""
+
+    ids: Sequence[int]
+    types: bytes
 
 
 class TextIntake:
@@ -37,11 +49,14 @@ class TextIntake:
     formats: tuple[str, ...] = (codecs.TEXT,)
     example = '{"inputs": "A short sentence to try."}'
 
-    def __init__(self, model: ModelFolder, signature: Signature, read: Callable[[], tuple[Any, Any]]) -> None:
+    def __init__(
+        self, model: ModelFolder, signature: Signature, read: Callable[[], tuple[Any, Any]], settings: Settings
+    ) -> None:
+        self._most_held_tokens = int(settings.max_queue_mb * MEBIBYTE / _TOKEN_BYTES)
         self._ports = _by_role(signature.inputs)
         sizes = (port.shape[1] for port in signature.inputs if port.shape)
         self.padded_length = next((size for size in sizes if type(size) is int), None)
-        self._tokenizer = tokenizer = Tokenizer(model, self.padded_length, *read())
+        self._tokenizer = tokenizer = Tokenizer(model, self.padded_length, *read(), settings.max_queue_mb)
         self._takes_pairs = model.config.task == "text-classification"
         self.item_schema = {"anyOf": [_STRING, *_PAIR_SCHEMAS]} if self._takes_pairs else _STRING
 
@@ -62,8 +77,19 @@ class TextIntake:
         return body.text() if body.format == codecs.TEXT else None
 
     def rows(self, items: Sequence[Any], cancellation: Cancellation | None = None) -> list[Row]:
-        encodings = self._tokenizer.encode([self._text(index, items) for index in range(len(items))])
-        rows = [Row(encoding, len(encoding)) for encoding in encodings]
+        texts = [self._text(index, items) for index in range(len(items))]
+        rows: list[Row] = []
+        tokens = 0
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            if cancellation and cancellation.cancelled:
+                raise CallerLeft("the request was cancelled")
+            for encoding in self._tokenizer.encode(texts[start : start + _TEXTS_AT_ONCE], cancellation):
+                rows.append(Row(_Tokens(array("I", encoding.ids), bytes(encoding.type_ids)), len(encoding)))
+                tokens += len(encoding)
+            if tokens > self._most_held_tokens:
+                raise RequestTooLarge(
+                    f"the texts have over the {self._most_held_tokens:,} tokens that fit in memory (--max-queue-mb)"
+                )
         for index, row in enumerate(rows):
             if not row.length:
                 raise InputError(f"{place(index, items)}the text is empty")
@@ -71,9 +97,19 @@ class TextIntake:
                 raise InputError(f"{place(index, items)}a pair does not fit in {self._tokenizer.most_tokens} tokens")
         return rows
 
+    def activation_bytes(self, length: int) -> int:
+        return self._tokenizer.attention_heads * length**2 * _ATTENTION_BYTES
+
     def trial_rows(self) -> list[Row]:
         counts = enumerate((2, 12, 1, 1, 3, 3, 5, 5))
         return self.rows([self._tokenizer.some_words(number * 101, count) for number, count in counts])
+
+    def rows_of_one_length(self) -> tuple[list[Row], list[Row]]:
+        rows = self.rows([self._tokenizer.some_words(number * 1013, 4) for number in range(10)])
+        length = min(row.length for row in rows)
+        rows = [Row(_Tokens(row.data.ids[:length], row.data.types[:length]), length) for row in rows]
+        repeats = [Row(row.data._replace(ids=[row.data.ids[length // 2]] * length), length) for row in rows[-2:]]
+        return rows[:6], [*rows[6:8], *repeats]
 
     def feeds(self, rows: Sequence[Row]) -> dict[str, np.ndarray]:
         lengths = np.array([row.length for row in rows])
@@ -82,7 +118,7 @@ class TextIntake:
         ids, types = np.full(mask.shape, self._pad_id), np.zeros(mask.shape, np.int64)
         ids[mask] = [token for row in rows for token in row.data.ids]
         if "types" in self._ports and not self._tokenizer.has_one_token_type:
-            types[mask] = [kind for row in rows for kind in row.data.type_ids]
+            types[mask] = [kind for row in rows for kind in row.data.types]
         arrays = {"ids": ids, "mask": mask, "types": types, "positions": positions * mask}
         return {port.name: arrays[role].astype(port.dtype, copy=False) for role, port in self._ports.items()}
 

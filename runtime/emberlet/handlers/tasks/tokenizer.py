@@ -7,6 +7,7 @@ from emberlet.extras import needing
 from emberlet.handlers.tasks.side_files import SideFile, read_text
 from emberlet.logs import log
 from emberlet.model.folder import ModelFolder
+from emberlet.serving.messages import Cancellation
 
 with needing("text", "a text task"):
     import tokenizers
@@ -14,18 +15,24 @@ with needing("text", "a text task"):
 Text = str | tuple[str, str]
 
 _USUAL_MOST_TOKENS = 512
+_LONG_TEXT = 16_384  # characters; up to here, tokenizing all of a text costs little
+_HEAD_COUNTS = ("num_attention_heads", "n_heads", "n_head", "num_heads")
 _NO_LIMIT = 10**9  # transformers writes a huge number where it knows none
 # These count positions from after the padding's id, so two of max_position_embeddings are out of reach.
 _OFFSET_POSITIONS = ("roberta", "camembert", "mpnet", "longformer", "xmod", "luke", "ibert", "data2vec-text")
 
 
 class Tokenizer:
-    def __init__(self, model: ModelFolder, fixed_length: int | None, source: Any, compiled: Any) -> None:
+    def __init__(
+        self, model: ModelFolder, fixed_length: int | None, source: Any, compiled: Any, max_queue_mb: float
+    ) -> None:
+        self._max_queue_mb = max_queue_mb
         self._compiled = compiled
         config, options = SideFile(model, "config.json"), SideFile(model, "tokenizer_config.json")
         sentence_options = SideFile(model, "sentence_bert_config.json")
         self.has_offset_positions = any(name in (config.get("model_type", str) or "") for name in _OFFSET_POSITIONS)
         self.has_one_token_type = config.get("type_vocab_size", int) == 1
+        self.attention_heads: int = next(filter(None, (config.get(key, int) for key in _HEAD_COUNTS)), 1)
         self.pads_left = "left" in (options.get("padding_side", str), source.padding and source.padding.direction)
         self.pad_id = self._pad_id(source, config, options)
         self._lower_case = sentence_options.get("do_lower_case", bool)
@@ -47,11 +54,11 @@ class Tokenizer:
             raise ModelError(f"a limit of {most} tokens leaves no room for text beside the special ones")
         self.most_tokens: int = most
         side = "left" if options.get("truncation_side", str) == "left" else "right"
+        self._keeps_end = side == "left"
         self._truncation = tokenizers.Truncation(most, direction=side)
 
-    def encode(self, texts: list[Text]) -> list[Any]:
-        if self._prompt or self._lower_case:
-            texts = [self._prepared(text) for text in texts]
+    def encode(self, texts: list[Text], cancellation: Cancellation | None) -> list[Any]:
+        texts = [self._prepared(text, cancellation) for text in texts]
         try:
             encodings: list[Any] = self._compiled.encode_batch(texts, padding=None, truncation=self._truncation)
         except ValueError as error:
@@ -63,10 +70,23 @@ class Tokenizer:
         size = self._compiled.get_vocab_size(with_added_tokens=False)
         return " ".join(self._compiled.id_to_token((size // 2 + start + step) % size) or "" for step in range(count))
 
-    def _prepared(self, text: Text) -> Text:
-        first, *second = [text] if isinstance(text, str) else text
-        parts = [part.lower() if self._lower_case else part for part in (self._prompt + first, *second)]
-        return (parts[0], parts[1]) if second else parts[0]
+    def _prepared(self, text: Text, cancellation: Cancellation | None) -> Text:
+        parts = [self._prompt + text] if isinstance(text, str) else [self._prompt + text[0], text[1]]
+        if sum(map(len, parts)) > _LONG_TEXT:
+            from emberlet.handlers.tasks.long_texts import Shortener
+
+            stripping = [
+                token.content for token in self._compiled.added_tokens.values() if token.lstrip or token.rstrip
+            ]
+            limits = self.most_tokens, self._max_queue_mb, cancellation
+            parts = Shortener(self._bare_ids, stripping, *limits, keeps_end=self._keeps_end).shorten(parts)
+        first, *second = map(str.lower, parts) if self._lower_case else parts
+        return (first, second[0]) if second else first
+
+    def _bare_ids(self, text: str) -> list[int]:
+        text = text.lower() if self._lower_case else text
+        ids: list[int] = self._compiled.encode(text, add_special_tokens=False, padding=None, truncation=None).ids
+        return ids
 
     def _pad_id(self, source: Any, config: SideFile, options: SideFile) -> int | None:
         token = options.get("pad_token", str, dict)

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 
 from emberlet.engines import Engine, Resources, engine_module, framework_of, load_engine
 from emberlet.errors import EmberletError, ModelError, OutOfMemory
 from emberlet.metrics.custom import Measurement
 from emberlet.model.folder import ModelFolder
-from emberlet.serving.batching import Batching
+from emberlet.serving.batching import Batching, warming_up
 from emberlet.serving.clones import RestoreHooks
 from emberlet.serving.messages import Description
 from emberlet.serving.pipeline import Handler, Pipeline
@@ -21,6 +21,8 @@ from emberlet.settings import Settings
 if TYPE_CHECKING:
     from emberlet.handlers.graph import GraphHandler
     from emberlet.handlers.tasks import TaskLoader
+
+_Handler = TypeVar("_Handler", bound=Handler)
 
 
 class Recipe(NamedTuple):
@@ -73,6 +75,7 @@ class Builder:
         self._recipe = recipe
         self._phases = phases
         self._engines: dict[int | None, Engine] = {}
+        self._handlers: dict[int | None, Handler] = {}
         self._declined: set[int | None] = set()  # the GPUs that an engine was given, and could not use
         self._make_instance: Callable[[], Any] | None = None
         self._task_loader: TaskLoader | None = None
@@ -116,18 +119,32 @@ class Builder:
         return engine
 
     def _graph(self, resources: Resources) -> "GraphHandler":
-        engine, config, settings = self.engine(resources), self._recipe.model.config, self._recipe.settings
-        if form := getattr(engine, "row_form", None):
-            from emberlet.handlers.graph.platforms import HANDLERS
-
-            return HANDLERS[form.kind](engine, config, settings, form)
-        from emberlet.handlers.graph import GraphHandler
-
-        return GraphHandler(engine, config, settings)
+        return self._one_for_the_engine(resources, self._new_graph)
 
     def _task(self, resources: Resources) -> Handler:
         self.read_ahead()
+        return self._one_for_the_engine(resources, self._new_task)
+
+    def _one_for_the_engine(self, resources: Resources, make: Callable[[Engine], _Handler]) -> _Handler:
+        """Workers that share an engine share its handler too, and so what its trials have found."""
         engine = self.engine(resources)
+        if engine is not self._engines.get(resources.gpu):
+            return make(engine)
+        if resources.gpu not in self._handlers:
+            self._handlers.setdefault(resources.gpu, make(engine))
+        return cast(_Handler, self._handlers[resources.gpu])
+
+    def _new_graph(self, engine: Engine) -> "GraphHandler":
+        model, settings = self._recipe.model, self._recipe.settings
+        if form := getattr(engine, "row_form", None):
+            from emberlet.handlers.graph.platforms import HANDLERS
+
+            return HANDLERS[form.kind](engine, model.config, settings, form)
+        from emberlet.handlers.graph import GraphHandler
+
+        return GraphHandler(engine, model.config, settings, model.model_file())
+
+    def _new_task(self, engine: Engine) -> Handler:
         with self._phases.timing("load"):
             assert self._task_loader is not None
             return self._task_loader.load(engine, self._recipe.settings)
@@ -163,7 +180,9 @@ class Builder:
     def _warm(self, worker: Pipeline) -> None:
         for sample in self._recipe.model.config.samples[: self._recipe.warm_up]:
             with self._phases.timing("warm-up"):
-                [reply] = worker.run([sample_request(sample)])
+                request, token = sample_request(sample), warming_up.set(True)
+                [reply] = worker.run([request])  # a failure is a reply
+                warming_up.reset(token)
             if reply.failure:
                 kind = OutOfMemory if reply.status == OutOfMemory.status else ModelError
                 message = f"its warm-up on {sample.input.name} failed: {reply.failure.message}"

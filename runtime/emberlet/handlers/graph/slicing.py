@@ -1,0 +1,108 @@
+"""Runs a request of many rows in slices, so that its activations take no more memory than a small one's.
+
+No engine says what a run will allocate. But memory has to be written, so a short run cannot use much of it, and
+slices are sized by the CPU time that the request's first rows take.
+"""
+
+from functools import partial
+from time import thread_time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emberlet.engines import Engine
+from emberlet.errors import InputError, PredictionError
+from emberlet.handlers.graph.batching import Feeds, check_rows, inputs_with_rows
+from emberlet.handlers.graph.independence import Proof, run_for
+from emberlet.handlers.graph.layout import check_size, held_bytes
+from emberlet.handlers.graph.trials import try_rows
+from emberlet.serving.batching import warming_up
+from emberlet.serving.memory import give_back_memory
+from emberlet.serving.pipeline import Call
+
+_SECONDS_A_MEBIBYTE = 1e-5  # of the budget; at some 8 GB/s, a slice can fill about a twelfth of it
+_OVERHEADS_A_SLICE = 8  # a slice's rows take at least this many times a run's fixed cost
+_FEWEST_ROWS = 4
+
+
+class _Measure(NamedTuple):
+    rows: int  # that one run can take
+    is_most: bool  # otherwise the request had too few rows to find the limit
+    row_bytes: float  # of the outputs
+
+
+class Slicer:
+    def __init__(self, engine: Engine, independence: Proof, max_queue_mb: float) -> None:
+        self._engine = engine
+        self._independence = independence
+        self._max_queue_mb = max_queue_mb
+        self._measures: dict[int, _Measure] = {}  # by the size of a row, to a power of two
+
+    def run(self, call: Call, rows: int) -> dict[str, Any]:
+        feeds: Feeds = call.value
+        names = inputs_with_rows(self._engine.signature, feeds, rows)
+        measure = self._measure(call, names, rows) if names and not warming_up.get() else None
+        if measure:
+            check_size(measure.row_bytes * rows, rows, self._max_queue_mb)
+        if measure and rows > 2 * measure.rows:
+            # An input that has no rows may be a switch, so what was shown under one value says nothing of another.
+            proof = self._independence if len(names) == len(feeds) else Proof("")
+            if proof.holds(partial(try_rows, self._engine, [call], names), insist=True):
+                return self._run_slices(call, names, rows, measure.rows)
+        return self._engine.run(feeds, call.request.cancellation.on_cancel)
+
+    def _run_slices(self, call: Call, names: list[str], rows: int, size: int) -> dict[str, Any]:
+        outputs: dict[str, Any] = {}
+        held = 0
+        for start in range(0, rows, size):
+            span = slice(start, min(start + size, rows))
+            try:
+                parts = self._run_span(call, names, span)
+            except InputError as error:
+                raise InputError(f"counting from row {start:,}: {error}" if start else str(error)) from None
+            check_rows(parts, span.stop - start)
+            check_size(held := held + sum(map(held_bytes, parts.values())), span.stop, self._max_queue_mb)
+            for name, part in parts.items():
+                if type(part) is list:
+                    outputs.setdefault(name, []).extend(part)
+                    continue
+                output = outputs[name] if start else np.empty((rows, *part.shape[1:]), part.dtype)
+                if part.shape[1:] != output.shape[1:]:
+                    raise PredictionError(f"the shape of output {name!r} varies with its rows: send fewer of them")
+                outputs[name] = output.astype(np.result_type(output, part), copy=False)
+                outputs[name][span] = part
+        give_back_memory()
+        return outputs
+
+    def _run_span(self, call: Call, names: list[str], span: slice) -> dict[str, Any]:
+        return run_for([call], partial(self._engine.run, call.value | {name: call.value[name][span] for name in names}))
+
+    def _measure(self, call: Call, names: list[str], rows: int) -> _Measure | None:
+        """None for a model that fails on part of a request: the whole may still do, or else says what is wrong."""
+        key = sum(call.value[name][:1].size for name in names).bit_length()
+        measure = self._measures.get(key)
+        if measure is None or (rows > 2 * measure.rows and not measure.is_most):
+            try:
+                measure = self._measures[key] = self._time_first_rows(call, names, rows)
+            except (InputError, PredictionError):
+                return None
+        return measure
+
+    def _time_first_rows(self, call: Call, names: list[str], rows: int) -> _Measure:
+        def timed(count: int) -> tuple[float, int]:
+            started = thread_time()
+            outputs = self._run_span(call, names, slice(count))
+            return thread_time() - started, sum(map(held_bytes, outputs.values()))
+
+        def is_full(seconds: float) -> bool:
+            overhead = one - (seconds - one) / (count - 1)
+            return seconds - one > max(_SECONDS_A_MEBIBYTE * self._max_queue_mb, _OVERHEADS_A_SLICE * overhead)
+
+        one, bytes_of_one = min(timed(1), timed(1))
+        count = _FEWEST_ROWS
+        while True:
+            seconds, size = timed(count)
+            is_most = is_full(seconds) and is_full(timed(count)[0])  # a first run also pays for its memory
+            if is_most or 2 * count >= rows:
+                return _Measure(count, is_most, (size - bytes_of_one) / (count - 1))
+            count *= 2
