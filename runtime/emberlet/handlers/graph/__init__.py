@@ -80,8 +80,7 @@ class GraphHandler:
             results = [error]
         for index, call in enumerate(calls):
             if self._has_gap(call.value):
-                rows = self._arranger.count_rows(call.value)
-                results[index] = self._gap_checker.error(call, rows, results[index]) or results[index]
+                results[index] = self._gap_checker.error(call, results[index]) or results[index]
         return results
 
     def postprocess(self, call: Call) -> tuple[bytes, str]:

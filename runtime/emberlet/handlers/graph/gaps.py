@@ -17,6 +17,7 @@ from emberlet.engines.sparse import SparseRows
 from emberlet.errors import InputError, ModelError, PredictionError
 from emberlet.handlers.graph.batching import Feeds, inputs_with_rows
 from emberlet.handlers.graph.independence import agree, run_for, values_of
+from emberlet.handlers.graph.layout import OutputArranger
 from emberlet.serving.pipeline import Call
 
 # With none of these operators, a graph has no way to treat NaN as a case of its own.
@@ -33,12 +34,13 @@ class GapChecker:
         self._file = file
         self._names = [port.name for port in engine.signature.inputs if "float" in port.dtype]
 
-    def error(self, call: Call, rows: int, result: dict[str, Any] | InputError) -> InputError | None:
+    def error(self, call: Call, result: dict[str, Any] | InputError) -> InputError | None:
         """For a call whose inputs hold NaN. `result` is what the model made of them."""
         feeds: Feeds = call.value
         if isinstance(sparse := feeds[self._names[0]], SparseRows):  # their engine only adds and multiplies
             entry = int(np.isnan(sparse.values).argmax())
             return _refusal(f"index {sparse.indices[entry]} of row {sparse.starts.searchsorted(entry, 'right') - 1}")
+        rows = OutputArranger(self._engine.signature).count_rows(feeds)
         by_row = len(inputs_with_rows(self._engine.signature, feeds, rows)) == len(feeds)
         rows = rows if by_row else 1
         gaps = np.hstack([np.isnan(values_of(feeds[name])).reshape(rows, -1) for name in self._names])
