@@ -5,21 +5,34 @@ from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
+from typing import Any, cast
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from emberlet.errors import EmberletError, InputError, RequestTooLarge
 from emberlet.settings import Settings
 
-_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF")  # not all of Pillow's: some start other programs
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")  # not all of Pillow's: some start other programs
+_EXIF, _HIDDEN_EXIF = b"Exif\0\0", b"Exi_\0\0"
 
 
 def decode_image(data: bytes | str, settings: Settings) -> Image.Image:
     """Takes a file's bytes, base64 or a data URL, and turns the picture upright."""
     with opening(data, settings) as image:
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
+        turn_upright(image)
     return image
+
+
+def turn_upright(image: Image.Image) -> None:
+    """The pixels must be loaded. An odd EXIF block is no reason to refuse them."""
+    try:
+        ImageOps.exif_transpose(image, in_place=True)
+    except MemoryError:
+        raise
+    except Exception:  # in reading the block, or in writing it back once the picture is turned
+        for key in ("exif", "Raw profile type exif"):
+            image.info.pop(key, None)
 
 
 @contextmanager
@@ -29,9 +42,8 @@ def opening(data: bytes | str, settings: Settings, more_formats: tuple[str, ...]
     too_large = RequestTooLarge(f"the image exceeds {limit / 1e6:g} megapixels (--max-image-megapixels)")
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, limit)
-    stream = BytesIO(_from_base64(data) if isinstance(data, str) else data)
     try:
-        image = Image.open(stream, formats=formats)
+        image = _open(_from_base64(data) if isinstance(data, str) else data, formats)
         if image.width * image.height > limit:
             raise too_large
         yield image
@@ -41,8 +53,22 @@ def opening(data: bytes | str, settings: Settings, more_formats: tuple[str, ...]
         raise too_large from None
     except UnidentifiedImageError:
         raise InputError(f"expected an image ({', '.join(formats)})") from None
-    except Exception as error:  # Pillow's readers fail in many ways, in EXIF above all
+    except Exception as error:  # Pillow's readers fail in many ways
         raise InputError(f"the image is damaged: {str(error)[:200]}") from None
+
+
+def _open(file: bytes, formats: tuple[str, ...]) -> Image.Image:
+    try:
+        return Image.open(BytesIO(file), formats=formats)
+    except UnidentifiedImageError:
+        if _EXIF not in file:
+            raise
+    # Pillow looks for a JPEG's resolution as it opens it, and gives up on some odd values.
+    image: Any = Image.open(BytesIO(file.replace(_EXIF, _HIDDEN_EXIF, 1)), formats=("JPEG",))
+    for _, segment in image.applist:
+        if segment.startswith(_HIDDEN_EXIF):
+            image.info["exif"] = _EXIF + segment.removeprefix(_HIDDEN_EXIF)
+    return cast(Image.Image, image)
 
 
 def as_seen(image: Image.Image, mode: str) -> Image.Image:
