@@ -228,7 +228,7 @@ def test_an_estimator_needs_only_model_fn(client):
     assert post(http, rows.iloc[:, ::-1].to_csv(), CSV, CSV).text == "0\n1\n2\n"
     assert post(http, rows[2:].to_csv(header=False, index=False), CSV).json() == [2]
     assert post(http, json.dumps(rows.iloc[1].tolist()), JSON).json() == [1]
-    assert "rows of 4 values" in post(http, "[[1, 2]]", JSON).json()["message"]
+    assert "has 2 values; expected 4 values" in post(http, "[[1, 2]]", JSON).json()["message"]
 
 
 def test_torch_needs_no_model_fn_and_gets_tensors(folder):
@@ -253,7 +253,7 @@ print(http.post("/invocations", content="1,2\\n3,4", headers={"content-type": "t
 def test_requirements_are_those_listed_and_those_that_the_container_had(folder):
     files = {
         SCRIPT: "import pandas, features\nif __name__ == '__main__':\n    import xgboost\n" + TRIPLE,
-        "code/features.py": "def load():\n    from scipy import sparse",
+        "code/lib/features.py": "def load():\n    from scipy import sparse",
         "code/train.py": "import torch",
         "code/requirements.txt": "pandas==2.3.0\ntiny",
         "model.pkl": pickle.dumps(DecisionTreeClassifier()),

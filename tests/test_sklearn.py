@@ -101,7 +101,7 @@ def test_every_form_of_request_gives_the_same_answer(post):
 
 
 def test_empty_cells_reach_the_imputers(post):
-    ask = post(estimator := churn().fit(PEOPLE, CHURNED), "allow_missing = true")
+    ask = post(estimator := churn().fit(PEOPLE, CHURNED))
     text = "age,city,income,zip,rooms\n30,,,01234,2\n40,Lima,50,99501,1\n"
     expected = records_for(estimator, pd.read_csv(io.StringIO(text), dtype={"zip": str}))
     reply = ask(content=text, headers=CSV | {"accept": "application/json"}).json()
@@ -121,12 +121,14 @@ def test_a_column_that_the_pipeline_drops_need_not_be_sent(post):
     [
         ({"city": "Paris"}, "Found unknown categories ['Paris']"),
         ({"age": "old"}, "input 'age' expects float64 [n]: 'old' is not a number"),
-        ({"zip": 1234}, "input 'zip' expects string [n]: 1234 is not a string"),
-        ({"incom": 1}, "did you mean 'income'?"),
+        ({"zip": 1235}, "Found unknown categories ['1235']"),
+        ({"city": {"name": "Oslo"}}, "input 'city' expects string [n]: {'name': 'Oslo'} is not a single value"),
+        ({"income": ..., "id": 7, "incom": 1}, "did you mean 'income'?"),
     ],
 )
 def test_bad_input_is_a_400_that_names_the_cause(post, change, cause):
-    reply = post(churn().fit(PEOPLE, CHURNED))([PEOPLE[:1].to_dict(orient="records")[0] | change])
+    record = PEOPLE[:1].to_dict(orient="records")[0] | change
+    reply = post(churn().fit(PEOPLE, CHURNED))([{name: cell for name, cell in record.items() if cell is not ...}])
     assert reply.status_code == 400
     assert cause in reply.json()["message"]
 
@@ -165,7 +167,8 @@ def test_an_estimator_with_one_output_gives_it_bare(post, estimator, table, targ
 
 def test_a_missing_number_is_refused_where_the_estimator_cannot_take_one(post):
     reply = post(LinearRegression().fit(NUMBERS, PEOPLE.rooms))([[None, 1]])
-    assert (reply.status_code, reply.json()["message"]) == (400, "the model refused the input: Input X contains NaN.")
+    assert reply.status_code == 400
+    assert "input 'input' at [0, 0] is missing" in reply.json()["message"]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from emberlet.errors import ModelError
 from emberlet.model.folder import ModelFolder
-from emberlet.model.script import CONTAINER_PACKAGES, find_script
+from emberlet.model.script import CONTAINER_PACKAGES, find_script, libraries_of
 
 _PICKLES = (".pkl", ".pickle", ".joblib", ".sav")
 _PICKLED_PACKAGES = ("sklearn", "xgboost")
@@ -15,7 +15,7 @@ _PICKLED_PACKAGES = ("sklearn", "xgboost")
 def requirements(model: ModelFolder) -> list[str]:
     if model.style != "sagemaker" or not (script := find_script(model.path)):
         return []
-    modules = outside_modules(script, [script.parent, model.path])
+    modules = outside_modules(script, [script.parent, *libraries_of(model.path, script), model.path])
     for file in sorted(model.path.iterdir()):  # loading a model imports what the script itself never names
         if file.suffix in (".pt", ".pth") and b"model_fn" not in script.read_bytes():
             modules.add("torch")

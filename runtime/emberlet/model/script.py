@@ -9,6 +9,7 @@ from emberlet.errors import ModelError
 from emberlet.settings.sagemaker import warn_once
 
 CODE_FOLDER = "code"
+LIBRARY_FOLDER = "lib"  # in that, where the SageMaker SDK puts a script's dependencies
 DEFAULT_PROGRAM = "inference.py"
 
 # What AWS's framework containers had installed, so that scripts import it without listing it. By module name.
@@ -61,6 +62,12 @@ def find_script(folder: Path) -> Path | None:
         )
     _refuse_misplaced(folder)
     return None
+
+
+def libraries_of(folder: Path, script: Path) -> list[Path]:
+    """The folders of dependencies that go on the script's path."""
+    places = dict.fromkeys([script.parent / LIBRARY_FOLDER, folder / CODE_FOLDER / LIBRARY_FOLDER])
+    return [place for place in places if place.is_dir()]
 
 
 def is_code_folder(folder: Path) -> bool:

@@ -1,6 +1,8 @@
 """Reads any accepted form of request into a graph's inputs, and notes the form so that the reply can mirror it."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -9,10 +11,11 @@ from emberlet import codecs
 from emberlet.codecs.body import Body
 from emberlet.codecs.form import Field, Form
 from emberlet.codecs.numbers import parse_number
-from emberlet.errors import InputError, listing, unknown_name
+from emberlet.errors import InputError, ModelError, listing, nearest, unknown_name
 from emberlet.handlers.arrays import BadValue, to_array
 from emberlet.handlers.graph.columns import Columns, row_width
 from emberlet.handlers.graph.layout import Layout
+from emberlet.handlers.sample_header import sample_header
 from emberlet.model.config import Config
 from emberlet.model.signature import Port
 from emberlet.settings import Settings
@@ -20,6 +23,7 @@ from emberlet.settings import Settings
 Feeds = dict[str, Any]
 
 ENVELOPES = {"instances": "predictions", "inputs": "outputs"}
+_MOST_SUSPECTS = 16
 
 
 class InputReader:
@@ -28,10 +32,11 @@ class InputReader:
         self._sole = ports[0] if len(ports) == 1 else None
         self._shaped = [port.name for port in ports if port.shape is not None]
         self._last_good_shapes: list[tuple[int, ...]] = []
-        self._features = config.features
         self._allow_missing = config.allow_missing
         self._settings = settings
-        self._columns = Columns(ports, config.features)
+        self._columns = _columns_of(ports, config, settings)
+        self.features = self._columns.features
+        self._names = {*self._ports, *self.features}
         takes_text = self._sole is not None and self._sole.dtype == "string"
         self.formats = (
             *(codecs.JSON, codecs.JSON_LINES),
@@ -49,8 +54,7 @@ class InputReader:
 
     def read_decoded(self, body: Body, value: Any) -> tuple[Feeds, Layout]:
         if body.format == codecs.CSV:
-            table = value.table(self._columns.width, header=self._columns.header, allow_missing=self._allow_missing)
-            return self._checked(self._columns.from_table(table), Layout())
+            return self._checked(self._columns.from_csv(value, self._allow_missing), Layout())
         if body.format == codecs.JSON_LINES:
             return self._checked(*self._records(value) if type(value[0]) is dict else self._lines(value))
         if type(value) is Form:
@@ -64,8 +68,10 @@ class InputReader:
         envelope = None
         if type(value) is dict and len(value) == 1:
             [key] = value
-            if key in ENVELOPES and key not in self._ports and key not in self._features:
+            if key in ENVELOPES and key not in self._ports and key not in self.features:
                 envelope, value = ENVELOPES[key], value[key]
+        if type(value) is dict:
+            value = self._columns.unpacked(value, self._names)
         if type(value) is dict:
             feeds, layout = self._object(value)
         elif type(value) is list and value and type(value[0]) is dict:
@@ -81,55 +87,76 @@ class InputReader:
         return self.read(body)
 
     def _bare(self, value: Any) -> tuple[Feeds, Layout]:
-        if self._sole:
-            array, one_row = _with_batch_axis(self._sole, value)
+        if self._sole and not (self._sole.table and self._columns.is_whole_row(_row_length(value))):
+            array, one_row = _with_batch_axis(self._columns, self._sole, value)
             return {self._sole.name: array}, Layout(one_row=one_row)
-        value = value.tolist() if isinstance(value, np.ndarray) else value
-        if not (self._columns.usable and type(value) is list and value):
+        if isinstance(value, np.ndarray) and value.ndim != 2:
+            value = value.tolist()
+        if not (self._columns.usable and _is_column(value) and len(value)):
             raise InputError(f"expected an object keyed by input name: {self._describe(self._ports)}")
-        one_row = type(value[0]) is not list
+        one_row = not _is_column(value[0])
         return self._columns.from_rows([value] if one_row else value), Layout(one_row=one_row)
 
-    def _lines(self, rows: list[Any]) -> tuple[Feeds, Layout]:
-        if self._sole:
-            return {self._sole.name: _rows(self._sole, rows)}, Layout()
-        return self._bare([row if type(row) is list else [row] for row in rows])
+    def _lines(self, rows: Any) -> tuple[Feeds, Layout]:
+        if self._sole and not self._columns.is_whole_row(_row_length(rows[:1])):
+            return {self._sole.name: _rows(self._columns, self._sole, rows)}, Layout()
+        return self._bare([row if type(row) is list else [row] for row in rows] if type(rows) is list else rows)
 
     def _object(self, value: dict[Any, Any]) -> tuple[Feeds, Layout]:
         if self._sole and self._sole.dtype.startswith("map") and type(value.get(self._sole.name)) is not dict:
             value = {self._sole.name: value}
         elif self._names_features(value):
+            if all(_is_column(value.get(name)) for name in self.features):
+                return self._feature_columns(value), Layout(keyed=True)
             feeds, _ = self._records([value])
             return feeds, Layout(keyed=True, one_row=True)
         self._check_keys(value, self._ports, "input")
-        read = {name: _with_batch_axis(port, value[name]) for name, port in self._ports.items()}
+        if (sole := self._sole) and sole.table and row_width(sole) == 1 and _row_length(value[sole.name]) > 1:
+            return {sole.name: _rows(self._columns, sole, value[sole.name])}, Layout(keyed=True)  # a flat column
+        read = {name: _with_batch_axis(self._columns, port, value[name]) for name, port in self._ports.items()}
         one_row = {read[name][1] for name, port in self._ports.items() if port.shape}
         feeds = {name: array for name, (array, _) in read.items()}
         return feeds, Layout(keyed=True, one_row=one_row == {True})
 
+    def _feature_columns(self, value: dict[Any, Any]) -> Feeds:
+        self._check_keys(value, dict.fromkeys(self.features), "feature")
+        first, count = self.features[0], len(value[self.features[0]])
+        for name in self.features:
+            if len(value[name]) != count:
+                raise InputError(f"feature {name!r} has {len(value[name])} values, but {first!r} has {count}")
+        return self._columns.from_columns(count, len(self.features), lambda column: value[self.features[column]])
+
     def _records(self, records: list[Any]) -> tuple[Feeds, Layout]:
         by_feature = self._names_features(records[0])
-        names = dict.fromkeys(self._features) if by_feature else self._ports
+        names = dict.fromkeys(self.features) if by_feature else self._ports
         for index, record in enumerate(records):
             if type(record) is not dict:
                 raise InputError(f"record {index} is not an object, though the first is")
             self._check_keys(record, names, "feature" if by_feature else "input", f"record {index}: ")
         if by_feature:
-            feeds = self._columns.from_rows([[record[name] for name in names] for record in records])
+            feeds = self._columns.from_columns(
+                len(records), len(names), lambda column: list(map(itemgetter(self.features[column]), records))
+            )
         else:
-            feeds = {name: _rows(port, [record[name] for record in records]) for name, port in self._ports.items()}
+            feeds = {
+                name: _rows(self._columns, port, [record[name] for record in records])
+                for name, port in self._ports.items()
+            }
         return feeds, Layout(keyed=True, records=True)
 
     def _names_features(self, record: Mapping[Any, Any]) -> bool:
-        if not self._features or record.keys() == self._ports.keys():
+        if not self.features or record.keys() == self._ports.keys():
             return False
-        return not record.keys().isdisjoint(self._features) or record.keys().isdisjoint(self._ports)
+        return not record.keys().isdisjoint(self.features) or record.keys().isdisjoint(self._ports)
 
     def _check_keys(self, given: Mapping[Any, Any], names: Mapping[str, Any], kind: str, where: str = "") -> None:
-        if given.keys() == names.keys():
+        if given.keys() == names.keys() or (self._columns.takes_extras and given.keys() >= names.keys()):
             return
-        problems = [unknown_name(kind, key, names) for key in [key for key in given if key not in names][:1]]
-        if absent := [name for name in names if name not in given]:
+        unknown, absent = [key for key in given if key not in names], [name for name in names if name not in given]
+        if self._columns.takes_extras:  # then only a misspelling is worth a word
+            unknown = [key for key in unknown[:_MOST_SUSPECTS] if nearest(str(key), absent)] or unknown
+        problems = [unknown_name(kind, key, names) for key in unknown[:1]]
+        if absent:
             problems.insert(0, f"missing {kind} {self._describe(absent) if kind == 'input' else listing(absent)}")
         raise InputError(where + "; ".join(problems))
 
@@ -146,12 +173,12 @@ class InputReader:
             return body.decode()
         port = self._ports.get(name) or self._columns.port_of(name)
         text = body.text()
-        if port is None or port.dtype == "string":
+        if port is None:
             return text
-        if text.lstrip().startswith(("[", "{")):
+        if port.dtype != "string" and text.lstrip().startswith(("[", "{")):
             return codecs.codec(codecs.JSON).parse(text.encode(), self._settings)
         try:
-            return parse_number(text)
+            return self._columns.from_field(port, text)
         except ValueError as error:
             raise InputError(f"input {name!r} expects {port.dtype}: {error}") from None
 
@@ -181,6 +208,31 @@ class InputReader:
                         raise InputError(f"input {name!r} ({port}) has {axis} = {size}, but {other!r} has {other_size}")
 
 
+def _columns_of(ports: tuple[Port, ...], config: Config, settings: Settings) -> Columns:
+    kind = Columns
+    if ports and ports[0].table:
+        from emberlet.handlers.graph.table_columns import TableColumns
+
+        kind = TableColumns
+    columns = kind(ports, config.features)
+    if config.samples and columns.usable and not config.features:
+        names = sample_header(config, settings, columns.width)
+        if names and not (columns.header.names and columns.header.is_line(list(names), None)):
+            with suppress(ModelError):  # the sample does not fit the model, as running it will show
+                return kind(ports, names, from_sample=True)
+    return columns
+
+
+def _is_column(value: Any) -> bool:
+    return type(value) is list or (isinstance(value, np.ndarray) and value.ndim > 0)
+
+
+def _row_length(value: Any) -> int:
+    """Of a row, or of the first of several."""
+    row = value[0] if _is_column(value) and len(value) and _is_column(value[0]) else value
+    return len(row) if _is_column(row) else 0
+
+
 def _fits(shape: tuple[int, ...], port: Port) -> bool:
     expected = port.shape or ()
     return len(shape) == len(expected) and all(
@@ -188,9 +240,9 @@ def _fits(shape: tuple[int, ...], port: Port) -> bool:
     )
 
 
-def _convert(port: Port, value: Any) -> Any:
+def _convert(columns: Columns, port: Port, value: Any) -> Any:
     try:
-        return to_array(value, port.dtype) if port.is_tensor else _container(port.dtype, value)
+        return columns.convert(port, value) if port.is_tensor else _container(port.dtype, value)
     except BadValue as error:
         raise InputError(f"input {port.name!r} expects {port}: {error}") from None
 
@@ -212,9 +264,9 @@ def _container(dtype: str, value: Any) -> Any:
     return dict(zip(to_array(keys, key_type).tolist(), values.tolist(), strict=True))
 
 
-def _with_batch_axis(port: Port, value: Any) -> tuple[Any, bool]:
+def _with_batch_axis(columns: Columns, port: Port, value: Any) -> tuple[Any, bool]:
     """The converted value, and whether it was one row that lacked the batch axis."""
-    array = _convert(port, value)
+    array = _convert(columns, port, value)
     if not port.shape or array.ndim == len(port.shape):
         return array, False
     if array.ndim == 0 and row_width(port) == 1:
@@ -225,11 +277,11 @@ def _with_batch_axis(port: Port, value: Any) -> tuple[Any, bool]:
     return array[np.newaxis], True
 
 
-def _rows(port: Port, rows: list[Any]) -> Any:
+def _rows(columns: Columns, port: Port, rows: list[Any]) -> Any:
     """One value for each record. Scalars fill an input of shape [n, 1]."""
     if not port.is_tensor:
         raise InputError(f"input {port.name!r} is {port}, which takes one request at a time, not records")
-    array = _convert(port, rows)
+    array = _convert(columns, port, rows)
     if port.shape and array.ndim == 1 and row_width(port) == 1:
         return array.reshape(-1, *[1] * (len(port.shape) - 1))
     return array

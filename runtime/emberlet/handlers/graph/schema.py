@@ -4,18 +4,19 @@ import math
 from typing import Any
 
 from emberlet.handlers.graph.columns import row_width
-from emberlet.model.signature import Port, Shape, Signature
+from emberlet.model.signature import Column, Port, Shape, Signature
 
 Schema = dict[str, Any]
 
 _LONGEST_LITERAL_EXAMPLE = 128
+_CELL = "cell"
 
 
 def request_schema(signature: Signature, features: tuple[str, ...]) -> Schema:
     forms = _forms(signature.inputs)
     if features:
         dtypes = {port.dtype for port in signature.inputs}
-        cell = _scalar(dtypes.pop()) if len(dtypes) == 1 else {"type": ["number", "string", "boolean", "null"]}
+        cell = _scalar(dtypes.pop()) if len(dtypes) == 1 else _scalar(_CELL)
         record = _object(dict.fromkeys(features, cell))
         forms += [record, {"type": "array", "items": record}]
     return _with_envelopes(forms, ("instances", "inputs"))
@@ -38,6 +39,8 @@ def example(signature: Signature) -> str:
 
 
 def _forms(ports: tuple[Port, ...]) -> list[Schema]:
+    if ports and ports[0].table:  # a cell is read by what its column learned, whatever its type
+        ports = tuple(port if "float" in port.dtype else port._replace(dtype=_CELL) for port in ports)
     row = _object({port.name: _row(port) for port in ports})
     forms = [_object({port.name: _value(port.dtype, port.shape) for port in ports}), row]
     if len(ports) == 1:
@@ -77,6 +80,8 @@ def _value(dtype: str, shape: Shape | None) -> Schema:
 
 
 def _scalar(dtype: str) -> Schema:
+    if dtype == _CELL:
+        return {"type": ["number", "string", "boolean", "null"]}
     if dtype.startswith("float"):
         return {"type": ["number", "null"], "format": "double" if dtype == "float64" else "float"}
     if "int" in dtype:
@@ -84,8 +89,18 @@ def _scalar(dtype: str) -> Schema:
     return {"type": "boolean" if dtype == "bool" else "string"}
 
 
+def _example_cell(column: Column) -> str | None:
+    import json
+
+    if column.values:
+        return json.dumps(column.values[0])
+    return '"2024-01-31"' if "date" in column.kind else "1" if column.kind == "unknown" else None
+
+
 def _example(port: Port, literal: bool) -> str:
     text = '"text"' if port.dtype.removesuffix(">").endswith("string") else "1"
+    if column := next((column for column in port.table if column.name == port.name), None):
+        text = _example_cell(column) or text
     if not port.is_tensor:
         return f"[[{text}]]" if port.dtype.startswith("sequence") else f'{{"1": {text}}}'
     shape = (None, None) if port.shape is None else port.shape

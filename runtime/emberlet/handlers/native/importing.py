@@ -59,10 +59,10 @@ def search_first(folders: Iterable[Path]) -> None:
     importlib.invalidate_caches()
 
 
-def import_file(folder: Path, file: Path) -> ModuleType:
+def import_file(folder: Path, file: Path, libraries: Iterable[Path] = ()) -> ModuleType:
     """A model's own code, of any style."""
     in_package = file.parent != folder and (file.parent / "__init__.py").exists()
-    search_first([folder] if in_package else [file.parent, folder])
+    search_first([folder, *libraries] if in_package else [file.parent, *libraries, folder])
     if in_package:
         return importlib.import_module(".".join(file.relative_to(folder).with_suffix("").parts))
     name = file.stem if file.stem not in sys.modules else f"emberlet_handler_{file.stem}"

@@ -11,6 +11,7 @@ from emberlet.codecs.form import Field, Form
 from emberlet.errors import InputError
 from emberlet.handlers.native import hints
 from emberlet.handlers.native.validators import validator_for
+from emberlet.handlers.sample_header import sample_header
 from emberlet.model.config import Config
 from emberlet.settings import Settings
 
@@ -43,6 +44,9 @@ class Parameter:
         self.field_names = hints.field_names(hint)
         members = get_args(hints.bare(hint)) if self.kind == "other" else [hint]
         self.takes_objects = any(hints.kind_of(member) in ("any", "record", "mapping", "frame") for member in members)
+        by_position = self.kind == "array" or (self.kind == "list" and hints.kind_of(hints.item_of(hint)) == "list")
+        if by_position and not config.features:
+            config = config._replace(features=sample_header(config, settings))
         self._config = config
         self._settings = settings
 

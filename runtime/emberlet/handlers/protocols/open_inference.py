@@ -8,6 +8,7 @@ from emberlet import codecs
 from emberlet.codecs.json import parse
 from emberlet.errors import InputError, brief, unknown_name
 from emberlet.handlers.protocols.adapters import Adapter, adapter_for
+from emberlet.handlers.protocols.adapters.graph import GraphAdapter
 from emberlet.handlers.protocols.bodies import checked_object, dumps
 from emberlet.handlers.protocols.open_inference_tensors import read_tensor, write_tensor
 from emberlet.handlers.protocols.shapes import lists_in, most_lists
@@ -43,7 +44,8 @@ def preprocess(handler: Handler, call: Call) -> Any:
     outputs = _by_name(document, "outputs")
     wanted = {name: _flag(_parameters(output), "binary_data", default=binary) for name, output in outputs.items()}
     call.protocol_notes = _Notes(adapter, document.get("id"), binary, wanted)
-    return adapter.take_tensors(_inputs(document, memoryview(data)[int(length) :], len(data)), parameters)
+    is_table = isinstance(adapter, GraphAdapter) and adapter.is_table
+    return adapter.take_tensors(_inputs(document, memoryview(data)[int(length) :], len(data), is_table), parameters)
 
 
 def postprocess(handler: Handler, call: Call) -> tuple[bytes, str]:
@@ -61,7 +63,7 @@ def postprocess(handler: Handler, call: Call) -> tuple[bytes, str]:
     return b"".join([text, *(raw for _, raw in written)]), codecs.BYTES
 
 
-def _inputs(document: dict[str, Any], rest: memoryview, body_bytes: int) -> dict[str, np.ndarray]:
+def _inputs(document: dict[str, Any], rest: memoryview, body_bytes: int, is_table: bool) -> dict[str, np.ndarray]:
     arrays, lists = {}, 0
     for name, tensor in _by_name(document, "inputs").items():
         try:
@@ -72,7 +74,7 @@ def _inputs(document: dict[str, Any], rest: memoryview, body_bytes: int) -> dict
                         f"binary_data_size is {brief(size)}, but {len(rest)} bytes of binary data are left"
                     )
                 raw, rest = rest[:size], rest[size:]
-            arrays[name] = read_tensor(tensor, raw, body_bytes)
+            arrays[name] = read_tensor(tensor, raw, body_bytes, is_table=is_table)
             if (lists := lists + lists_in(arrays[name].shape)) > most_lists(body_bytes):
                 raise InputError(f"its shape, {brief(tensor['shape'])}, makes the inputs larger than the body")
         except InputError as error:

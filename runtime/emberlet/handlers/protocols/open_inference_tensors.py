@@ -20,7 +20,9 @@ _MOST_AXES = 32
 _LENGTH = struct.Struct("<I")
 
 
-def read_tensor(tensor: dict[str, Any], raw: memoryview | None, body_bytes: int) -> np.ndarray:
+def read_tensor(
+    tensor: dict[str, Any], raw: memoryview | None, body_bytes: int, *, is_table: bool = False
+) -> np.ndarray:
     """`raw` is its part of the binary data, if it has one. A BYTES tensor holds text from JSON, and otherwise bytes."""
     datatype, shape = tensor.get("datatype"), tensor.get("shape")
     if type(datatype) is not str or datatype not in DTYPES:
@@ -33,7 +35,12 @@ def read_tensor(tensor: dict[str, Any], raw: memoryview | None, body_bytes: int)
     if (raw is None) == (tensor.get("data") is None):
         raise InputError('it must have either "data" or the parameter binary_data_size')
     if raw is None:
-        array = to_array(tensor["data"], dtype)
+        try:
+            array = to_array(tensor["data"], dtype)
+        except BadValue:
+            if not is_table:
+                raise
+            array = np.array(tensor["data"], object)  # a column of any type may have gaps; its cells are read later
         if array.ndim > 1 and list(array.shape) != shape:
             raise InputError(f"its shape is {shape}, but its data is nested as {list(array.shape)}")
     elif dtype == "string":

@@ -8,6 +8,7 @@ from typing import Any
 from emberlet import codecs
 from emberlet.codecs.body import Body
 from emberlet.engines import Resources, mxnet_shim
+from emberlet.engines.own_modules import advice_on_main
 from emberlet.errors import ModelError, NotAcceptable, UnsupportedMediaType
 from emberlet.handlers.native.importing import import_file
 from emberlet.handlers.sagemaker import defaults, toolkit
@@ -19,7 +20,7 @@ from emberlet.handlers.sagemaker.toolkit.worker import Response
 from emberlet.logs import log
 from emberlet.metrics.custom import Measurement
 from emberlet.model.folder import ModelFolder
-from emberlet.model.script import find_script
+from emberlet.model.script import find_script, libraries_of
 from emberlet.serving.messages import Description
 from emberlet.serving.pipeline import Call
 from emberlet.settings import Settings
@@ -43,10 +44,14 @@ class ScriptHandler:
         toolkit.install()
         decoder.settings = settings
         try:
-            self._load(model, script)
+            self._load(model, script, settings)
         except ImportError as error:
             if explanation := explain_import_error(error, script):
                 raise ModelError(explanation) from None
+            raise
+        except AttributeError as error:
+            if advice := advice_on_main(error):
+                raise ModelError(advice) from None
             raise
 
     def preprocess(self, call: Call) -> Any:
@@ -92,11 +97,13 @@ class ScriptHandler:
     def close(self) -> None:
         pass
 
-    def _load(self, model: ModelFolder, script: Path) -> None:
+    def _load(self, model: ModelFolder, script: Path, settings: Settings) -> None:
         folder, device = self._context.model_dir, self._context.device
         # With an __init__.py, code/ would be imported as a package, and the standard library has that name.
         root = script.parent if script.with_name("__init__.py").exists() else model.path
-        module = import_file(root.absolute(), script.absolute())
+        module = import_file(
+            root.absolute(), script.absolute(), [path.absolute() for path in libraries_of(model.path, script)]
+        )
         functions = self._functions = functions_of(module, script.relative_to(model.path).as_posix(), self._context)
         if before := functions.get("pre_model_fn"):
             before(str(folder))
@@ -106,7 +113,13 @@ class ScriptHandler:
             warm_up(str(folder), self._model)
         own_predict = "predict_fn" in functions or "transform_fn" in functions
         self._defaults = defaults.Defaults(
-            self._model, model.config, device, imports_torch="torch" in vars(module), own_predict=own_predict
+            self._model,
+            model.config,
+            settings,
+            device,
+            imports_torch="torch" in vars(module),
+            own_input="input_fn" in functions or "transform_fn" in functions,
+            own_predict=own_predict,
         )
 
     def _accept(self, call: Call) -> str:

@@ -1,9 +1,10 @@
 """The functions that a script leaves out. Each of AWS's containers had its own; here the model's type chooses."""
 
 import re
+from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,11 +15,17 @@ from emberlet.codecs.media import negotiate
 from emberlet.codecs.values import is_from, lines_of
 from emberlet.errors import InputError, ModelError, brief
 from emberlet.handlers.sagemaker.toolkit import content_types, decoder, encoder
+from emberlet.handlers.sample_header import sample_header
 from emberlet.model.config import Config
+from emberlet.settings import Settings
+
+if TYPE_CHECKING:
+    from emberlet.handlers.sagemaker.table import TableInput
 
 REQUEST_FORMATS = (codecs.JSON, codecs.CSV, codecs.JSON_LINES, codecs.NPY, content_types.NPZ)
 REPLY_FORMATS = (codecs.JSON, codecs.CSV, codecs.JSON_LINES, codecs.NPY)
 
+_LARGEST_EXACT_FLOAT = 2**53
 _REFUSED_KEYWORD = re.compile(r"(?:keyword argument|multiple values for argument) '(.*?)'")
 
 
@@ -38,14 +45,32 @@ def load_model(folder: Path, device: str) -> Any:
 
 
 class Defaults:
-    def __init__(self, model: Any, config: Config, device: str, *, imports_torch: bool, own_predict: bool) -> None:
+    def __init__(
+        self,
+        model: Any,
+        config: Config,
+        settings: Settings,
+        device: str,
+        *,
+        imports_torch: bool,
+        own_input: bool,
+        own_predict: bool,
+    ) -> None:
         self._model = model
         self._device = device
         self._allow_missing = config.allow_missing
         self._is_estimator = hasattr(model, "predict") and not is_from(model, "torch")
         self._wants_tensors = is_from(model, "torch") or (imports_torch and not self._is_estimator)
         self._own_predict = own_predict
-        self._header = Header(config.features or [str(name) for name in getattr(model, "feature_names_in_", ())])
+        names = config.features or [str(name) for name in getattr(model, "feature_names_in_", ())]
+        self._header = Header(names or (() if own_input else sample_header(config, settings)))
+        self._width = len(names) or None
+        self._table: TableInput | None = None
+        if self._is_estimator and not own_input and hasattr(model, "get_params"):
+            from emberlet.handlers.sagemaker.table import table_input
+
+            # A predict_fn may make the model's columns out of others, so `features` need not fit the model.
+            self._table = table_input(model, Config() if own_predict else config, settings)
         if not (own_predict or self._is_estimator or callable(model)):
             raise ModelError(
                 f"the script needs a predict_fn: model_fn returned a {type(model).__name__}, "
@@ -60,6 +85,8 @@ class Defaults:
             raise body.unsupported(REQUEST_FORMATS)
         if body.format == content_types.NPZ:
             return decoder.decode(body.data, body.format)
+        if self._table and not self._own_predict and body.format != codecs.NPY:  # that has its types already
+            return self._table.read(body)
         value = self._read_csv(body) if body.format == codecs.CSV else body.decode()
         if isinstance(value, dict) or (isinstance(value, list) and any(isinstance(item, dict) for item in value)):
             return value  # as Hugging Face's container gives it. The others wrap it in an array that is no use
@@ -77,6 +104,8 @@ class Defaults:
 
     def predict(self, data: Any) -> Any:
         model = self._model
+        if self._table and type(data) is dict:
+            return self._table.predict(data)
         if self._is_estimator:
             rows = self._as_rows(data)
             try:
@@ -111,15 +140,29 @@ class Defaults:
         return encoder.encode(prediction, reply_format), media_type
 
     def _read_csv(self, body: Body) -> np.ndarray:
-        names = self._header.names
-        header = self._header._replace(cells="numbers") if self._wants_tensors else self._header
-        table = body.decode().table(len(names) or None, header=header, allow_missing=self._allow_missing)
-        read = table.numbers if self._wants_tensors else table.inferred
-        columns = [[np.nan if cell is None else cell for cell in read(index)] for index in range(table.width)]
-        has_text = any(isinstance(cell, str) for column in columns for cell in column)
-        rows = np.ascontiguousarray(np.array(columns, object if has_text else None).T)
+        text = body.decode()
+        try:
+            rows = self._rows_of(text, self._allow_missing)
+        except InputError:
+            if not (self._table and self._table.has_gaps):
+                raise
+            rows = self._rows_of(text, True)  # not at first, or a spreadsheet's empty rows would be records
         # AWS gives one row or one column as a flat array, and scripts count on that.
         return rows if not self._own_predict and (self._is_estimator or body.part) else rows.squeeze()
+
+    def _rows_of(self, text: Any, allow_missing: bool) -> np.ndarray:
+        header = self._header._replace(cells="numbers") if self._wants_tensors else self._header
+        table = text.table(self._width, header=header, allow_missing=allow_missing)
+        read = table.numbers if self._wants_tensors else table.inferred
+        if self._table:
+            read = partial(self._table.read_column, table, allow_missing=self._allow_missing)
+        columns = [_as_column(read(index)) for index in range(table.width)]
+        as_floats = any(column.dtype.kind == "f" for column in columns) and not self._wants_tensors
+        if as_floats and any(
+            column.dtype.kind in "iu" and abs(column).max() > _LARGEST_EXACT_FLOAT for column in columns
+        ):
+            columns = [column.astype(object) for column in columns]
+        return np.stack(columns, axis=1)
 
     def _as_rows(self, data: Any) -> Any:
         """A flat array is one row for an estimator of that many features."""
@@ -133,3 +176,10 @@ class Defaults:
             names = self._header.names
             return import_module("pandas").DataFrame(rows, columns=names).infer_objects()[self._model.feature_names_in_]
         return rows
+
+
+def _as_column(cells: Any) -> np.ndarray:
+    if isinstance(cells, np.ndarray):
+        return cells
+    cells = [np.nan if cell is None else cell for cell in cells]
+    return np.array(cells, object if str in set(map(type, cells)) else None)

@@ -21,17 +21,20 @@ class GraphAdapter:
         self._ports = {port.name: port for port in handler.engine.signature.inputs}
         self._sole = next(iter(self._ports)) if len(self._ports) == 1 else None
         self._count = 0
+        self.is_table = any(port.table for port in self._ports.values())
 
     def take_rows(self, rows: list[Any]) -> Any:
         self._count = len(rows)
         for port in self._ports.values():
             if not port.is_tensor or port.shape == ():
                 raise InputError(f'input {port.name!r} is {port}, which has no rows: send "inputs"')
+        if self.is_table and type(rows[0]) in (dict, list, np.ndarray):
+            return self._handler.adopt(self._call, rows)
         if all(type(row) is dict and row.keys() == self._ports.keys() for row in rows):
             return self._take({name: [row[name] for row in rows] for name in self._ports}, fill=True)
         if self._sole and type(rows[0]) is not dict:
             return self._take({self._sole: rows}, fill=True)
-        if type(rows[0]) not in (dict, list):
+        if type(rows[0]) not in (dict, list, np.ndarray):
             raise InputError(f"each instance must be an object keyed by input name: {self._expected()}")
         return self._handler.adopt(self._call, rows)  # named features or flat rows, or else it says what is wrong
 
@@ -58,11 +61,26 @@ class GraphAdapter:
         return dict(self._call.value)
 
     def _take(self, values: Mapping[str, Any], *, fill: bool = False) -> Any:
-        typed = {name: _typed(self._ports.get(name), value, fill) for name, value in values.items()}
+        shaped = _shaped if self.is_table else _typed
+        typed = {name: shaped(self._ports.get(name), value, fill) for name, value in values.items()}
         return self._handler.adopt(self._call, typed)
 
     def _expected(self) -> str:
         return ", ".join(f"{name!r} ({port})" for name, port in self._ports.items())
+
+
+def _shaped(port: Port | None, value: Any, fill: bool) -> Any:
+    """A table's cells keep their types, to be read by what their column learned. A column is [n] or [n, 1]."""
+    if port and row_width(port) != 1:
+        return _typed(port, value, fill)
+    if type(value) is dict:
+        return value
+    cells = value if isinstance(value, np.ndarray) else np.array(value, object)
+    if cells.ndim == 0 and port:
+        raise InputError(f"input {port.name!r} expects {port}, but got shape []")
+    if cells.ndim == 0 or cells.shape[1:] not in ((), (1,)):
+        return value
+    return cells.reshape(-1, *(port.shape or ())[1:]) if port else cells.ravel()
 
 
 def _typed(port: Port | None, value: Any, fill: bool) -> Any:
