@@ -87,7 +87,10 @@ def test_text_in_a_csv_reply_keeps_to_its_cell_and_its_line(rows):
         with pytest.raises(NotAcceptable):
             encode(rows, codecs.CSV)
     else:
-        assert list(csv.reader(encode(rows, codecs.CSV).decode().split("\n")[:-1])) == rows
+        written = csv.reader(encode(rows, codecs.CSV).decode().split("\n")[:-1])
+        for row, cells in zip(rows, written, strict=True):
+            for text, cell in zip(row, cells, strict=True):
+                assert cell == text or (cell == f"'{text}" and not text[0].isalnum())
 
 
 @given(

@@ -199,3 +199,10 @@ def test_nesting_limit(post, content_type):
 
     assert send(64).status_code == 200
     assert "64 levels" in send(65).json()["message"]
+
+
+@pytest.mark.parametrize(("header", "status"), [("a,b,c", 200), ("r,g,b", 200), ("c,b,a", 400), ("X2,X0,X1", 400)])
+def test_a_shuffled_header_is_refused_where_nothing_names_the_columns(client, header, status):
+    http, body = client({"model.onnx": DOUBLE}), f"{header}\n1,2,3\n"
+    assert http.post("/invocations", content=body, headers={"content-type": "text/csv"}).status_code == status
+    assert http.post("/invocations", content=body, headers={"content-type": "text/csv; header=present"}).is_success

@@ -65,7 +65,8 @@ def test_a_failed_plain_event_fails_the_invocation(function, folder):
     with pytest.raises(InvocationError, match=r"input 'x' expects float32 \[n, 3\]") as failure:
         lambda_.invoke([[1]])
     assert failure.value.type == "InputError"
-    assert lambda_.invoke({"instances": [[1, 2, None]]}) == {"predictions": [[2, 4, None]]}
+    with pytest.raises(InvocationError, match=r"input 'x' at \[0, 2\] is missing"):
+        lambda_.invoke({"instances": [[1, 2, None]]})
 
 
 def test_a_result_that_is_not_json_is_a_string(function, folder):

@@ -13,20 +13,15 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from emberlet.cli import main
 from emberlet.compat.angel.command import read_options
+from emberlet.compat.angel.tuning import batching_flags
+from emberlet.settings import Settings
 from support.angel_serving import Submitted, config_text, dense, failure
-from support.models import COUNTER, DOUBLE, scaled, write_folder, write_graph
+from support.models import COUNTER, DOUBLE, identity, scaled, write_folder, write_graph
 from support.servers import wait_for
 
 METRICS = "/monitoring/prometheus/metrics"
 PORTS = ["--port", "1", "--rest_api_port", "2"]
 # Each row is told how many were run with it, and how wide they were.
-BATCH_SHAPE = """
-g (float[n, w] x) => (int64[n, 2] y) <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}> {
-    shape = Shape(x)
-    rows = Slice(shape, zero, one)
-    size = Concat<axis = 0>(rows, two)
-    y = Expand(shape, size)
-}"""
 BAD_SAMPLE = {"m.onnx": DOUBLE, "emberlet.toml": '[[samples]]\ninput = "bad.json"', "bad.json": "[1]"}
 
 
@@ -192,7 +187,7 @@ def test_warm_up_is_on_unless_turned_off(start, folder):
 
 def test_the_batching_file_and_prometheus_at_angels_path(submit, folder):
     files = {
-        "1/m.onnx": BATCH_SHAPE,
+        "1/m.onnx": identity("float[n, w]"),
         "monitoring": "prometheus_config { enable: true }",
         "batching": """
             max_batch_size { value: 4 } allowed_batch_sizes: [2, 4] pad_variable_length_inputs: true
@@ -207,7 +202,9 @@ def test_the_batching_file_and_prometheus_at_angels_path(submit, folder):
         asked = [[dense([1] * width)] * rows for width, rows in ((5, 1), (2, 2), (5, 2), (5, 2))]
         answers = list(pool.map(lambda instances: server.grpc.predict("default", *instances), asked))
     assert [len(answer) for answer in answers] == [1, 2, 2, 2]
-    assert {tuple(row.mv.s2list_map["y"].l) for answer in answers for row in answer} == {(4, 5)}
+    assert [len(answer[-1].mv.s2list_map["y"].f) for answer in answers] == [5, 2, 5, 5]
+    flags = batching_flags(f"{root}/batching", Settings())
+    assert (flags["allowed_batch_sizes"], flags["batch_pad_value"]) == ((2, 4), 0)
     assert "thread_pool_name has no effect" in server.stderr
     assert list(text_string_to_metric_families(server.http.get(METRICS).text))
     assert server.http.get(METRICS, headers={"accept": "application/json"}).headers["content-type"].endswith("json")

@@ -15,7 +15,10 @@ _DEFAULT_TYPES = ("", codecs.FORM, codecs.BYTES)
 _LINE_FORMATS = (codecs.JSON_LINES, codecs.CSV)
 _NEVER_START_AS_GZIP = (codecs.JSON, *_LINE_FORMATS, codecs.TEXT, codecs.NPY, codecs.MSGPACK)
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
-_LINE_BYTES = 64  # the least memory that a line takes once it is read, however short it was
+# The least memory that a line and its answer take, however short it was.
+_LINE_BYTES = 32
+_BATCH_TRANSFORM_LINE_BYTES = 256
+_LARGE_BYTES = 1 << 16
 _NPY_MAGIC = b"\x93NUMPY"
 _JSON_START = re.compile(rb'(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff\0)?\s*(?:[\[{"]|(?:-?\d[\d.eE+-]*|true|false)\s*\Z)')
 _FORM_START = re.compile(rb"[\w.~%+\[\]:/*-]+=")
@@ -50,6 +53,21 @@ class Body:
             value.part = self.part
         return value
 
+    def decode_numbers(self) -> Any:
+        """As `decode`, but a large body that is only rows of numbers gives an array in place of lists."""
+        if len(self.data) < _LARGE_BYTES:
+            return self.decode()
+        from emberlet.codecs import json, numeric
+
+        value, settings = None, self._settings
+        if self.format == codecs.MSGPACK:
+            value = numeric.read_msgpack(self.data, settings)
+        elif self.format == codecs.JSON:
+            value = numeric.read_json(json.as_utf8(self.data, self.media, settings), settings)
+        elif self.format == codecs.JSON_LINES and not settings.batch_transform:
+            value = numeric.read_json_lines(json.as_utf8(self.data, self.media, settings), settings)
+        return self.decode() if value is None else value
+
     def expect_table(self) -> None:
         """For a reader that takes no plain text. Excel saves UTF-16 only as "Unicode Text", in a .txt file."""
         if self.format == codecs.TEXT and self.data.startswith(_UTF16_MARKS):
@@ -79,7 +97,8 @@ class Body:
 
 
 def _check_line_count(data: bytes, settings: Settings) -> None:
-    most = int(settings.max_queue_mb * MEBIBYTE / _LINE_BYTES)
+    line_bytes = _BATCH_TRANSFORM_LINE_BYTES if settings.batch_transform else _LINE_BYTES
+    most = int(settings.max_queue_mb * MEBIBYTE / line_bytes)
     if len(data) > most and max(data.count(b"\n"), data.count(b"\r")) > most:
         raise RequestTooLarge(
             f"the body has more than {most:,} lines, which is all that fit in memory (--max-queue-mb)"

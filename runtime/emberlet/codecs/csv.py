@@ -1,9 +1,10 @@
 """CSV. A reply has no header and exactly one line for each record, as SageMaker's batch transform needs."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from csv import writer
 from dataclasses import is_dataclass
-from io import StringIO
+from io import BytesIO, StringIO
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,14 @@ import numpy as np
 from emberlet.codecs import text
 from emberlet.codecs.csv_text import CsvText
 from emberlet.codecs.media import MediaType
-from emberlet.codecs.values import lines_of, simplify
+from emberlet.codecs.numbers import is_number
+from emberlet.codecs.values import Records, blocks_of_lines, simplify
 from emberlet.errors import InputError, NotAcceptable, brief
 from emberlet.settings import Settings
 
+_BLOCK_CELLS = 16_384
 _HEADER_CLAIMS = {None: None, "present": True, "absent": False}  # RFC 4180's parameter
+_FORMULA = re.compile(r"\s*+[=+@\uff1d\uff0b\uff0d\uff20-]\s*+\S")  # Excel takes the full-width signs too
 
 
 def decode(data: bytes, media: MediaType, settings: Settings) -> CsvText:
@@ -25,21 +29,57 @@ def decode(data: bytes, media: MediaType, settings: Settings) -> CsvText:
     claim = media.parameters.get("header", "").lower() or None
     if claim not in _HEADER_CLAIMS:
         raise InputError(f"the Content-Type's header must be present or absent, not {brief(claim)}")
-    return CsvText(content, _HEADER_CLAIMS[claim])
+    return CsvText(content, settings, _HEADER_CLAIMS[claim])
 
 
-def encode(value: Any) -> bytes:
-    items = [simplify(item) if is_dataclass(item) or hasattr(item, "model_dump") else item for item in lines_of(value)]
-    first = items[0] if items else None
-    if not isinstance(first, np.ndarray | np.generic):  # no header says which column is which, so all follow the first
-        items = [_aligned(item, first) for item in items]
-    rows = [list(_cells(item)) for item in items]
-    output = StringIO()
-    writer(output, lineterminator="\n").writerows(rows)
-    content = output.getvalue()
-    if content.count("\n") != len(rows) or "\r" in content:
-        raise NotAcceptable("the result holds a line break, so CSV cannot give one line a record; ask for JSON Lines")
-    return content.encode()
+def encode(value: Any, *, own_labels: bool = False) -> bytes:
+    """With `own_labels`, all the text is a model's own, and none came from a request or a handler."""
+    output = BytesIO()
+    for rows in _blocks_of_rows(value, _cells if own_labels else _safe_cells):
+        lines = StringIO()
+        writer(lines, lineterminator="\n").writerows(rows)
+        content = lines.getvalue()
+        if content.count("\n") != len(rows) or "\r" in content:
+            raise NotAcceptable(
+                "the result holds a line break, so CSV cannot give one line a record; ask for JSON Lines"
+            )
+        output.write(content.encode())
+    return output.getvalue()
+
+
+def _blocks_of_rows(value: Any, cells: Callable[[Any], Iterator[str]]) -> Iterator[Sequence[Sequence[str]]]:
+    if (arrays := _arrays_in(value)) and all(array.size and array.ndim for array in arrays):
+        step = max(1, _BLOCK_CELLS // sum(array[:1].size for array in arrays))
+        for start in range(0, len(arrays[0]), step):
+            flat = ((list(cells(array[start : start + step])), array[:1].size) for array in arrays)
+            yield list(zip(*(texts[column::width] for texts, width in flat for column in range(width)), strict=True))
+        return
+    first = None
+    for number, block in enumerate(blocks_of_lines(value)):
+        items = [simplify(item) if is_dataclass(item) or hasattr(item, "model_dump") else item for item in block]
+        first = first if number else items[0]
+        if not isinstance(first, np.ndarray | np.generic):  # no header names the columns, so all follow the first
+            items = [_aligned(item, first) for item in items]
+        yield [list(cells(item)) for item in items]
+
+
+def _arrays_in(value: Any) -> list[np.ndarray]:
+    """Those that hold all its columns, which is much quicker to write than its rows. Empty if there are none."""
+    if type(value) is Records:
+        found = [_arrays_in(column) for column in value.columns.values()]
+        return [array for arrays in found for array in arrays] if all(found) else []
+    is_flat = type(value) is np.ndarray and (value.dtype.kind != "O" or set(map(type, value.flat)) == {str})
+    return [value] if is_flat and value.dtype.names is None else []
+
+
+def _safe_cells(value: Any) -> Iterator[str]:
+    is_numeric = type(value) is np.ndarray and value.dtype.kind in "iuf"
+    return _cells(value) if is_numeric else map(_as_text, _cells(value))
+
+
+def _as_text(cell: str) -> str:
+    """A leading apostrophe stops a spreadsheet from running the cell as a formula."""
+    return f"'{cell}" if _FORMULA.match(cell) and not is_number(cell) else cell
 
 
 def _aligned(item: Any, first: Any, *, in_record: bool = False) -> Any:

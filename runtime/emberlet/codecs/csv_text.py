@@ -6,27 +6,34 @@ from collections.abc import Iterator
 from io import StringIO
 from itertools import islice
 
-from emberlet.codecs.header import Header, counts_columns, has_index, is_title, is_words
+from emberlet.codecs.csv_blocks import Cells
+from emberlet.codecs.footprint import POINTER_BYTES, STRING_BYTES, check_footprint
+from emberlet.codecs.header import Header, counts_columns, has_index, is_out_of_order, is_title, is_words
 from emberlet.codecs.numbers import COMMA_NUMBER, MISSING, is_number
 from emberlet.codecs.part import Part
 from emberlet.codecs.table import Table
 from emberlet.errors import InputError, brief, listing
+from emberlet.settings import Settings
 
 _EXCEL_HINT = re.compile(r'"?sep=([,;\t|])"?(?=[\r\n])')
 _QUOTED = re.compile(r'"[^"]*"')
 _FIRST_LINE = re.compile(r"(?: *+[\r\n])*+([^\r\n]*)")
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
+_LINE_END = re.compile(r"\r\n?|\n")
+_BLOCK_CHARACTERS = 1 << 16
 _MOST_TITLE_LINES = 12
 _ONLY_FIRST_PART = "in batch transform only a file's first part has the header, so columns go by position"
 
 csv.field_size_limit(2**31 - 1)  # the body's limit is the one that counts
 
-_Numbered = list[tuple[int, list[str]]]
+_Numbered = Iterator[tuple[int, list[str]]]
 
 
 class CsvText:
     """CSV that is not yet split, because the reader knows best what its columns are."""
 
-    def __init__(self, content: str, has_header: bool | None = None) -> None:
+    def __init__(self, content: str, settings: Settings, has_header: bool | None = None) -> None:
+        self._settings = settings
         self._content = content
         self._has_header = has_header  # if the caller said
         self.part: Part | None = None  # in batch transform
@@ -44,11 +51,15 @@ class CsvText:
             delimiter = _delimiter(content)
             if columns == 1 and header and not header.is_line(_first_row(content, delimiter), None):
                 delimiter = ","  # a semicolon is then part of the text
-        numbered = self._filled(list(_rows(content, delimiter)), columns, allow_missing)
+        cells, width = self._records(_rows(content, delimiter, self._settings), columns, allow_missing)
         may_use_commas = delimiter != "," or (header is not None and header.cells == "numbers" and '"' in content)
-        lines, rows = [line for line, _ in numbered], [row for _, row in numbered]
         table = Table(
-            rows, lines, delimiter=delimiter, may_use_decimal_commas=may_use_commas, allow_missing=allow_missing
+            cells,
+            width,
+            self._settings,
+            delimiter=delimiter,
+            may_use_decimal_commas=may_use_commas,
+            allow_missing=allow_missing,
         )
         if header:
             table.names = list(header.names[: table.width]) or None
@@ -56,35 +67,50 @@ class CsvText:
                 self._take_header(table, header, columns)
         if self.part:
             self.part.keep(table.lines)
-        elif not table.rows:
+        elif not table.lines:
             raise InputError("the CSV has a header but no rows")
         return table
 
-    def _filled(self, numbered: _Numbered, columns: int | None, allow_missing: bool) -> _Numbered:
-        """The lines that hold something, all of one width."""
-        # Spreadsheets leave rows of empty cells; with missing values allowed, those could be records.
-        filled = [(line, row) for line, row in numbered if any(row) or len(row) == 1 or (row and allow_missing)]
-        if not filled:
+    def _records(self, rows: _Numbered, columns: int | None, allow_missing: bool) -> tuple[Cells, int]:
+        """The lines from the first to the last that hold something, and how many of their columns count."""
+
+        def is_filled(row: list[str]) -> bool:
+            # Spreadsheets leave rows of empty cells; with missing values allowed, those could be records.
+            return any(row) or len(row) == 1 or (allow_missing and bool(row))
+
+        first, top = next(((line, row) for line, row in rows if is_filled(row)), (0, []))
+        if not top:
             if self.part:
                 self.part.keep([])
             raise InputError("the request has no body")
-        (first, top), last = filled[0], filled[-1][0]
-        if not self.part:  # skipping a record of empty cells would shift the answers. In one column, it is a blank line
-            between = ((line, row or [""] * (len(top) == 1)) for line, row in numbered if first <= line <= last)
-            filled = [(line, row) for line, row in between if row]
+        cells, last, full_width = Cells(len(top), self._settings), first, len(top)
+        cells.append(first, top)
+        odd: dict[int, int] = {}  # by length, the first line that is short or has too much
+        for line, row in rows:
+            if is_filled(row):
+                last = line
+            # Skipping a record of empty cells would shift the answers. In one column, it is a blank line.
+            elif self.part or not (row or full_width == 1):
+                continue
+            if len(row) != full_width:
+                if row and (len(row) < full_width or not columns or any(row[full_width:])):
+                    odd.setdefault(len(row), line)
+                row = row[:full_width] + [""] * (full_width - len(row))
+                check_footprint(len(cells.lines) * full_width * POINTER_BYTES, self._settings)
+            cells.append(line, row)
+        cells.drop_after(last)
         # A separator may end every line. With no header or known width to say so, it is an empty cell.
-        has_header = len(filled) > 1 and is_words(top) and not is_words(filled[1][1])
-        width = min(len(top), columns or (1 if has_header else len(top)))
-        if width < len(top):
-            width = min(len(top), max(width, *(_used_width(row) for _, row in filled)))
-        for line, row in filled:
-            if len(row) < width or any(row[width:]) or (len(row) > len(top) and not columns):
-                raise InputError(f"CSV line {line} has {len(row)} columns, but line {first} has {len(top)}")
-        return [(line, row[:width]) for line, row in filled]
+        has_header = len(cells.lines) > 1 and is_words(top) and not is_words(cells.row(1))
+        least = min(full_width, columns or (1 if has_header else full_width))
+        width = next((width for width in range(full_width, least, -1) if any(cells.column(width - 1))), least)
+        for length, line in odd.items():
+            if line <= last and not width <= length < full_width:
+                raise InputError(f"CSV line {line} has {length} columns, but line {first} has {full_width}")
+        return cells, width
 
     def _take_header(self, table: Table, header: Header, columns: int | None) -> None:
-        top, line = table.rows[0], table.lines[0]
-        below = table.rows[1] if len(table.rows) > 1 else None
+        top, line = table.row(0), table.lines[0]
+        below = table.row(1) if len(table.lines) > 1 else None
         is_declared = bool(self._has_header and not self.part)
         if has_index(top) and counts_columns(top[1:]) and columns != len(top) and (below or self.part):
             self._drop_header(table, list(range(1, len(top))), header)
@@ -103,6 +129,11 @@ class CsvText:
             or (self.part and not below and header.cells == "numbers" and _is_only_names(top))
         ):
             found = header.columns_in(top, line)
+            if not (header.names or header.expected or is_declared) and is_out_of_order(list(found)):
+                raise InputError(
+                    f"CSV line {line} has its columns out of order, and the model's have no names to match them by: "
+                    "set features in emberlet.toml, or to read them as they stand, send 'text/csv; header=present'"
+                )
             self._drop_header(table, list(found.values()), header, list(found))
             if not (header.names or is_declared) and table.width > 1 and _has_second_header(table):
                 raise InputError(
@@ -111,14 +142,14 @@ class CsvText:
                 )
 
     def _drop_header(self, table: Table, columns: list[int], header: Header, names: list[str] | None = None) -> None:
-        top, line = table.rows[0], table.lines[0]
+        top, line = table.row(0), table.lines[0]
         if self.part and (columns != list(range(len(top))) or (header.names and names and names != table.names)):
             wanted = f"just {listing(header.names)}, in that order" if header.names else "no index column"
             raise InputError(f"CSV line {line}: {_ONLY_FIRST_PART}: expected {wanted}")
         table.drop_header(columns)
         table.names = names if names and not self.part else list(header.names[: table.width]) or None
-        if names and len(columns) > 1 and (again := [top[column] for column in columns]) in table.rows:
-            raise InputError(f"CSV line {table.lines[table.rows.index(again)]} repeats the header")
+        if names and len(columns) > 1 and (again := table.find([top[column] for column in columns])) is not None:
+            raise InputError(f"CSV line {table.lines[again]} repeats the header")
 
 
 def _used_width(row: list[str]) -> int:
@@ -131,18 +162,17 @@ def _is_only_names(row: list[str]) -> bool:
 
 def _has_second_header(table: Table) -> bool:
     """Whether its first record is all words, over a column that is otherwise numbers."""
-    if len(table.rows) < 2 or not is_words(first := table.rows[0]):
+    if len(table.lines) < 2 or not is_words(first := table.row(0)):
         return False
     named = (column for column, cell in enumerate(first) if cell.lower() not in MISSING)
-    return any(all(is_number(row[column]) for row in table.rows[1:]) for column in named)
+    return any(all(map(is_number, islice(table.scan(column), 1, None))) for column in named)
 
 
 def _may_be_from_pandas(table: Table) -> bool:
     """0 and 0,1 are everyday records, so they are doubted only above a column with no whole number in it."""
-    below = table.rows[1:]
-    return bool(below) and (
-        table.width > 2
-        or any(not any(row[column].lstrip("-").isdecimal() for row in below) for column in range(table.width))
+    below = (islice(table.scan(column), 1, None) for column in range(table.width))
+    return len(table.lines) > 1 and (
+        table.width > 2 or any(not any(cell.lstrip("-").isdecimal() for cell in cells) for cells in below)
     )
 
 
@@ -182,7 +212,7 @@ def _without_title(content: str, fixed_delimiter: str | None, header: Header) ->
 
 def _delimiter(content: str) -> str:
     match = _FIRST_LINE.match(content)
-    line = _QUOTED.sub("", match[1]) if match else ""
+    line = _QUOTED.sub("", match[1][:_BLOCK_CHARACTERS]) if match else ""
     for delimiter in "\t;":
         cells = [cell.strip() for cell in line.split(delimiter)]
         if len(cells) > 1 and all("," not in cell or COMMA_NUMBER.fullmatch(cell) for cell in cells):
@@ -191,19 +221,48 @@ def _delimiter(content: str) -> str:
 
 
 def _first_row(content: str, delimiter: str) -> list[str]:
-    rows = csv.reader(StringIO(content, newline=""), delimiter=delimiter, skipinitialspace=True)
+    rows = csv.reader(_lines(content[:1_000_000]), delimiter=delimiter, skipinitialspace=True)
     return [cell.strip() for cell in next(filter(any, rows), [""])]
 
 
-def _rows(content: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(content: str, delimiter: str, settings: Settings) -> _Numbered:
     spaces = " " if delimiter == "\t" else " \t"
-    if any(space in content for space in spaces):  # those at the end of a cell go, and those inside quotes are meant
-        in_cell, space = rf"[^{delimiter}\r\n]", f"[{spaces}]"
-        quoted = rf'(?<!{in_cell})( *+"[^"]*+(?:""[^"]*+)*+")'
-        content = re.sub(rf"{quoted}|(?<!{space}){space}++(?!{in_cell})", r"\1", content)
-    reader = csv.reader(StringIO(content, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        for row in reader:
-            yield reader.line_num, row
-    except csv.Error as error:
-        raise InputError(f"invalid CSV at line {reader.line_num}: {error}") from None
+    in_cell, space = rf"[^{delimiter}\r\n]", f"[{spaces}]"
+    quoted = rf'(?<!{in_cell})( *+"[^"]*+(?:""[^"]*+)*+")'
+    line_count = 0
+    for block in _blocks(content, delimiter):
+        check_footprint(block.count(delimiter) * (STRING_BYTES + 2 * POINTER_BYTES), settings)  # it may be one record
+        if any(space in block for space in spaces):  # those at the end of a cell go, and those inside quotes are meant
+            block = re.sub(rf"{quoted}|(?<!{space}){space}++(?!{in_cell})", r"\1", block)
+        reader = csv.reader(_lines(block), delimiter=delimiter, skipinitialspace=True, strict=True)
+        try:
+            for row in reader:
+                yield line_count + reader.line_num, row
+        except csv.Error as error:
+            raise InputError(f"invalid CSV at line {line_count + reader.line_num}: {error}") from None
+        line_count += reader.line_num
+
+
+def _blocks(content: str, delimiter: str) -> Iterator[str]:
+    """Runs of whole records."""
+    if len(content) <= _BLOCK_CHARACTERS:
+        yield content
+        return
+    cell = rf"""(?: *+"[^"]*+(?:""[^"]*+)*+"?)?+[^{delimiter}\r\n]*+"""
+    record = re.compile(rf"{cell}(?:{delimiter}{cell})*+(?:\r\n?|\n|\Z)")
+    start = 0
+    while start < len(content):
+        line_end = _LINE_END.search(content, start + _BLOCK_CHARACTERS)
+        end = line_end.end() if line_end else len(content)
+        if content.find('"', start, end) >= 0:  # a line break may then lie inside a cell
+            end = start
+            while end < min(start + _BLOCK_CHARACTERS, len(content)):
+                end = match.end() if (match := record.match(content, end)) else len(content)
+        yield content[start:end]
+        start = end
+
+
+def _lines(text: str) -> Iterator[str]:
+    return (
+        (line[0] for line in _LINE.finditer(text)) if len(text) > 2 * _BLOCK_CHARACTERS else StringIO(text, newline="")
+    )

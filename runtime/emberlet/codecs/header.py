@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from emberlet.codecs.numbers import MISSING, is_number
@@ -38,23 +39,32 @@ class Header(NamedTuple):
                 raise InputError(f"CSV line {line} looks like a header, but a name is empty or repeated")
             return {name: column for column, name in enumerate(cells) if column >= start}
         found = self._matches(cells)
-        if absent := [name for name in self.names if name not in found]:  # else an id or a label does no harm
+        places = {name: column for column, name in enumerate(found) if name is not None}
+        if absent := [name for name in self.names if name not in places]:  # else an id or a label does no harm
             for cell, name in list(zip(cells, found, strict=True))[has_index(cells) :]:
                 if name is None:
                     raise InputError(f"CSV line {line}: {unknown_name('column', cell, self.names)}")
-        if any(found.count(name) > 1 for name in self.names):
+        if len(places) < len(found) - found.count(None):
             raise InputError(f"CSV line {line} names a column twice")
-        if required := [name for name in absent if name not in self.optional]:
+        optional = set(self.optional)
+        if required := [name for name in absent if name not in optional]:
             raise InputError(f"CSV line {line} lacks the column {listing(required)}")
-        return {name: found.index(name) for name in self.names if name in found}
+        return {name: places[name] for name in self.names if name in places}
 
     def _matches(self, row: list[str]) -> list[str | None]:
         if is_number(row[0]) and is_number(row[-1]) and row[0] not in self.names:  # the usual case, and a hot one
             return [None] * len(row)
-        by_folded: dict[str, str | None] = {}
-        for name in self.names:
-            by_folded[_folded(name)] = None if _folded(name) in by_folded else name
-        return [cell if cell in self.names else by_folded.get(_folded(cell)) for cell in map(str.strip, row)]
+        exact, by_folded = _index(tuple(self.names))
+        return [cell if cell in exact else by_folded.get(_folded(cell)) for cell in map(str.strip, row)]
+
+
+@lru_cache(64)
+def _index(names: tuple[str, ...]) -> tuple[frozenset[str], dict[str, str | None]]:
+    """Names that fold to the same text match only as they are written."""
+    by_folded: dict[str, str | None] = {}
+    for name in names:
+        by_folded[_folded(name)] = None if _folded(name) in by_folded else name
+    return frozenset(names), by_folded
 
 
 def is_words(row: list[str]) -> bool:
@@ -68,6 +78,15 @@ def has_index(header: list[str]) -> bool:
 def counts_columns(row: list[str]) -> bool:
     """Whether it is 0,1,2…, as pandas heads columns that have no names."""
     return all(cell == str(number) for number, cell in enumerate(row))
+
+
+def is_out_of_order(names: list[str]) -> bool:
+    """Whether they only count the columns, as a,b,c and x1,x2,x3 do, but not in that order."""
+    parts = [re.fullmatch(r"(\D*)(\d{1,9})|([a-z])", name.lower()) for name in names]
+    if not all(parts) or len({part[1] for part in parts if part}) > 1:
+        return False
+    places = [int(part[2]) if part[2] else ord(part[3]) - ord("a") for part in parts if part]
+    return places != sorted(places) and min(places) <= 1 and max(places) - min(places) == len(places) - 1
 
 
 def is_title(row: list[str], header: list[str], *, set_apart: bool, certain: bool) -> bool:

@@ -1,21 +1,25 @@
 """JSON. Requests may hold NaN and Infinity, as Python writes them; replies are strict and send those as null."""
 
 import json
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from io import BytesIO
 from typing import Any
 
 import numpy as np
 import orjson
 
+from emberlet.codecs import footprint
 from emberlet.codecs.media import MediaType
 from emberlet.codecs.text import decode as decode_text
-from emberlet.codecs.values import plain, simplify
-from emberlet.errors import InputError, PredictionError
+from emberlet.codecs.values import blocks_of_lines, is_long, plain, simplify
+from emberlet.errors import InputError, PredictionError, brief
 from emberlet.settings import Settings
 
 # orjson reads a dataclass from its __dict__, which can lack the defaults.
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
-_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _UTF_MARK_STARTS = (b"\xef", b"\xff", b"\xfe", b"\0")
 
 
@@ -29,11 +33,14 @@ def as_utf8(data: bytes, media: MediaType, settings: Settings) -> bytes:
     return data
 
 
-def parse(data: bytes, settings: Settings, line: int = 1) -> Any:
-    """`line` is where `data` starts in the body."""
-    check_nesting(data, settings.max_nesting_levels)
+def parse(data: bytes, settings: Settings, line: int = 1, load: Callable[[bytes], Any] | None = None) -> Any:
+    """`line` is where `data` starts in the body, and `load` the loader that its lines share."""
+    check_limits(data, settings, shares_floats=True)
     try:
-        return _loads(data)
+        if load or footprint.surely_fits(data, settings):
+            return (load or _loads)(data)
+        with footprint.gc_paused():
+            return frugal_loader()(data)
     except json.JSONDecodeError as error:
         if not data.strip():
             raise InputError("the request has no body") from None
@@ -50,17 +57,54 @@ def _loads(data: bytes) -> Any:
     except orjson.JSONDecodeError:
         if b"NaN" not in data and b"Infinity" not in data:
             raise
-    orjson.loads(data.replace(b"NaN", b"1.0").replace(b"Infinity", b"1.000000"))  # the rest is held to the same rules
+    orjson.loads(_without_nan(data))  # the rest is held to the same rules
     return json.loads(data.decode())
 
 
+def frugal_loader() -> Callable[[bytes], Any]:
+    """For a large body. orjson first builds a tree of its own, of up to ten times the size, and shares no numbers."""
+    import msgspec
+
+    shared_float = lru_cache(footprint.SHARED_FLOATS)(_finite_float)
+    decoder = msgspec.json.Decoder(float_hook=shared_float)
+
+    def load(data: bytes) -> Any:
+        with suppress(msgspec.DecodeError):
+            return decoder.decode(data)
+        try:
+            msgspec.json.decode(_without_nan(data), type=msgspec.Raw)
+        except msgspec.DecodeError as error:
+            raise _located(str(error), data) from None
+        return json.loads(data.decode(), parse_float=shared_float)
+
+    return load
+
+
+def _without_nan(data: bytes) -> bytes:
+    return data.replace(b"NaN", b"1.0").replace(b"Infinity", b"1.000000")
+
+
+def _finite_float(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(f"{brief(text)} is out of range")
+    return number
+
+
+def _located(message: str, data: bytes) -> json.JSONDecodeError:
+    cause, _, place = message.removeprefix("JSON is malformed: ").partition(" (byte ")
+    before = data[: int(place[:-1]) - 1 if place else len(data)].decode(errors="replace")
+    return json.JSONDecodeError(cause.replace("trailing characters", "content after the document"), before, len(before))
+
+
+def check_limits(data: bytes, settings: Settings, *, shares_floats: bool = False) -> None:
+    """For JSON that is about to be parsed."""
+    check_nesting(data, settings.max_nesting_levels)
+    if not footprint.surely_fits(data, settings):
+        footprint.check_json(data, settings, shares_floats=shares_floats)
+
+
 def check_nesting(data: bytes, limit: int) -> None:
-    if data.count(b"[") + data.count(b"{") <= limit:
-        return
-    structure = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NOT_STRUCTURE)
-    outside_strings = b"".join(structure.replace(b'""', b"").split(b'"')[::2])
-    steps = np.frombuffer(outside_strings.translate(_STEPS), np.int8)
-    if steps.cumsum(dtype=np.int32).max(initial=0) > limit:
+    if data.count(b"[") + data.count(b"{") > limit and footprint.json_depth(data) > limit:
         raise too_deep(limit)
 
 
@@ -77,6 +121,27 @@ def encode(value: Any) -> bytes:
         return orjson.dumps(simple, _default, _OPTIONS)
     except TypeError as error:
         raise PredictionError(f"the result cannot be sent as JSON: {error}") from None
+
+
+def encode_long(value: Any) -> bytes:
+    """As `encode`, for the answers to very many rows. It takes little more memory than its result."""
+
+    def write(value: Any) -> None:
+        if type(value) is dict and any(type(item) is dict or is_long(item) for item in value.values()):
+            for number, (key, item) in enumerate(value.items()):
+                output.write(b"%s%s:" % (b"," if number else b"{", orjson.dumps(str(key))))
+                write(item)
+            output.write(b"}")
+        elif is_long(value):
+            for number, block in enumerate(blocks_of_lines(value)):
+                output.write((b"," if number else b"[") + encode(block)[1:-1])
+            output.write(b"]")
+        else:
+            output.write(encode(value))
+
+    output = BytesIO()
+    write(value)
+    return output.getvalue()
 
 
 def _default(value: Any) -> Any:

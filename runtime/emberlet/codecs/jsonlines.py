@@ -1,21 +1,36 @@
 """JSON Lines: one value a line."""
 
+import re
+from collections.abc import Iterator
+from io import BytesIO
 from typing import Any
 
-from emberlet.codecs import json
+from emberlet.codecs import footprint, json
 from emberlet.codecs.media import MediaType
-from emberlet.codecs.values import lines_of
+from emberlet.codecs.values import blocks_of_lines
 from emberlet.errors import InputError
 from emberlet.settings import Settings
 
 
 def decode(data: bytes, media: MediaType, settings: Settings) -> list[Any]:
-    lines = enumerate(json.as_utf8(data, media, settings).splitlines(), 1)
-    values = [json.parse(line, settings, number) for number, line in lines if line.strip()]
+    data = json.as_utf8(data, media, settings)
+    load = None
+    if not footprint.surely_fits(data, settings):
+        footprint.check_json(data, settings, shares_floats=True, lines=max(data.count(b"\n"), data.count(b"\r")))
+        load = json.frugal_loader()
+    values = [json.parse(line, settings, number, load) for number, line in enumerate(_lines(data), 1) if line.strip()]
     if not values:
         raise InputError("the request has no body")
     return values
 
 
+def _lines(data: bytes) -> Iterator[bytes]:
+    for block in re.finditer(rb"(?s).{1,65536}[^\r\n]*+(?:\r\n?|\n)?", data):
+        yield from block[0].splitlines()
+
+
 def encode(value: Any) -> bytes:
-    return b"".join(json.encode(item) + b"\n" for item in lines_of(value))
+    output = BytesIO()
+    for block in blocks_of_lines(value):
+        output.writelines(json.encode(item) + b"\n" for item in block)
+    return output.getvalue()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
+from emberlet.codecs.footprint import POINTER_BYTES, STRING_BYTES, check_footprint
 from emberlet.codecs.media import MediaType
 from emberlet.errors import InputError, NotAcceptable
 from emberlet.settings import Settings
@@ -30,6 +31,8 @@ def decode(data: bytes, media: MediaType, settings: Settings) -> np.ndarray:
         points = np.frombuffer(data, dtype.str[0] + "u4", offset=offset)
         if ((points > 0x10FFFF) | ((points >= 0xD800) & (points < 0xE000))).any():
             raise InputError("invalid NPY: a string is not Unicode text")
+    if dtype.kind in "US":  # each becomes an object
+        check_footprint(len(data) + math.prod(shape) * (STRING_BYTES + 3 * POINTER_BYTES), settings)
     array = np.frombuffer(data, dtype, offset=offset).reshape(shape, order="F" if fortran_order else "C")
     return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
 

@@ -1,10 +1,15 @@
 """A CSV body's records, and what each cell means. An unclear file is refused, never guessed."""
 
 import re
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
+from emberlet.codecs.csv_blocks import Cells
+from emberlet.codecs.footprint import NUMBER_BYTES, POINTER_BYTES, STRING_BYTES, check_footprint
 from emberlet.codecs.numbers import COMMA_NUMBER, MISSING, is_number, parse_number
 from emberlet.errors import InputError, brief
+from emberlet.settings import Settings
 
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _POINT_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
@@ -18,18 +23,21 @@ _DISPLAYED = re.compile(
 class Table:
     def __init__(
         self,
-        rows: list[list[str]],
-        lines: list[int],
+        cells: Cells,
+        width: int,
+        settings: Settings,
         *,
         delimiter: str,
         may_use_decimal_commas: bool,
         allow_missing: bool,
     ) -> None:
-        self.rows = rows
-        self.lines = lines
-        self.width = len(rows[0])
+        self.lines = cells.lines
+        self.width = width
         self.names: list[str] | None = None
-        self._file_columns = list(range(self.width))
+        self.settings = settings
+        self._cells = cells
+        self._start = 0  # the first row that is a record
+        self._file_columns = list(range(width))
         self._may_use_decimal_commas = may_use_decimal_commas
         self._delimiter = delimiter
         self._decimal_commas: bool | None = None
@@ -37,54 +45,88 @@ class Table:
 
     def drop_header(self, columns: list[int]) -> None:
         """Keeps only those columns, in that order."""
-        del self.rows[0], self.lines[0]
-        if columns != self._file_columns:
-            self.rows = [[row[column] for column in columns] for row in self.rows]
+        self._start, self.lines = 1, self.lines[1:]
         self._file_columns, self.width = columns, len(columns)
 
+    def row(self, index: int) -> list[str]:
+        row = self._cells.row(self._start + index)
+        return [row[column] for column in self._file_columns]
+
+    def find(self, row: list[str]) -> int | None:
+        """The first record that has those cells."""
+        found: Iterable[int] = range(len(self.lines))
+        for column, wanted in enumerate(row):
+            same = {index for index, cell in enumerate(self.scan(column)) if cell == wanted}
+            if not (found := same.intersection(found) if same else same):
+                return None
+        return min(found)
+
+    def scan(self, column: int) -> Iterator[str]:
+        """As `cells`, without keeping them."""
+        return self._cells.column(self._file_columns[column], self._start)
+
+    def cells(self, column: int) -> list[str]:
+        """As they were written, empty ones too."""
+        return self._read(column, lambda cell: cell, STRING_BYTES)
+
     def texts(self, column: int) -> list[str]:
-        cells = [row[column] for row in self.rows]
+        cells = self.cells(column)
         if not self._allow_missing and "" in cells:
             raise self._empty(cells.index(""), column)
         return cells
 
     def numbers(self, column: int) -> list[Any]:
         """Missing values, where they are allowed, are None."""
-        return [self._number(row[column], index, column) for index, row in enumerate(self.rows)]
+        return self._read(column, self._number, NUMBER_BYTES)
 
     def inferred(self, column: int) -> list[Any]:
         """Numbers if the whole column is numbers, else text."""
-        cells = [cell for cell in self.texts(column) if cell.lower() not in MISSING]
+        texts = self.texts(column)
+        cells = [cell for cell in set(texts) if cell.lower() not in MISSING]
         others = [cell for cell in cells if not is_number(cell)]
         looks_numeric = len(others) < len(cells) or any("." in cell and "," in cell for cell in others)
         if looks_numeric and all(map(_DISPLAYED.fullmatch, others)) and not any(map(_CODE.fullmatch, cells)):
             return self.numbers(column)
-        return [row[column] or None for row in self.rows]
+        return [cell or None for cell in texts]
 
     def place(self, row: int, column: int) -> str:
         name = f" ({self.names[column]})" if self.names and column < len(self.names) else ""
         return f"CSV line {self.lines[row]}, column {self._file_columns[column] + 1}{name}"
 
-    def _number(self, cell: str, row: int, column: int) -> Any:
-        if not cell or (self._allow_missing and cell.strip().lower() in MISSING):
-            if self._allow_missing:
-                return None
-            raise self._empty(row, column)
-        try:
-            if self._may_use_decimal_commas and ("," in cell or "." in cell) and is_number(cell):
-                cell = self._with_decimal_point(cell)
-            return parse_number(cell)
-        except ValueError as error:
-            raise InputError(f"{self.place(row, column)}: {error}") from None
+    def _read(self, column: int, convert: Callable[[str], Any], value_bytes: int) -> list[Any]:
+        """Equal cells that are near one another are converted once, and share the value."""
+        values: list[Any] = []
+        size = len(self.lines) * POINTER_BYTES
+        for cells in self._cells.column_blocks(self._file_columns[column], self._start):
+            converted = dict.fromkeys(cells)
+            try:
+                for cell in converted:
+                    converted[cell] = convert(cell)
+            except ValueError as error:
+                row = len(values) + cells.index(cell)
+                raise InputError(f"{self.place(row, column)}: {error}") if cell else self._empty(row, column) from None
+            check_footprint(size := size + len(converted) * value_bytes, self.settings)
+            values += map(converted.__getitem__, cells)
+        return values
+
+    def _number(self, cell: str) -> Any:
+        if self._allow_missing and cell.strip().lower() in MISSING:
+            return None
+        if self._may_use_decimal_commas and ("," in cell or "." in cell) and is_number(cell):
+            cell = self._with_decimal_point(cell)
+        return parse_number(cell)
+
+    def _all_cells(self) -> Iterator[str]:
+        return chain.from_iterable(map(self.scan, range(self.width)))
 
     def _with_decimal_point(self, cell: str) -> str:
         if self._decimal_commas is None:
-            with_commas = (text for row in self.rows for text in row if COMMA_NUMBER.fullmatch(text))
+            with_commas = filter(COMMA_NUMBER.fullmatch, self._all_cells())
             self._decimal_commas = any(not _THOUSANDS.fullmatch(text) for text in with_commas)
             # Where semicolons part the columns, 52.000 is usually thousands, unless another point shows otherwise.
-            with_points = [text for row in self.rows for text in row if "." in text and is_number(text)]
-            if self._delimiter == ";" and with_points and all(map(_POINT_THOUSANDS.fullmatch, with_points)):
-                self._decimal_commas = True
+            if self._delimiter == ";" and not self._decimal_commas:
+                with_points = (text for text in self._all_cells() if "." in text and is_number(text))
+                self._decimal_commas = {bool(_POINT_THOUSANDS.fullmatch(text)) for text in with_points} == {True}
         if ("." if self._decimal_commas else ",") in cell:
             raise ValueError(f"{brief(cell)} could hold a decimal mark or a thousands separator; write it as 1234.5")
         return cell.replace(",", ".")

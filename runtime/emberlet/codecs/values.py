@@ -3,14 +3,48 @@
 import dataclasses
 import enum
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from emberlet.errors import PredictionError
 
+MANY_ROWS = 4096
+
 _PLAIN = (str, int, float, bool, bytes, type(None))
+_BLOCK_VALUES = 16_384
+
+
+class Records(Sequence[dict[Any, Any]]):
+    """Columns that read as a list of records. Each is made when it is asked for, since they take far more memory."""
+
+    def __init__(self, columns: Mapping[Any, Any]) -> None:
+        self.columns = columns
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __iter__(self) -> Iterator[dict[Any, Any]]:
+        return chain.from_iterable(blocks_of_lines(self))
+
+    def __getitem__(self, index: Any) -> Any:
+        cells = {name: column[index] for name, column in self.columns.items()}
+        return _records(cells) if type(index) is slice else cells
+
+
+def records_of(columns: Mapping[str, Any], count: int) -> Sequence[dict[str, Any]]:
+    return Records(columns) if count > MANY_ROWS else _records(columns)
+
+
+def _records(columns: Mapping[Any, Any]) -> list[dict[Any, Any]]:
+    cells = (column.tolist() if getattr(column, "dtype", None) == "float64" else column for column in columns.values())
+    return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
+
+
+def is_long(value: Any) -> bool:
+    return type(value) is Records or (type(value) is np.ndarray and value.ndim > 0 and len(value) > MANY_ROWS)
 
 
 def is_from(value: Any, package: str) -> bool:
@@ -26,7 +60,7 @@ def simplify(value: Any) -> Any:
         return value.value
     if isinstance(value, Mapping):
         return dict(value)
-    if isinstance(value, list | tuple | set | frozenset | range):
+    if isinstance(value, list | tuple | set | frozenset | range | Records):
         return list(value)
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
@@ -69,6 +103,17 @@ def plain(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return value.tolist()
     return plain(simplify(value))
+
+
+def blocks_of_lines(value: Any) -> Iterator[Any]:
+    """A few thousand of `lines_of` at a time, so that an encoder's objects for them are few. Arrays stay arrays."""
+    lines = value if type(value) is Records or (isinstance(value, np.ndarray) and value.ndim) else lines_of(value)
+    step = max(1, _BLOCK_VALUES // max(1, lines[0].size)) if _is_matrix(lines) else MANY_ROWS
+    return (lines[start : start + step] for start in range(0, len(lines), step))
+
+
+def _is_matrix(lines: Any) -> bool:
+    return isinstance(lines, np.ndarray) and lines.ndim > 1 and len(lines) > 0
 
 
 def lines_of(value: Any) -> list[Any]:

@@ -1,11 +1,12 @@
 """Engines run model files, one module per framework. A framework is imported only when a file needs it."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from emberlet.errors import ModelError
 from emberlet.extras import needing
@@ -29,13 +30,12 @@ class Framework(NamedTuple):
     one_thread: bool = False  # a model must be loaded and run on one thread, with no other in its process
     side_files: Callable[[Path], list[Path]] = lambda file: []  # the other files or folders that loading one reads
     maps_side_files: bool = False  # so it goes on reading them after the load
-    imports_modules: bool = False  # from the model file's folder, and perhaps long after the load
 
 
 ENGINES = {
     ".onnx": Framework("emberlet.engines.onnx", side_files=_onnx_data, maps_side_files=True),
     ".pt": Framework("emberlet.engines.torchscript", "torch"),
-    ".joblib": Framework("emberlet.engines.sklearn", "sklearn", imports_modules=True),
+    ".joblib": Framework("emberlet.engines.sklearn", "sklearn"),
     ".params": Framework("emberlet.engines.mxnet", "mxnet", one_thread=True, side_files=_mxnet_graph),
     ".pmml": Framework("emberlet.engines.pmml", "pmml"),
 }
@@ -71,23 +71,37 @@ class RowForm(NamedTuple):
     example: Any = None  # a row that the model takes: its indices, or its line
 
 
-class Engine(Protocol):
-    """A loaded model file. Several threads may call `run` at once, unless its framework is `one_thread`.
-
-    One whose rounding is coarser than float32's says so in `noise`, as a share of an output's largest value.
-    One that has a `row_form` is served by the graph handler for that kind. One that is on a GPU sets `on_gpu`.
-    """
+class Engine(ABC):
+    """A loaded model file. Several threads may call `run` at once, unless its framework is `one_thread`."""
 
     signature: Signature
+    on_gpu = False
+    row_form: RowForm | None = None  # it is then served by the graph handler for that kind
 
+    @abstractmethod
     def run(self, inputs: Mapping[str, Any], on_cancel: OnCancel) -> dict[str, Any]:
         """Takes inputs that fit the signature and returns every output, in the signature's order.
 
         An engine that can stop early hands `on_cancel` a function that does so, which another thread may call.
         """
 
+    def run_large(self, inputs: Mapping[str, Any], on_cancel: OnCancel) -> dict[str, Any]:
+        """As `run`, but it keeps none of the working memory."""
+        return self.run(inputs, on_cancel)
+
+    # The rest may be slow the first time.
+
+    @abstractmethod
     def cost_follows_size(self) -> bool:
-        """False if the values in a small input could make a run long. May be slow the first time."""
+        """False if the values in a small input could make a run long."""
+
+    def may_hide_nan(self) -> bool:
+        """Whether it is known to have no case for NaN, which it may yet turn into a number."""
+        return False
+
+    def may_return_input_text(self) -> bool:
+        """False if all the text in its outputs is its own, as labels are."""
+        return any("string" in port.dtype for port in self.signature.inputs)
 
 
 def load_engine(file: Path, resources: Resources) -> Engine:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from emberlet.engines import OnCancel, Resources, mxnet_shim, settle_for_cpu
+from emberlet.engines import Engine, OnCancel, Resources, mxnet_shim, settle_for_cpu
 from emberlet.engines.mxnet_signature import SIGNATURE_FILE, Declared, read_declared
 from emberlet.engines.mxnet_symbol import symbol_file, without_labels
 from emberlet.errors import InputError, ModelError, OutOfMemory, PredictionError, listing
@@ -30,7 +30,7 @@ def has_cuda() -> bool:
     return bool(mx.runtime.Features().is_enabled("CUDA"))
 
 
-class MxnetEngine:
+class MxnetEngine(Engine):
     def __init__(self, file: Path, resources: Resources) -> None:
         mx.base.check_call(mx.base._LIB.MXSetNumOMPThreads(resources.threads))  # it holds for this thread
         self._device = _device(file, resources)

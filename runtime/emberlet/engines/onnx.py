@@ -2,14 +2,13 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from emberlet.engines import OnCancel, Resources, settle_for_cpu
-from emberlet.engines.onnx_file import check_data_stays_in_folder, has_value_driven_operators, scalar_names
+from emberlet.engines import Engine, OnCancel, Resources, onnx_file, settle_for_cpu
 from emberlet.engines.onnx_threads import SessionsByLoad, can_load_twice
 from emberlet.errors import InputError, ModelError, OutOfMemory, PredictionError
 from emberlet.model.signature import Port, Signature
@@ -23,7 +22,6 @@ from emberlet.engines.onnx_cuda import CUDA, open_on_gpu
 
 QUANTIZED_KEY = "emberlet.quantized"  # in a graph's metadata
 
-_INT8_NOISE = 0.1
 _CONFINES_DATA_FROM = [1, 32]  # older releases of onnxruntime read some or all external data from wherever it says
 _CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4  # failures arrive as exceptions; its own log would repeat them, and not as JSON
@@ -50,7 +48,7 @@ def _session_options(resources: Resources, *, spin: bool = False) -> Any:
 
 def _open_session(file: Path, options: Any, providers: Sequence[Any] = ()) -> Any:
     if list(map(int, onnxruntime.__version__.split(".")[:2])) < _CONFINES_DATA_FROM:
-        check_data_stays_in_folder(file)
+        onnx_file.check_data_stays_in_folder(file)
     try:
         return onnxruntime.InferenceSession(str(file), options, [*providers, _CPU], enable_fallback=False)
     except Exception as error:
@@ -77,17 +75,17 @@ def _open_on_device(file: Path, resources: Resources) -> Any:
     return _open_session(file, _session_options(resources))
 
 
-class OnnxEngine:
+class OnnxEngine(Engine):
     def __init__(self, file: Path, resources: Resources) -> None:
         self._file, self._changed_at = file, _changed_at(file)
         self._session = _open_on_device(file, resources)
         self.on_gpu = CUDA in self._session.get_providers()
-        self._cost_follows_size: bool | None = None
-        self.noise = _INT8_NOISE * (QUANTIZED_KEY in self._session.get_modelmeta().custom_metadata_map)
+        self._has_arena = not resources.frugal
+        self._found: dict[Callable[[Path], bool], bool] = {}
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
         # onnxruntime reports a scalar and a tensor of unknown rank alike.
         unclear = any(not node.shape and node.type.startswith("tensor") for node in (*inputs, *outputs))
-        scalars = scalar_names(file) if unclear else set()
+        scalars = onnx_file.scalar_names(file) if unclear else set()
         self.signature = Signature(*(tuple(_port(node, scalars) for node in side) for side in (inputs, outputs)))
         self._output_names = [port.name for port in self.signature.outputs]
         for port in self.signature.inputs:
@@ -95,7 +93,15 @@ class OnnxEngine:
                 raise ModelError(f"input {port.name!r} is {port.dtype}, which only a handler's own `predict` can feed")
 
     def run(self, inputs: Mapping[str, Any], on_cancel: OnCancel) -> dict[str, Any]:
+        return self._run(inputs, on_cancel, onnxruntime.RunOptions())
+
+    def run_large(self, inputs: Mapping[str, Any], on_cancel: OnCancel) -> dict[str, Any]:
         options = onnxruntime.RunOptions()
+        if self._has_arena:
+            options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+        return self._run(inputs, on_cancel, options)
+
+    def _run(self, inputs: Mapping[str, Any], on_cancel: OnCancel, options: Any) -> dict[str, Any]:
         on_cancel(partial(setattr, options, "terminate", True))
         try:
             outputs = self._session.run(self._output_names, inputs, options)
@@ -109,10 +115,22 @@ class OnnxEngine:
         return dict(zip(self._output_names, outputs, strict=True))
 
     def cost_follows_size(self) -> bool:
-        if self._cost_follows_size is None:
-            is_plain = not has_value_driven_operators(self._file)
-            self._cost_follows_size = is_plain and _changed_at(self._file) == self._changed_at  # or it is another graph
-        return self._cost_follows_size
+        return not self._file_has(onnx_file.has_value_driven_operators)
+
+    def may_hide_nan(self) -> bool:
+        return not self._file_has(onnx_file.has_operators_for_nan)
+
+    def may_return_input_text(self) -> bool:
+        return super().may_return_input_text() and self._file_has(onnx_file.passes_text_on)
+
+    def _file_has(self, test: Callable[[Path], bool]) -> bool:
+        """In doubt, as when the file has been replaced since the load, the answer is yes."""
+        if test not in self._found:
+            try:
+                self._found[test] = test(self._file) or _changed_at(self._file) != self._changed_at
+            except ModelError:
+                self._found[test] = True
+        return self._found[test]
 
 
 load = OnnxEngine

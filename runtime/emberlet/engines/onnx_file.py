@@ -18,6 +18,13 @@ _VALUE_DRIVEN = (
     b"AffineGrid BlackmanWindow CenterCropPad Col2Im ConstantOfShape DFT Expand HammingWindow HannWindow ImageDecoder "
     b"Loop MaxUnpool MelWeightMatrix OneHot Pad Range Resize STFT Tile Upsample"
 ).split()
+# Operators that turn text into numbers or into the graph's own text, and those that can read any value unseen.
+_READ_TEXT = set(
+    b"CategoryMapper DictVectorizer Equal LabelEncoder OneHotEncoder RegexFullMatch TfIdfVectorizer".split()
+)
+_WITH_SUBGRAPHS = {b"If", b"Loop", b"Scan"}
+_STRING_ELEMENTS = b"\x08\x08"  # a tensor type's first field
+_NODE, _NODE_INPUT, _NODE_OUTPUT, _OP_TYPE = 1, 1, 2, 4
 _OP_TYPE_TAG = b"\x22"  # NodeProto.op_type
 _GRAPH, _INITIALIZER, _INPUT, _OUTPUT = 7, 5, 11, 12
 _EXTERNAL_DATA, _KEY, _VALUE = 13, 1, 2
@@ -58,13 +65,41 @@ class _Bytes:
 
 
 def has_value_driven_operators(file: Path) -> bool:
-    """Searches the bytes, so subgraphs and functions count too. In doubt, the answer is yes."""
-    encoded = (re.escape(bytes([len(name)]) + name) for name in _VALUE_DRIVEN)
-    try:
-        with _opened(file) as data:
-            return any(data.search(_OP_TYPE_TAG + b"(?:" + b"|".join(encoded) + b")"))
-    except ModelError:
-        return True
+    return _has_operator(file, b"|".join(re.escape(bytes([len(name)]) + name) for name in _VALUE_DRIVEN))
+
+
+def has_operators_for_nan(file: Path) -> bool:
+    """With none of these, a graph has no way to treat NaN as a case of its own."""
+    return _has_operator(file, rb"[\x05-\x16](?:IsNaN|Imputer|TreeEnsemble|LabelEncoder|Equal|Where)")
+
+
+def _has_operator(file: Path, pattern: bytes) -> bool:
+    """Searches the bytes, so subgraphs and functions count too."""
+    with _opened(file) as data:
+        return any(data.search(_OP_TYPE_TAG + b"(?:" + pattern + b")"))
+
+
+def passes_text_on(file: Path) -> bool:
+    """Whether the text of a string input can reach an output."""
+
+    def texts(span: range, *path: int) -> set[bytes]:
+        return {data[field.start : field.stop] for field in _messages(data, span, *path)}
+
+    with _opened(file) as data:
+        whole = range(len(data))
+        inputs = _messages(data, whole, _GRAPH, _INPUT)
+        reached = {name for each in inputs if not _is_numeric(data, each) for name in texts(each, _NAME)}
+        for node in _messages(data, whole, _GRAPH, _NODE):  # each comes after those that feed it
+            operator = texts(node, _OP_TYPE)
+            if operator & _WITH_SUBGRAPHS or (texts(node, _NODE_INPUT) & reached and not operator & _READ_TEXT):
+                reached |= texts(node, _NODE_OUTPUT)
+        outputs = _messages(data, whole, _GRAPH, _OUTPUT)
+        return any(texts(each, _NAME) & reached and not _is_numeric(data, each) for each in outputs)
+
+
+def _is_numeric(data: _Bytes, value: range) -> bool:
+    types = _messages(data, value, _TYPE, _TENSOR_TYPE)
+    return any(data[tensor.start : tensor.start + 2] != _STRING_ELEMENTS for tensor in types)
 
 
 def scalar_names(file: Path) -> set[str]:

@@ -12,7 +12,7 @@ import sklearn
 from sklearn.base import is_classifier, is_regressor
 from threadpoolctl import ThreadpoolController
 
-from emberlet.engines import OTHER_FRAMEWORKS, OnCancel, Resources, settle_for_cpu
+from emberlet.engines import OTHER_FRAMEWORKS, Engine, OnCancel, Resources, settle_for_cpu
 from emberlet.engines.own_modules import OwnModules, advice_on_main
 from emberlet.engines.sklearn_table import EstimatorTable, catching_warnings, first_line
 from emberlet.errors import ModelError
@@ -25,7 +25,7 @@ def has_cuda() -> bool:
     return False
 
 
-class SklearnEngine:
+class SklearnEngine(Engine):
     def __init__(self, file: Path, resources: Resources) -> None:
         if resources.gpu is not None:
             settle_for_cpu(file, resources, "scikit-learn has no GPU build")
@@ -45,6 +45,9 @@ class SklearnEngine:
         if chances is not None:
             outputs["probabilities"] = [dict(zip(self._classes, row, strict=True)) for row in chances]
         return outputs
+
+    def may_return_input_text(self) -> bool:
+        return False
 
     def cost_follows_size(self) -> bool:
         return True

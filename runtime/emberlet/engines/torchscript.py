@@ -53,7 +53,7 @@ def load(file: Path, resources: Resources) -> Engine:
     return kind(file, module, device, resources.threads)
 
 
-class TorchScriptEngine:
+class TorchScriptEngine(Engine):
     def __init__(self, file: Path, module: Any, device: str, threads: int, least_inputs: int = 1) -> None:
         self._module, self._device, self._threads = module, device, threads
         self.on_gpu = device != "cpu"
@@ -101,7 +101,7 @@ class TorchScriptEngine:
         return torch.tensor(value, device=self._device) if name in self._tensors else value.tolist()
 
 
-class LibsvmEngine:
+class LibsvmEngine(Engine):
     """A PyTorch-on-Angel module: `forward(batch_size, index, feats, values)`, and `fields` if it is field-aware."""
 
     signature = Signature((Port("lines", "string", ("n",)),), (Port("pred", "float32", None),))

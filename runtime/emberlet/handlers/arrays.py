@@ -12,6 +12,7 @@ _NUMBERS: frozenset[type] = frozenset({int, float, bool, type(None)})
 _LARGEST_EXACT_FLOAT = 2**53
 _MOST_AXES = 32
 _FEW = 4096
+_BLOCK = 65_536  # values
 _FLOAT32 = np.dtype(np.float32)
 
 
@@ -30,6 +31,39 @@ def to_array(value: Any, dtype: str | None) -> np.ndarray:
         if value.dtype.kind in "biuf" and dtype != "string":
             return value if dtype is None else _cast(value, np.dtype(dtype))
         value = value.tolist()
+    if dtype is not None and (array := _by_blocks(value, dtype)) is not None:
+        return array
+    return _from_lists(value, dtype)
+
+
+def _by_blocks(value: Any, dtype: str) -> np.ndarray | None:
+    """For a long list, whose flat copies would take several times the array's memory. None for any other value."""
+    if type(value) is not list or len(value) <= _FEW:
+        return None
+    start = 0
+    try:
+        first = _from_lists(value[:1], dtype)
+        array, step = np.empty((len(value), *first.shape[1:]), first.dtype), max(1, _BLOCK // max(1, first.size))
+        for start in range(0, len(value), step):
+            array[start : start + step] = _from_lists([value[0], *value[start : start + step]], dtype)[1:]
+    except BadValue:
+        _refuse_row(value, start, dtype)
+        raise
+    return array
+
+
+def _refuse_row(value: list[Any], start: int, dtype: str) -> None:
+    """Finds the row at fault from `start` on, to name its place in the whole list."""
+    for index in range(start, len(value)):
+        try:
+            _from_lists([value[0], value[index]] if index else value[:1], dtype)
+        except BadValue as error:
+            if error.position:
+                raise BadValue(error.problem, (index, *error.position[1:])) from None
+            raise BadValue(error.problem.replace("ragged: [1", f"ragged: [{index}")) from None
+
+
+def _from_lists(value: Any, dtype: str | None) -> np.ndarray:
     flat, shape, kinds = _flatten(value)
     if dtype == "string" or (dtype is None and kinds == {str}):
         return _strings(flat, shape, kinds)

@@ -9,8 +9,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from emberlet.codecs.footprint import surely_fits
 from emberlet.errors import InputError
 from emberlet.extras import needing
+from emberlet.protos.footprint import check_message
+from emberlet.settings import Settings
 
 with needing("grpc", "reading protobuf"):
     from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory, wrappers_pb2
@@ -28,7 +31,10 @@ def message_class(name: str) -> Any:
     return message_factory.GetMessageClass(_pool.FindMessageTypeByName(name))
 
 
-def decode(name: str, data: bytes) -> Any:
+def decode(name: str, data: bytes, settings: Settings | None = None) -> Any:
+    """Without `settings`, the message must be small or of a kind that cannot grow when parsed."""
+    if settings and not surely_fits(data, settings):
+        check_message(message_class(name).DESCRIPTOR, data, settings)
     try:
         return message_class(name).FromString(data)
     except (DecodeError, UnicodeDecodeError):

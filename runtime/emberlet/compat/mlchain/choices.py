@@ -77,7 +77,7 @@ def choose(typed: Namespace, values: dict[str, str]) -> Chosen:
 
 def _listening(project: dict[str, Any]) -> dict[str, Any]:
     host, port = project.get("host", "localhost"), parsed("port", project.get("port", 5000), parsers.whole(0, 65535))
-    flags: dict[str, Any] = {"host": host, "max_request_mb": _LARGEST_BODY_MB, "max_queue_mb": _LARGEST_BODY_MB}
+    flags: dict[str, Any] = {"host": host, "max_request_mb": _LARGEST_BODY_MB, "max_queue_mb": 4 * _LARGEST_BODY_MB}
     if _one_of("server", project.get("server", "starlette"), _SERVERS) == "grpc":
         return flags | {"grpc_port": port, "grpc_only": True}
     same = (parsers.Address(host, port), parsers.Address(host.replace("localhost", "127.0.0.1"), port))

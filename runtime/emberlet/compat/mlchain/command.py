@@ -49,7 +49,6 @@ def _run(arguments: list[str]) -> int:
     from emberlet.cli.serve import run_server
     from emberlet.compat.mlchain.choices import choose
     from emberlet.logs import log
-    from emberlet.model.mlchain_project import launch_of
 
     parser = _run_parser()
     known = parser._option_string_actions
@@ -63,12 +62,8 @@ def _run(arguments: list[str]) -> int:
     chosen = choose(flags, {key: value for key, _, value in (word[2:].partition("=") for word in own)})
 
     def before_loading(service: "Service") -> None:
-        from emberlet.compat.mlchain.silent_threads import replace_silent_threads
-
         for warning in chosen.warnings:
             log.warning("%s", warning)
-        if launch_of(service.settings).share_object:
-            replace_silent_threads(service)
 
     return run_server([chosen.model], chosen.flags, before_loading)
 

@@ -107,7 +107,7 @@ def _limits(values: Mapping[str, Any], settings: Settings) -> Flags:
     if seconds := values.get("default_response_timeout_seconds") or 60 * values.get("default_response_timeout", 0):
         found["timeout_seconds"] = seconds
     if size := values.get("max_request_size"):
-        found |= {"max_request_mb": size / MEBIBYTE, "max_queue_mb": max(size / MEBIBYTE, settings.max_queue_mb)}
+        found |= {"max_request_mb": size / MEBIBYTE, "max_queue_mb": max(8 * size / MEBIBYTE, settings.max_queue_mb)}
     if size := values.get("max_response_size"):
         found["max_response_mb"] = size / MEBIBYTE
     return found

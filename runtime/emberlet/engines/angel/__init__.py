@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from emberlet.engines import OnCancel, Resources, RowForm, settle_for_cpu
+from emberlet.engines import Engine, OnCancel, Resources, RowForm, settle_for_cpu
 from emberlet.engines.angel.graph import read_graph
 from emberlet.engines.angel.layers import Network, Rows
 from emberlet.engines.sparse import SparseRows
@@ -20,7 +20,7 @@ def has_cuda() -> bool:
     return False
 
 
-class AngelEngine:
+class AngelEngine(Engine):
     """`input` is a matrix or `SparseRows`. Sums are in float64, so that neither form nor batch moves an answer."""
 
     def __init__(self, file: Path, resources: Resources) -> None:

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from emberlet.engines import OnCancel, Resources, RowForm, settle_for_cpu
+from emberlet.engines import Engine, OnCancel, Resources, RowForm, settle_for_cpu
 from emberlet.engines.pmml.corrections import needed_by_trees, restate_thresholds
 from emberlet.engines.pmml.evaluator import Evaluator, Output
 from emberlet.engines.pmml.fields import input_fields
@@ -22,7 +22,7 @@ def has_cuda() -> bool:
     return False
 
 
-class PmmlEngine:
+class PmmlEngine(Engine):
     def __init__(self, file: Path, resources: Resources) -> None:
         if resources.gpu is not None:
             settle_for_cpu(file, resources, "the PMML evaluator has no GPU build")

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 from math import isnan
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from emberlet import codecs
 from emberlet.codecs.media import negotiate
+from emberlet.codecs.values import MANY_ROWS
 from emberlet.engines import Engine
 from emberlet.errors import InputError
 from emberlet.handlers.graph.batching import RowBatcher
@@ -37,12 +37,11 @@ class GraphHandler:
 
     may_change_inputs = False
 
-    def __init__(self, engine: Engine, config: Config, settings: Settings, file: Path | None = None) -> None:
+    def __init__(self, engine: Engine, config: Config, settings: Settings) -> None:
         self.engine = engine
-        self._file = file
         self._max_queue_mb = settings.max_queue_mb
-        self._features = config.features
         self._reader = InputReader(engine.signature.inputs, config, settings)
+        self._features = self._reader.features
         self._arranger = OutputArranger(engine.signature)
         self.batching = choose_batching(settings, config.batch)
         self._batcher = RowBatcher(engine.signature, self.batching) if self.batching else None
@@ -91,14 +90,18 @@ class GraphHandler:
         if rows > _FEW_ROWS and reply_format != codecs.NPY:
             check_size(sum(map(encoded_bytes, outputs.values())), rows, self._max_queue_mb)
         if reply_format in _LINE_FORMATS:
-            value = self._arranger.by_row(outputs, layout, rows)
-        elif reply_format == codecs.NPY:
+            options = {"own_labels": not self.engine.may_return_input_text()} if reply_format == codecs.CSV else {}
+            lines = codecs.codec(reply_format).encode(self._arranger.by_row(outputs, layout, rows), **options)
+            return call.body.line_for_line(lines, media_type), media_type
+        if reply_format == codecs.NPY:
             value = (
                 self._arranger.by_row(outputs, layout._replace(keyed=False), 1)[0] if layout.one_row else whole(outputs)
             )
         else:
             value = self._arranger.mirror(outputs, layout, rows)
-        return call.body.line_for_line(codecs.codec(reply_format).encode(value), media_type), media_type
+        codec = codecs.codec(reply_format)
+        encode = codec.encode_long if rows > MANY_ROWS and reply_format != codecs.NPY else codec.encode
+        return call.body.line_for_line(encode(value), media_type), media_type
 
     def take_metrics(self) -> list[Measurement]:
         return []
@@ -140,7 +143,7 @@ class GraphHandler:
     def _gap_checker(self) -> "GapChecker":
         from emberlet.handlers.graph.gaps import GapChecker
 
-        return GapChecker(self.engine, self._features, self._file)
+        return GapChecker(self.engine, self._features)
 
     def _proved_groups(self, batcher: RowBatcher, calls: list[Call]) -> Iterable[list[Call]]:
         if len(calls) == 1 or not self._are_independent(calls):

@@ -3,35 +3,30 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from math import inf
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from emberlet.engines import Engine
-from emberlet.engines.onnx_file import _OP_TYPE_TAG, _opened
 from emberlet.engines.sparse import SparseRows
-from emberlet.errors import InputError, ModelError, PredictionError
+from emberlet.errors import InputError, PredictionError
 from emberlet.handlers.graph.batching import Feeds, inputs_with_rows
 from emberlet.handlers.graph.independence import agree, run_for, values_of
 from emberlet.handlers.graph.layout import OutputArranger
 from emberlet.serving.pipeline import Call
 
-# With none of these operators, a graph has no way to treat NaN as a case of its own.
-_GAP_OPERATORS = rb"[\x05-\x16](?:IsNaN|Imputer|TreeEnsemble|LabelEncoder|Equal|Where)"
 _FILLERS = (1, 0, 1000, -1)  # several, since a model may give NaN for some numbers too
 _MOST_TRIED = 4  # rows, and gaps in each
 _VARIATIONS = 12
 
 
 class GapChecker:
-    def __init__(self, engine: Engine, features: Sequence[str], file: Path | None) -> None:
+    def __init__(self, engine: Engine, features: Sequence[str]) -> None:
         self._engine = engine
         self._features = features
-        self._file = file
         self._names = [port.name for port in engine.signature.inputs if "float" in port.dtype]
 
     def error(self, call: Call, result: dict[str, Any] | InputError) -> InputError | None:
@@ -46,21 +41,14 @@ class GapChecker:
         gaps = np.hstack([np.isnan(values_of(feeds[name])).reshape(rows, -1) for name in self._names])
         spoiled = np.ones(rows, bool) if isinstance(result, InputError) else _rows_with_nan(result, rows)
         checks = [(spoiled, _Row.gap_that_spoils)]
-        if not isinstance(result, InputError) and self._may_hide_nan:
+        if not isinstance(result, InputError) and self._engine.may_hide_nan():
             checks.append((~spoiled, _Row.gap_that_is_hidden))
         for chosen, check in checks:
             for index in islice(_unlike_rows(gaps, chosen), _MOST_TRIED):
                 own = {name: array[index : index + 1] for name, array in feeds.items()} if by_row else feeds
                 if (column := check(_Row(self._engine, call, own, self._names))) is not None:
-                    return _refusal(self._describe(own, index, column))
+                    return _refusal(self._describe(own, index, column), has_answer=not isinstance(result, InputError))
         return None
-
-    @cached_property
-    def _may_hide_nan(self) -> bool:
-        if self._file and self._file.suffix.lower() == ".onnx":
-            with suppress(ModelError), _opened(self._file) as data:
-                return not any(data.search(_OP_TYPE_TAG + _GAP_OPERATORS))
-        return False
 
     def _describe(self, feeds: Feeds, row: int, column: int) -> str:
         """`column` counts through the values of all the float inputs."""
@@ -146,11 +134,9 @@ class _Row:
         return run_for([self._call], partial(self._engine.run, feeds))
 
 
-def _refusal(place: str) -> InputError:
-    return InputError(
-        f"{place} is missing (null or NaN), and the model has no answer without it; "
-        "fill it, or set allow_missing = true in emberlet.toml"
-    )
+def _refusal(place: str, *, has_answer: bool = True) -> InputError:
+    advice = "fill it, or set allow_missing = true in emberlet.toml" if has_answer else "fill it"
+    return InputError(f"{place} is missing (null or NaN), and the model has no answer without it; {advice}")
 
 
 def _refilled(value: Any, flat: np.ndarray) -> tuple[Any, np.ndarray]:
@@ -178,7 +164,7 @@ def _rows_with_nan(outputs: dict[str, Any], rows: int) -> np.ndarray:
     found = np.zeros(rows, bool)
     for output in outputs.values():
         missing = _is_missing(values_of(output))
-        has_rows = (type(output) is list or output.ndim) and len(output) == rows and missing.size % rows == 0
+        has_rows = getattr(output, "ndim", 1) and len(output) == rows and missing.size % rows == 0
         found |= missing.reshape(rows, -1).any(axis=1) if has_rows else missing.any()
     return found
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from emberlet.codecs.values import Records
 from emberlet.engines import OnCancel
 from emberlet.errors import CallerLeft, EmberletError, InputError, PredictionError
 from emberlet.logs import log
@@ -122,6 +123,8 @@ def agree(expected: Sequence[Answer], actual: Sequence[Answer], error: float = _
 
 def values_of(value: Any) -> np.ndarray:
     """All that a tensor, sparse rows, a map or a sequence holds, flat."""
+    if type(value) is Records:
+        return np.stack(list(value.columns.values()), axis=1).ravel()
     if type(value) is dict:
         return np.array(list(value.values()))
     if type(value) is list and value:

@@ -15,7 +15,7 @@ from emberlet.errors import InputError, ModelError, listing, nearest, unknown_na
 from emberlet.handlers.arrays import BadValue, to_array
 from emberlet.handlers.graph.columns import Columns, row_width
 from emberlet.handlers.graph.layout import Layout
-from emberlet.handlers.sample_header import sample_header
+from emberlet.handlers.graph.sample_header import sample_header
 from emberlet.model.config import Config
 from emberlet.model.signature import Port
 from emberlet.settings import Settings
@@ -50,7 +50,7 @@ class InputReader:
             body.expect_table()
         if body.format not in self.formats:
             raise body.unsupported(self.formats)
-        return self.read_decoded(body, body.decode())
+        return self.read_decoded(body, body.decode_numbers())
 
     def read_decoded(self, body: Body, value: Any) -> tuple[Feeds, Layout]:
         if body.format == codecs.CSV:

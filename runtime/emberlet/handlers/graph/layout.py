@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from emberlet.codecs.values import Records, records_of
 from emberlet.errors import InputError, RequestTooLarge
 from emberlet.model.signature import Signature
 from emberlet.settings import MEBIBYTE
@@ -28,13 +29,17 @@ def whole(outputs: Mapping[str, Any]) -> Any:
 
 def held_bytes(output: Any) -> int:
     """About what an output takes in memory."""
+    if type(output) is Records:
+        return sum(map(held_bytes, output.columns.values()))
     if isinstance(output, np.ndarray):
         return output.nbytes + (sum(map(sys.getsizeof, output.flat)) if output.dtype.kind == "O" else 0)
     return sum(map(held_bytes, output)) if type(output) is list else sys.getsizeof(output) + _ENTRY_BYTES * len(output)
 
 
 def encoded_bytes(output: Any) -> int:
-    """About what its numbers grow to as text. Maps and strings only shrink."""
+    """About what its numbers grow to as text. Strings only shrink."""
+    if type(output) is Records:
+        return sum(len(output) * (len(str(key)) + 2 * _NUMBER_BYTES) for key in output.columns)
     return output.size * _NUMBER_BYTES if isinstance(output, np.ndarray) and output.dtype.kind == "f" else 0
 
 
@@ -72,17 +77,16 @@ class OutputArranger:
             value = outputs if layout.keyed else whole(outputs)
         return {layout.envelope: value} if layout.envelope else value
 
-    def by_row(self, outputs: Mapping[str, Any], layout: Layout, rows: int) -> list[Any]:
-        columns = [self._split(name, output, rows) for name, output in outputs.items()]
-        if len(columns) == 1 and not layout.keyed:
-            return list(columns[0])
-        return [dict(zip(outputs, values, strict=True)) for values in zip(*columns, strict=True)]
+    def by_row(self, outputs: Mapping[str, Any], layout: Layout, rows: int) -> Any:
+        """A sole output as it is, or else a record for each row."""
+        columns = {name: self._split(name, output, rows) for name, output in outputs.items()}
+        return whole(columns) if len(columns) == 1 and not layout.keyed else records_of(columns, rows)
 
     def _split(self, name: str, output: Any, rows: int) -> Any:
         if isinstance(output, np.ndarray):
             by_row = output.shape[:1] == (rows,) and name not in self._not_by_row
         else:  # a sequence of maps has one for each row; the tensors of a sequence are not rows
-            by_row = type(output) is list and len(output) == rows and type(output[0]) is dict
+            by_row = type(output) in (list, Records) and len(output) == rows and type(output[0]) is dict
         if by_row:
             return output
         if rows == 1:

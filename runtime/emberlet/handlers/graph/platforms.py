@@ -147,7 +147,7 @@ class VectorHandler(PlatformHandler):
     def group(self, calls: list[Call]) -> Iterable[list[Call]]:
         return self._fill(calls, self.batching.max_size) if self.batching else super().group(calls)
 
-    def predict(self, calls: list[Call]) -> list[Any]:
+    def _run(self, calls: list[Call]) -> list[Any]:
         [port] = self.engine.signature.inputs
         parts = [call.value[port.name] for call in calls]
         if len(parts) == 1:

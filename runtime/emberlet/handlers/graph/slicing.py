@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from emberlet.codecs.values import MANY_ROWS, Records
 from emberlet.engines import Engine
 from emberlet.errors import InputError, PredictionError
 from emberlet.handlers.graph.batching import Feeds, check_rows, inputs_with_rows
@@ -36,7 +37,7 @@ class Slicer:
         self._engine = engine
         self._independence = independence
         self._max_queue_mb = max_queue_mb
-        self._measures: dict[int, _Measure] = {}  # by the size of a row, to a power of two
+        self._measures: dict[tuple[int, bool], _Measure] = {}  # by a row's size to a power of two, and whether many
 
     def run(self, call: Call, rows: int) -> dict[str, Any]:
         feeds: Feeds = call.value
@@ -49,6 +50,7 @@ class Slicer:
             proof = self._independence if len(names) == len(feeds) else Proof("")
             if proof.holds(partial(try_rows, self._engine, [call], names), insist=True):
                 return self._run_slices(call, names, rows, measure.rows)
+            return self._engine.run_large(feeds, call.request.cancellation.on_cancel)
         return self._engine.run(feeds, call.request.cancellation.on_cancel)
 
     def _run_slices(self, call: Call, names: list[str], rows: int, size: int) -> dict[str, Any]:
@@ -63,23 +65,19 @@ class Slicer:
             check_rows(parts, span.stop - start)
             check_size(held := held + sum(map(held_bytes, parts.values())), span.stop, self._max_queue_mb)
             for name, part in parts.items():
-                if type(part) is list:
-                    outputs.setdefault(name, []).extend(part)
-                    continue
-                output = outputs[name] if start else np.empty((rows, *part.shape[1:]), part.dtype)
-                if part.shape[1:] != output.shape[1:]:
-                    raise PredictionError(f"the shape of output {name!r} varies with its rows: send fewer of them")
-                outputs[name] = output.astype(np.result_type(output, part), copy=False)
-                outputs[name][span] = part
+                outputs[name] = _with_part(name, outputs.get(name), part, span, rows)
         give_back_memory()
         return outputs
 
     def _run_span(self, call: Call, names: list[str], span: slice) -> dict[str, Any]:
-        return run_for([call], partial(self._engine.run, call.value | {name: call.value[name][span] for name in names}))
+        feeds = call.value | {name: call.value[name][span] for name in names}
+        outputs = run_for([call], partial(self._engine.run, feeds))
+        is_long = len(call.value[names[0]]) > MANY_ROWS
+        return {name: _as_columns(output) for name, output in outputs.items()} if is_long else outputs
 
     def _measure(self, call: Call, names: list[str], rows: int) -> _Measure | None:
         """None for a model that fails on part of a request: the whole may still do, or else says what is wrong."""
-        key = sum(call.value[name][:1].size for name in names).bit_length()
+        key = sum(call.value[name][:1].size for name in names).bit_length(), rows > MANY_ROWS
         measure = self._measures.get(key)
         if measure is None or (rows > 2 * measure.rows and not measure.is_most):
             try:
@@ -106,3 +104,27 @@ class Slicer:
             if is_most or 2 * count >= rows:
                 return _Measure(count, is_most, (size - bytes_of_one) / (count - 1))
             count *= 2
+
+
+def _as_columns(output: Any) -> Any:
+    """A classifier's maps of scores, which take ten times the memory of their numbers."""
+    if type(output) is not list or not output or type(first := output[0]) is not dict or not first:
+        return output
+    return Records({key: np.array([scores[key] for scores in output]) for key in first})
+
+
+def _with_part(name: str, output: Any, part: Any, span: slice, rows: int) -> Any:
+    """`output` is None for the first part."""
+    if type(part) is Records:
+        before = output.columns if output else {}
+        return Records({key: _with_part(name, before.get(key), each, span, rows) for key, each in part.columns.items()})
+    if type(part) is list:
+        output = output or []
+        output += part
+        return output
+    output = np.empty((rows, *part.shape[1:]), part.dtype) if output is None else output
+    if part.shape[1:] != output.shape[1:]:
+        raise PredictionError(f"the shape of output {name!r} varies with its rows: send fewer of them")
+    output = output.astype(np.result_type(output, part), copy=False)
+    output[span] = part
+    return output

@@ -13,7 +13,7 @@ import numpy as np
 
 from emberlet.codecs.body import Body
 from emberlet.codecs.form import Field
-from emberlet.codecs.json import check_nesting
+from emberlet.codecs.json import check_limits
 from emberlet.codecs.literal import LONGEST_LITERAL, NotALiteral, parse_literal
 from emberlet.errors import InputError, brief
 from emberlet.handlers.arrays import to_array
@@ -179,7 +179,7 @@ class Conversion:
             raise InputError("a set cannot hold lists or dicts") from None
 
     def _literal(self, text: str) -> Any:
-        check_nesting(text.encode(errors="replace"), self.images.settings.max_nesting_levels)
+        check_limits(text.encode(errors="replace"), self.images.settings)
         with suppress(ValueError):
             return json.loads(text)
         self.images.allowance.take_literal(min(len(text), LONGEST_LITERAL))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from emberlet.codecs import MSGPACK, codec
-from emberlet.codecs.json import check_nesting
+from emberlet.codecs.json import check_limits
 from emberlet.codecs.media import parse_media_type
 from emberlet.codecs.values import is_from, simplify
 from emberlet.errors import InputError, PredictionError, brief, unknown_name
@@ -54,7 +54,7 @@ def decode(serializer: str, data: bytes, images: Images) -> Any:
     settings = images.settings
     try:
         if serializer == "json":
-            check_nesting(data, settings.max_nesting_levels)
+            check_limits(data, settings)
             return json.loads(data.decode(), object_hook=lambda found: _restore(found, images))
         packed = data if serializer == "msgpack" else _decompress(data, images.allowance)
         return unwrap(codec(MSGPACK).decode(packed, parse_media_type(MSGPACK), settings), images)

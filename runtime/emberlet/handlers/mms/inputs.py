@@ -94,24 +94,27 @@ def _is_decoded(content_type: str) -> bool:
 
 def _parse_json(data: bytes, media: MediaType, settings: Settings) -> Any:
     """As the standard library does. The codec refuses 1e999 and half a surrogate pair, and rounds long numbers."""
-    from emberlet.codecs.json import as_utf8, check_nesting, parse
+    from emberlet.codecs.json import as_utf8, check_limits, parse
 
     data = as_utf8(data, media, settings)
     try:
         value = parse(data, settings)
     except InputError:
-        check_nesting(data, settings.max_nesting_levels)
+        check_limits(data, settings)
         with suppress(ValueError, RecursionError):
             return json.loads(data.decode())
         raise
-    return json.loads(data) if _LONG_NUMBER in data.translate(_DIGITS_AS_ZEROS) else value
+    if _LONG_NUMBER not in data.translate(_DIGITS_AS_ZEROS):
+        return value
+    del value
+    return json.loads(data)
 
 
 def json_or_literal(data: bytes, settings: Settings) -> Any:
     """0.4 read a Python literal where its signature said JSON."""
-    from emberlet.codecs.json import check_nesting
+    from emberlet.codecs.json import check_limits
 
-    check_nesting(data, settings.max_nesting_levels)
+    check_limits(data, settings)
     with suppress(InputError):
         return _parse_json(data, parse_media_type(codecs.JSON), settings)
     try:

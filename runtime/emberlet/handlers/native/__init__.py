@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterable
 from copy import deepcopy
 from typing import Any
 
+from emberlet.codecs.values import Records
 from emberlet.engines import mxnet_shim
 from emberlet.errors import ModelError, PredictionError
 from emberlet.handlers.graph import GraphHandler
@@ -104,7 +105,9 @@ class NativeHandler:
     def postprocess(self, call: Call) -> tuple[bytes | Pieces, str]:
         result = call.value
         if self._postprocess:
-            result = self._pass_on(self._postprocess, [call], whole(result) if self._graph else result)
+            if self._graph:
+                result = whole({name: list(each) if type(each) is Records else each for name, each in result.items()})
+            result = self._pass_on(self._postprocess, [call], result)
         elif self._graph:
             return self._graph.postprocess(call)
         if isinstance(result, LAZY):

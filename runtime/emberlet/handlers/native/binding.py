@@ -79,7 +79,10 @@ class Binder:
         if body.format not in OBJECT_FORMATS:
             return None
         try:
-            return body.decode()
+            if not (self.first and self.first.kind == "array") or b"{" in body.data[:64]:
+                return body.decode()
+            value = body.decode_numbers()
+            return value.astype("int64") if getattr(value, "dtype", None) == "uint8" else value  # as a small body gives
         except InputError:
             kind = self.first and self.first.kind
             is_broken_object = body.data.lstrip().startswith(b"{")

@@ -9,9 +9,9 @@ from emberlet import codecs
 from emberlet.codecs.body import Body
 from emberlet.codecs.form import Field, Form
 from emberlet.errors import InputError
+from emberlet.handlers.graph.sample_header import sample_header
 from emberlet.handlers.native import hints
 from emberlet.handlers.native.validators import validator_for
-from emberlet.handlers.sample_header import sample_header
 from emberlet.model.config import Config
 from emberlet.settings import Settings
 

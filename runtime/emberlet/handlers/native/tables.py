@@ -1,11 +1,16 @@
 """CSV as the list of rows, the array or the DataFrame that a hint asks for."""
 
+from sys import getsizeof
 from typing import Any, Literal, get_args, get_origin
 
+import numpy as np
+
 from emberlet.codecs.csv_text import CsvText
+from emberlet.codecs.footprint import DICT_BYTES, LIST_BYTES, MEMBER_BYTES, POINTER_BYTES, check_footprint
 from emberlet.codecs.header import Header
 from emberlet.codecs.table import Table
 from emberlet.errors import InputError
+from emberlet.handlers.arrays import to_array
 from emberlet.handlers.native import hints
 from emberlet.model.config import Config
 
@@ -31,10 +36,19 @@ def rows_for(hint: Any, csv: CsvText, config: Config) -> Any:
         raise InputError("the CSV needs a header line, which gives each record its keys")
 
     cells = [fields[name][0] for name in table.names or ()] if fields else [cell] * table.width
-    columns = [_column(table, index, hint) for index, hint in enumerate(cells)]
-    rows: list[Any] = [list(values) for values in zip(*columns, strict=True)]
-    if keyed and table.names:
-        rows = [dict(zip(table.names, values, strict=True)) for values in rows]
+    if kind == "array" and cell is float:
+        return np.stack([to_array(table.numbers(index), None) for index in range(table.width)], axis=1)
+    row_bytes = 0 if kind == "frame" else DICT_BYTES + table.width * MEMBER_BYTES if keyed else LIST_BYTES
+    size = len(table.lines) * (row_bytes + (table.width + 1) * POINTER_BYTES)
+    columns = []
+    for index, hint in enumerate(cells):
+        check_footprint(size, table.settings)
+        columns.append(_column(table, index, hint))
+        size += sum(map(getsizeof, set(columns[-1])))
+    if kind == "frame":
+        return dict(zip(table.names or range(table.width), columns, strict=True))
+    names = table.names if keyed and table.names else []
+    rows: list[Any] = [dict(zip(names, row, strict=True)) if names else list(row) for row in zip(*columns, strict=True)]
     if kind in ("record", "mapping"):
         if len(rows) > 1:
             raise InputError(f"expected one record, but the CSV has {len(rows)}")

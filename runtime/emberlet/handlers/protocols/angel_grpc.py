@@ -35,7 +35,7 @@ def preprocess(handler: Handler, call: Call) -> Any:
         raise Unimplemented(f"{method} is for PMML models: call Predict")
     if not isinstance(handler, GraphHandler):
         raise Unimplemented("Angel's instances cannot be given to a handler or a task: call this model over HTTP")
-    request = decode("angel.serving.Request", call.request.body)
+    request = decode("angel.serving.Request", call.request.body, call.settings)
     instances = []
     for number, message in enumerate(request.instances):
         try:

@@ -20,7 +20,7 @@ def checked_object(document: Any, keys: Collection[str], example_key: str) -> di
 
 def dumps(value: Any) -> bytes:
     """As Python writes JSON, with NaN and the infinities as bare words, which the clients expect. Bytes are base64."""
-    strict: bytes = codecs.codec(codecs.JSON).encode(value)
+    strict: bytes = codecs.codec(codecs.JSON).encode_long(value)
     if b"null" not in strict:
         return strict
     return json.dumps(plain(value), separators=(",", ":"), default=base64_text).encode()

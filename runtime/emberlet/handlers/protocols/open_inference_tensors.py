@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from emberlet.codecs.values import Records
 from emberlet.errors import InputError, brief, unknown_name
 from emberlet.handlers.arrays import BadValue, to_array
 from emberlet.handlers.protocols.bodies import base64_text, dumps
@@ -97,6 +98,8 @@ def _as_tensor(value: Any) -> tuple[np.ndarray, dict[str, Any]]:
     """What fits no tensor goes as JSON texts, one for each item."""
     if isinstance(value, np.ndarray):
         return value, {}
+    if type(value) is Records:
+        return np.stack(list(value.columns.values()), axis=1), {"labels": dumps(list(value.columns)).decode()}
     items = value if type(value) is list else [value]
     if items and all(type(item) is bytes for item in items):
         return np.array(items, object), {}

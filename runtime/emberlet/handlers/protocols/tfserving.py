@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emberlet import codecs
-from emberlet.codecs.json import as_utf8, parse
 from emberlet.errors import InputError, RequestTooLarge, brief, unknown_name
 from emberlet.handlers.graph.platforms import PlatformHandler
 from emberlet.handlers.protocols import angel
@@ -30,7 +29,7 @@ def preprocess(handler: Handler, call: Call) -> Any:
     if isinstance(handler, PlatformHandler):
         return angel.preprocess(handler, call)
     verb, adapter = call.request.parameters["verb"], adapter_for(handler, call)
-    document = _read(call, _KEYS[verb])
+    document = _read(call, _KEYS[verb], takes_arrays=verb == "predict" and isinstance(adapter, GraphAdapter))
     if verb != "predict":
         call.protocol_notes = _Notes(adapter, verb)
         return adapter.take_rows(_examples(document, call.settings))
@@ -40,7 +39,7 @@ def preprocess(handler: Handler, call: Call) -> Any:
     call.protocol_notes = _Notes(adapter, form)
     if form == "inputs":
         return adapter.take_columns(value)
-    if type(value) is not list or not value:
+    if not isinstance(value, list | np.ndarray) or not len(value):
         raise InputError(f'"instances" must be a list that is not empty, not {brief(value)}')
     return adapter.take_rows(value)
 
@@ -60,10 +59,11 @@ def postprocess(handler: Handler, call: Call) -> tuple[bytes, str]:
     return dumps(map_bytes(document, _b64)), codecs.JSON
 
 
-def _read(call: Call, keys: tuple[str, ...]) -> dict[str, Any]:
+def _read(call: Call, keys: tuple[str, ...], *, takes_arrays: bool) -> dict[str, Any]:
     """Whatever the Content-Type says, as in TensorFlow Serving."""
     body = call.body
-    document = parse(as_utf8(body.data, body.media, call.settings), call.settings)
+    body.format = codecs.JSON
+    document = body.decode_numbers() if takes_arrays else body.decode()
     document = checked_object(document, (*keys, "signature_name"), keys[0])
     if (signature := document.pop("signature_name", None)) not in (None, "", SIGNATURE):
         raise InputError(unknown_name("signature", signature, [SIGNATURE]))

@@ -14,8 +14,8 @@ from emberlet.codecs.header import Header
 from emberlet.codecs.media import negotiate
 from emberlet.codecs.values import is_from, lines_of
 from emberlet.errors import InputError, ModelError, brief
+from emberlet.handlers.graph.sample_header import sample_header
 from emberlet.handlers.sagemaker.toolkit import content_types, decoder, encoder
-from emberlet.handlers.sample_header import sample_header
 from emberlet.model.config import Config
 from emberlet.settings import Settings
 
@@ -137,7 +137,8 @@ class Defaults:
             prediction = body.part.by_record(lines_of(prediction))
         if reply_format == codecs.JSON_LINES:
             return codecs.codec(reply_format).encode(prediction), media_type
-        return encoder.encode(prediction, reply_format), media_type
+        own_labels = self._is_estimator and not self._own_predict
+        return encoder.encode(prediction, reply_format, own_labels=own_labels), media_type
 
     def _read_csv(self, body: Body) -> np.ndarray:
         text = body.decode()

@@ -82,7 +82,8 @@ class TaskHandler:
             value = value[0]
         if asked.envelope and reply_format in (codecs.JSON, codecs.MSGPACK):
             value = {asked.envelope: value}
-        return call.body.line_for_line(codecs.codec(reply_format).encode(value), media_type), media_type
+        options = {"own_labels": True} if reply_format == codecs.CSV else {}
+        return call.body.line_for_line(codecs.codec(reply_format).encode(value, **options), media_type), media_type
 
     def tensors(self, call: Call) -> dict[str, np.ndarray]:
         asked, _ = call.notes

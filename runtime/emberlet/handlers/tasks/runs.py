@@ -32,7 +32,7 @@ class Graph:
         self.batching = Batching(fixed[0], batching.max_delay_ms, fixed, batching.pad_value) if fixed else batching
         self._is_fixed = bool(fixed)
         # The activations of a run stay within the budget, unless they are on a GPU or its sizes were given.
-        is_bounded = not (self.batching.allowed_sizes or getattr(engine, "on_gpu", False))
+        is_bounded = not (self.batching.allowed_sizes or engine.on_gpu)
         self._most_bytes = settings.max_queue_mb * MEBIBYTE if is_bounded else float("inf")
 
     def trials(self) -> Iterator[Outputs]:

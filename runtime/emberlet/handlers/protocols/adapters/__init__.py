@@ -16,7 +16,7 @@ from emberlet.serving.pipeline import Call, Handler
 class Adapter(Protocol):
     """For one call. Each `take` returns what a translator's `preprocess` should, or raises InputError."""
 
-    def take_rows(self, rows: list[Any]) -> Any:
+    def take_rows(self, rows: Any) -> Any:
         """Bare values, or objects keyed by input name. There is at least one."""
 
     def take_columns(self, value: Any) -> Any:

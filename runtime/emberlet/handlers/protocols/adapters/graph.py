@@ -48,7 +48,7 @@ class GraphAdapter:
     def take_tensors(self, tensors: dict[str, np.ndarray], parameters: Mapping[str, Any]) -> Any:
         return self._take({self._sole: tensors.popitem()[1]} if self._sole and len(tensors) == 1 else tensors)
 
-    def rows(self) -> list[Any]:
+    def rows(self) -> Any:
         try:
             return OutputArranger(self._handler.engine.signature).by_row(self._call.value, Layout(), self._count)
         except InputError as error:
