@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -19,12 +18,15 @@ from support.models import DOUBLE, scaled, write_folder, write_graph
 from support.servers import wait_for
 
 LOOKUP = "g (int64[n] x) => (float[n] y) { y = Gather(table, x) }"
-LATE = """
-import numpy
+MAPS = """
+import factor, numpy
 class Model:
-    def load(self, context): self.weights = numpy.load(context.model_dir / "w.npy", mmap_mode="r")
+    def load(self, context):
+        self.folder = context.model_dir
+        self.weights = numpy.load(self.folder / "w.npy", mmap_mode="r")
     def predict(self, x):
-        import factor
+        for name in "calls.txt", "../calls.txt":
+            (self.folder / name).write_text(str(x))
         return [factor.VALUE, int(self.weights[-1])]
 """
 
@@ -117,24 +119,32 @@ def test_a_load_starts_again_when_the_files_change_under_it(tmp_path, monkeypatc
             connect(model)
 
 
-def test_late_imports_mapped_arrays_and_later_workers_keep_to_the_model_that_was_loaded(managed, folder):
-    model = folder({"handler.py": LATE, "factor.py": "VALUE = 1"})
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("flags", [(), ("--isolation", "process")])
+def test_a_handler_keeps_the_weights_that_it_mapped_and_its_own_folder(serve, folder, flags):
+    model = folder({"handler.py": MAPS, "factor.py": "VALUE = 1"})
     np.save(model / "w.npy", np.full(10_000, 1))
-    (model / "loop").symlink_to(model)
-    (model / "broken").symlink_to("nowhere")
-    os.mkfifo(model / "pipe")
-    server = managed(model)
-    write_folder(model, {"factor.py": "VALUE = 22", "w.npy": b""})
+    server = serve(model, *flags)
+    (model / "w.npy").write_bytes(b"")
+    assert server.http.post("/invocations", json=0).json() == [1, 1]
+    assert (model.parent / "calls.txt").read_text() == (model / "calls.txt").read_text() == "0"
+
+
+def test_a_later_worker_does_not_join_those_of_the_earlier_files(managed, folder):
+    model = folder({"handler.py": MAPS, "factor.py": "VALUE = 1"})
+    np.save(model / "w.npy", np.full(10_000, 1))
+    server = managed(model, "--workers", 2)
+    write_folder(model, {"factor.py": "VALUE = 22"})
+    np.save(model / "w.npy", np.full(10_000, 2))
     assert server.http.post("/invocations", json=0).json() == [1, 1]
 
     def pids():
-        return [each["pid"] for each in server.http.get("/models/m").json()["workers"] if each["status"] == "READY"]
+        return {each["pid"] for each in server.http.get("/models/m").json()["workers"] if each["status"] == "READY"}
 
-    [first] = pids()
-    os.kill(first, signal.SIGKILL)
-    wait_for(lambda: pids() not in ([], [first]))
-    assert server.http.post("/invocations", json=0).json() == [1, 1]
-    assert server.http.put("/models/m?min_worker=2&synchronous=true").status_code == 200
+    first = pids()
+    os.kill(min(first), signal.SIGKILL)
+    wait_for(lambda: len(pids() - first) == 2)
+    assert [server.http.post("/invocations", json=0).json() for _ in range(6)] == [[22, 2]] * 6
 
 
 def test_a_model_that_is_loaded_later_has_the_config_of_its_files(managed, folder):
@@ -147,19 +157,3 @@ def test_a_model_that_is_loaded_later_has_the_config_of_its_files(managed, folde
     server.http.put("/models/m?min_worker=0&synchronous=true")
     shutil.rmtree(model)
     assert server.http.get("/models/m").json()["workers"] == []
-
-
-@pytest.mark.slow
-def test_a_pickles_late_import_keeps_to_the_model_that_was_loaded(serve, folder):
-    scale = "def scale(rows):\n from factor import VALUE\n return rows * VALUE"
-    model = folder({"steps.py": scale, "factor.py": "VALUE = 1"})
-    train = """
-import joblib, numpy, steps
-from sklearn import linear_model, pipeline, preprocessing
-fitted = pipeline.make_pipeline(preprocessing.FunctionTransformer(steps.scale), linear_model.LinearRegression())
-joblib.dump(fitted.fit(numpy.array([[0.0], [1.0]]), [0, 1]), "model.joblib")
-"""
-    subprocess.run([sys.executable, "-B", "-c", train], cwd=model, check=True)
-    server = serve(model)
-    write_folder(model, {"factor.py": "VALUE = 22"})
-    assert server.http.post("/invocations", json=[[3]]).json() == pytest.approx([3])

@@ -113,8 +113,8 @@ def test_a_full_queue_refuses_before_reading_the_body(serve, folder, gate):
 
 def test_the_bytes_of_all_waiting_requests_are_limited(serve, folder, gate):
     server = serve(folder({"handler.py": GATED}), "--max-queue-mb", 1)
-    gate.hold(server, value="x" * 700_000)
-    assert raw_status(server, "Content-Length: 700000") == 503
+    gate.hold(server, value="x" * 400_000)
+    assert server.http.post("/invocations", json="x" * 700_000).status_code == 503
     assert raw_status(server, "Content-Length: 99999999999") == 413
 
 

@@ -3,18 +3,35 @@
 import random
 import signal
 import socket
+import time
 from collections import Counter
+from pathlib import Path
 
 import psutil
 import pytest
 
 from support import emf
 from support.aws_lambda import InvocationError
+from support.gates import Gate
 from support.load import traffic
 from support.models import GATED
 from support.servers import wait_for
 
 ISOLATED = ("--isolation", "process")
+HANGS = """
+import itertools, time
+
+instances = itertools.count(1)
+
+class Hangs:
+    def load(self):
+        self.number = next(instances)
+
+    def predict(self, fault: str):
+        while fault == "loop": time.sleep(0.01)
+        if fault == "native": time.sleep(1000)
+        return self.number
+"""
 FRAGILE = """
 import ctypes, logging, os, signal, subprocess, time
 
@@ -104,12 +121,30 @@ def test_memory_error_is_507(serve, folder, flags):
     assert (call(server, "memory").status_code, call(server).json()) == (507, pid)
 
 
-def test_a_call_stuck_in_the_server_turns_ping_unhealthy_until_it_ends(serve, folder, gate):
-    server = serve(folder({"handler.py": GATED}), "--timeout-seconds", 0.3)
-    assert gate.hold(server).result().status_code == 504
-    wait_for(lambda: server.ping() == 503)
+def test_a_hung_call_in_the_server_gets_its_instance_replaced(serve, folder):
+    server = serve(folder({"handler.py": HANGS}), "--timeout-seconds", 0.5)
+    for instance, fault in enumerate(("loop", "loop", "loop", "loop", "native"), 1):
+        assert call(server, fault).status_code == 504
+        assert wait_for(lambda: (reply := call(server)).is_success and reply.json()) == instance + 1
+        assert server.ping() == 200
+    # Each call that cannot be ended keeps a copy of the model, so a few of them ask for a new container.
+    for _ in range(2):
+        assert call(server, "native").status_code == 504
+        wait_for(lambda: call(server).is_success)
+    assert server.ping() == 503
+
+
+def test_a_call_that_only_began_late_is_not_taken_for_hung(serve, folder, gate):
+    server = serve(folder({"handler.py": GATED}), "--timeout-seconds", 3)
+    first = gate.hold(server)
+    late_gate = Gate(Path(f"{gate}-late"))
+    late = late_gate.send(server, "/invocations", json={"gate": str(late_gate)})
+    time.sleep(2)
     gate.open()
-    wait_for(lambda: server.ping() == 200)
+    assert (first.result().status_code, late.result().status_code) == (200, 504)
+    late_gate.open()
+    assert server.http.post("/invocations", json={"value": 1}).json() == 1
+    assert "fresh worker" not in server.stderr
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])

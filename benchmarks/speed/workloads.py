@@ -144,7 +144,10 @@ def packed(kind: str, *flags: str) -> Path:
     sample.write_bytes(first[0] if kind == "image" else json.dumps({"inputs": first[0]}).encode())
     options = ["--format", "dir", "--output", folder, "--sample", sample, *_TASKS[kind], *flags]
     command = [programs("emberlet") / "emberlet", "pack", f"model={source}", *options]
+    if folder.exists():
+        subprocess.run(["chmod", "-R", "u+w", folder], check=True)
     subprocess.run(command, check=True, env=variables("emberlet"), stdout=subprocess.DEVNULL)
+    subprocess.run(["chmod", "-R", "a-w", folder], check=True)  # or its weights would be copied at each start
     return folder
 
 

@@ -9,14 +9,18 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from emberlet.api.writes import HoldingTransport
 from emberlet.errors import EmberletError, HeadersTooLarge, InputError
 from emberlet.logs import log
+from emberlet.serving.admission import Admission, Ticket
 
 _MOST_HEAD_BYTES = 1 << 16
 _MOST_PIPELINED = 1000
+_PROGRESS_CHECK_SECONDS = 0.5
 _LONG_HEAD = f"the request's path and headers are larger than {_MOST_HEAD_BYTES:,} bytes"
 
 
 class Connection(HttpToolsProtocol):
     patience_seconds: float  # with a caller that neither finishes asking nor reads its answer
+    admission: Admission
+    _unread: Ticket | None = None  # counts a reply that the caller has yet to take
 
     def connection_made(self, transport: Any) -> None:
         self._holding = HoldingTransport(transport, self.loop)
@@ -26,7 +30,18 @@ class Connection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._watch.cancel()
+        self._release_unread()
         super().connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._release_unread()
+        self._unread = self.admission.hold(self._holding.last_write_bytes)
+        self._check_progress(self._unread, None)
+
+    def resume_writing(self) -> None:
+        self._release_unread()
+        super().resume_writing()
 
     def eof_received(self) -> None:
         self._holding.flush()  # the transport is about to close itself
@@ -90,6 +105,17 @@ class Connection(HttpToolsProtocol):
             head = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
             self.transport.write(STATUS_LINE[error.status] + head + body)
         self.transport.close()
+
+    def _release_unread(self) -> None:
+        if self._unread:
+            self._unread.release()
+            self._unread = None
+
+    def _check_progress(self, ticket: Ticket, unread_before: int | None) -> None:
+        if ticket is self._unread:
+            if (unread := self.transport.get_write_buffer_size()) != unread_before:
+                ticket.note_progress(lambda: self.loop.call_soon_threadsafe(self.transport.abort))
+            self.loop.call_later(_PROGRESS_CHECK_SECONDS, self._check_progress, ticket, unread)
 
     def _drop_if_stalled(self, delivered_before: int) -> None:
         unread = self.transport.get_write_buffer_size()

@@ -1,16 +1,16 @@
 """One HTTP request and its reply, on bare ASGI."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, MutableMapping
+from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import suppress
 from typing import Any
 
 import orjson
 
 from emberlet import codecs
-from emberlet.errors import CallerLeft, RequestTooLarge
+from emberlet.errors import CallerLeft, RequestTimeout, RequestTooLarge
+from emberlet.serving.admission import Ticket
 from emberlet.serving.messages import Reply, Request
-from emberlet.serving.queue import Ticket
 from emberlet.serving.service import Terms
 
 Scope = MutableMapping[str, Any]
@@ -58,35 +58,40 @@ class Exchange:
 
         return dict(parse_qsl(self.request.query.decode("latin-1"))).get(name)
 
-    def read_body(self, ticket: Ticket) -> Coroutine[Any, Any, bytes]:
-        return self._read(ticket.reserve)
+    async def read_body(self, ticket: Ticket) -> bytes:
+        ticket.check_declared(self._declared_size())
+        chunk, more = _body_part(await self._receive())
+        ticket.reserve(len(chunk))
+        if not more:
+            return chunk
+        body = bytearray(chunk)
+        while more:
+            size = len(body)
+            ticket.note_progress(body.clear)
+            chunk, more = _body_part(await self._receive())
+            if len(body) < size:
+                raise RequestTimeout("the upload stalled, and other requests needed its room (--max-queue-mb)")
+            ticket.reserve(size + len(chunk))
+            body += chunk
+        ticket.end_transfer()
+        return bytes(body)
 
-    def read_small_body(self, most_bytes: int) -> Awaitable[bytes]:
-        def check(size: int) -> None:
-            if size > most_bytes:
-                raise RequestTooLarge(f"the body is larger than {most_bytes:,} bytes")
-
-        return self._read(check)
+    async def read_small_body(self, most_bytes: int) -> bytes:
+        body, more, declared = bytearray(), True, self._declared_size()
+        while max(len(body), declared) <= most_bytes:
+            if not more:
+                return bytes(body)
+            chunk, more = _body_part(await self._receive())
+            body += chunk
+        raise RequestTooLarge(f"the body is larger than {most_bytes:,} bytes")
 
     async def leaves(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
 
-    async def _read(self, reserve: Callable[[int], None]) -> bytes:
+    def _declared_size(self) -> int:
         declared = self.request.headers.get("content-length", "")
-        if declared.isdecimal() and len(declared) < 20:
-            reserve(int(declared))
-        chunks, size = [], 0
-        while True:
-            message = await self._receive()
-            if message["type"] != "http.request":
-                raise CallerLeft("the caller left before sending the whole body")
-            chunk: bytes = message.get("body", b"")
-            size += len(chunk)
-            reserve(size)
-            chunks.append(chunk)
-            if not message.get("more_body"):
-                return b"".join(chunks)
+        return int(declared) if declared.isdecimal() and len(declared) < 20 else 0
 
     async def respond(self, reply: Reply) -> None:
         body, content_type, headers = reply.body, reply.content_type, []
@@ -131,6 +136,13 @@ class Exchange:
         for name, value in reply.headers.items():
             headers.append((name.encode(), value.encode()))
         return self._send({"type": "http.response.start", "status": reply.status, "headers": headers})
+
+
+def _body_part(message: MutableMapping[str, Any]) -> tuple[bytes, bool]:
+    """Its bytes, and whether more follow."""
+    if message["type"] != "http.request":
+        raise CallerLeft("the caller left before sending the whole body")
+    return message.get("body", b""), message.get("more_body", False)
 
 
 def error_body(reply: Reply) -> bytes:

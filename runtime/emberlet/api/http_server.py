@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from emberlet.api.exchange import Asgi
 from emberlet.api.listeners import Listener
-from emberlet.serving.service import DEFAULT_TIMEOUT_SECONDS
-from emberlet.settings import Settings
+from emberlet.serving.service import DEFAULT_TIMEOUT_SECONDS, Service
 
 if TYPE_CHECKING:
     from uvicorn import Server
 
 
-def http_server(app: Asgi, listener: Listener, settings: Settings) -> "Server":
+def http_server(app: Asgi, listener: Listener, service: Service) -> "Server":
     _defer_command_line()
     from uvicorn.config import Config
     from uvicorn.server import Server
@@ -22,10 +21,11 @@ def http_server(app: Asgi, listener: Listener, settings: Settings) -> "Server":
     from emberlet.api.connection import Connection
 
     vars(sys.modules["uvicorn"]).setdefault("Config", Config)  # its lifespan modules look there
+    settings = service.settings
     patience = max(settings.keep_alive_seconds, settings.timeout_seconds or DEFAULT_TIMEOUT_SECONDS)
     config = Config(
         app,
-        http=type("Connection", (Connection,), {"patience_seconds": patience}),
+        http=type("Connection", (Connection,), {"patience_seconds": patience, "admission": service.manager.admission}),
         interface="asgi3",
         lifespan="off",
         ws="none",

@@ -16,8 +16,8 @@ from emberlet.api.exchange import Exchange
 from emberlet.codecs.body import Body
 from emberlet.errors import EmberletError, InputError, NotFound, RequestTimeout, ResponseTooLarge, brief, unknown_name
 from emberlet.handlers.tasks.handler import TOKEN_COUNT_HEADER
+from emberlet.serving.admission import Ticket
 from emberlet.serving.messages import Reply, Request
-from emberlet.serving.queue import Ticket
 from emberlet.serving.service import DEFAULT_TIMEOUT_SECONDS, Service, Terms
 from emberlet.serving.workers import Crew
 from emberlet.settings import MEBIBYTE, Settings

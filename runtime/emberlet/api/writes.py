@@ -17,8 +17,10 @@ class HoldingTransport:
         self._held = b""
         self.is_closing = transport.is_closing
         self.bytes_taken = 0
+        self.last_write_bytes = 0  # the transport keeps all of a write until its end has gone
 
     def write(self, data: bytes) -> None:
+        self.last_write_bytes = len(data)
         self.bytes_taken += len(data)
         if len(self._held) + len(data) > _MOST_HELD_BYTES:
             self.flush()

@@ -1,7 +1,4 @@
-"""Private copies of files that someone could overwrite while their model is loaded.
-
-Weights are mapped, modules are imported late and workers restart, so an edit would otherwise reach a live model.
-"""
+"""Private copies of weights that someone could overwrite while they are mapped."""
 
 import os
 import stat
@@ -35,16 +32,18 @@ class Snapshot:
         self._state: list[str] = []
         if not can_change(model):
             return
-        if not model.is_bare_file and (model.needs_own_thread or _may_import_modules(model)):
-            self._watch([model.path])
-            self._to_copy = [model.path]
-            return
-        file = model.model_file()
         settings = () if model.is_bare_file else (CONFIG_FILE, MANIFEST_FILE, DEFAULT_HANDLER_FILE, *TASK_FILES)
-        self._watch([file, *(model.path / name for name in settings)])
-        framework = framework_of(file)
-        self._watch(others := framework.side_files(file))
-        if model.needs_own_thread or (others and framework.maps_side_files):
+        self._watch([model.path / name for name in settings])
+        if model.has_code:  # it runs in its own folder, where it may also write
+            self._watch([*model.path.glob("*.py"), *model.path.glob("[!.]*/*.py")])
+        try:
+            framework = framework_of(file := model.model_file())
+            self._watch([file, *(others := framework.side_files(file))])
+        except ModelError:
+            if model.has_code:  # a handler needs no model file
+                return
+            raise
+        if others and framework.maps_side_files:
             self._to_copy = [file, *others]
 
     def has_changed(self) -> bool:
@@ -57,22 +56,15 @@ class Snapshot:
         model = self._model
         with ExitStack() as files:
             if self._to_copy:
-                is_whole = self._to_copy == [model.path]
-                root = model.path if is_whole else model.model_file().parent
+                file = self._to_copy[0]
                 try:
-                    copy = files.enter_context(private_copy(root, self._to_copy))
+                    copy = files.enter_context(private_copy(file.parent, self._to_copy))
                 except ModelError as error:
                     if self.has_changed():
                         raise
                     log.warning("%s is used in place, so do not write to its files. %s", model.name, error)
-                    self._watched, self._state = [], []
                 else:
-                    if not is_whole:
-                        model = model._replace(config=model.config._replace(model=copy / model.model_file().name))
-                    elif self.has_changed():
-                        raise ModelError(f"{model.location} changed while it was being copied")
-                    else:
-                        model, self._watched, self._state = _moved(model, copy), [], []
+                    model = model._replace(config=model.config._replace(model=copy / file.name))
             yield model
 
     def _watch(self, files: list[Path]) -> None:
@@ -109,30 +101,13 @@ def private_copy(root: Path, entries: Iterable[Path]) -> Iterator[Path]:
         yield copy
 
 
-def _may_import_modules(model: ModelFolder) -> bool:
-    return framework_of(model.model_file()).imports_modules and any(
-        name.endswith(".py") for name in files_in(model.path)
-    )
-
-
-def _moved(model: ModelFolder, copy: Path) -> ModelFolder:
-    def move(file: Path) -> Path:
-        return copy / file.relative_to(model.path) if file.is_relative_to(model.path) else file
-
-    config = model.config
-    samples = tuple(sample._replace(input=move(sample.input)) for sample in config.samples)
-    config = config._replace(model=config.model and move(config.model), samples=samples)
-    return model._replace(path=copy, config=config, is_private=True)
-
-
 def can_change(model: ModelFolder) -> bool:
     """Whether someone may write to its files.
 
     Permission bits decide, since neither this process's own access nor a read-only mount binds other writers. Nothing
     binds root, but taking the permission away is a promise not to write.
     """
-    # An ML-Chain project is an application that reads and writes in and around its folder, so it must stay there.
-    if model.is_private or model.config.style == "mlchain" or _is_deployed(model.path):
+    if model.is_private or _is_deployed(model.path):
         return False
     if model.path.stat().st_mode & _WRITE_BITS:
         return True

@@ -15,7 +15,6 @@ from emberlet.logs import log
 from emberlet.machine import on_lambda
 from emberlet.metrics.recorder import Recorder
 from emberlet.model.folder import ModelFolder
-from emberlet.model.versions import fingerprint
 from emberlet.serving.batching import choose_batching
 from emberlet.serving.gpus import Gpus
 from emberlet.serving.workers import Crew, Runner, Worker
@@ -92,8 +91,6 @@ class Loader:
             may_stay = sole and not is_isolated and (size == 1 or not _needs_a_process_each(model))
             here = not own_thread or (may_stay and self._claim_interpreter())
             start = self._in_thread(recipe, builder) if here else self._in_process(recipe, abort)
-            if gpus > 1 and not own_thread:
-                start = _from_same_file(start, model)
             crew = DedicatedCrew(model.name, self._dealt(start, gpus), size, self.runner, settings.worker_lifetime)
         self._recorder.record_load(model.name, perf_counter() - started)
         return crew
@@ -161,22 +158,6 @@ class Loader:
         """Libraries size their pools when imported, by the host's cores rather than the container's share."""
         count = self._users_variables.get("OMP_NUM_THREADS", str(threads))
         return dict.fromkeys(_THREAD_VARIABLES, count) | self._users_variables
-
-
-def _from_same_file(start: _StartOn, model: ModelFolder) -> _StartOn:
-    """Each GPU's first worker reads the graph's file, which may be long after the others did."""
-    file = model.model_file()
-    loaded = fingerprint(file)
-    used: set[int | None] = set()
-
-    def start_unless_changed(on_exit: Callable[[], None], gpu: int | None) -> Worker:
-        if gpu not in used and fingerprint(file) != loaded:
-            raise ModelError(f"{file.name} has changed since {model.name} was loaded, so no more GPUs can load it")
-        worker = start(on_exit, gpu)
-        used.add(gpu)
-        return worker
-
-    return start_unless_changed
 
 
 def _needs_a_process_each(model: ModelFolder) -> bool:

@@ -1,6 +1,7 @@
 """One named model: its source, its loaded versions, and the steps that bring the two into line."""
 
 import threading
+import weakref
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -272,9 +273,24 @@ class ManagedModel:
                 if not snapshot.has_changed():
                     servable = Servable(model, version, fingerprint, crew, files.pop_all())
                     servable.bytes_in_server = size
+                    crew.before_start = partial(self._reload_if_changed, weakref.ref(servable), snapshot)
                     return servable, original
                 crew.close()
         raise ModelError(f"{self.location} kept changing while it was loaded: finish writing to it first")
+
+    def _reload_if_changed(self, loaded: weakref.ref[Servable], snapshot: Snapshot) -> None:
+        """A worker that starts late reads the files as they are then, and must not join workers of the earlier ones."""
+
+        def reload() -> None:
+            with self.changing:
+                if (servable := loaded()) is None or self.servables.get(servable.version) is not servable:
+                    return
+                if error := self._try_load(servable.version, servable.fingerprint):
+                    log.error("%s", error, extra={"traceback": error.traceback})
+
+        if snapshot.has_changed():
+            in_background(reload)
+            raise ModelError(f"the files of {self.name} have changed, so it is being loaded anew")
 
     def _replace(self, version: int, new: Servable | None) -> None:
         old = self.servables.get(version)

@@ -28,11 +28,11 @@ from emberlet.model.folder import ModelFolder
 from emberlet.model.specs import ModelSpec, is_multi_model_endpoint
 from emberlet.model.store import ModelStore
 from emberlet.model.versions import fingerprint
+from emberlet.serving.admission import Admission
 from emberlet.serving.budget import MemoryBudget, process_bytes
 from emberlet.serving.loader import Loader
 from emberlet.serving.managed import ManagedModel, Origin
 from emberlet.serving.poller import Poller
-from emberlet.serving.queue import Admission
 from emberlet.serving.servable import Servable
 from emberlet.serving.sources import open_source
 from emberlet.serving.workers import Crew

@@ -37,7 +37,7 @@ class Cancellation:
 class Request:
     __slots__ = (
         *("body", "cancellation", "deadline", "headers", "id", "parameters", "path", "protocol", "query"),
-        *("send_piece", "timeout_seconds", "version"),
+        *("hang_seconds", "send_piece", "timeout_seconds", "version"),
     )
 
     def __init__(
@@ -62,6 +62,7 @@ class Request:
         # Set where the edge can stream. It blocks, and is False once nobody wants more.
         self.send_piece: Callable[[Reply], bool] | None = None
         self.timeout_seconds = self.deadline = float("inf")  # the second is on the monotonic clock
+        self.hang_seconds = float("inf")  # how long its call may run, whatever deadline its caller chose
 
     def as_arguments(self) -> tuple[Any, ...]:
         """What makes the same request in another process."""

@@ -21,12 +21,12 @@ from emberlet.errors import (
 from emberlet.logs import details, log
 from emberlet.machine import Machine
 from emberlet.metrics.recorder import Recorder
+from emberlet.serving.admission import Ticket
 from emberlet.serving.deadline import finish_by
 from emberlet.serving.keys import check_model_key
 from emberlet.serving.loader import Loader
 from emberlet.serving.manager import Manager
 from emberlet.serving.messages import Reply, Request
-from emberlet.serving.queue import Ticket
 from emberlet.serving.servable import Servable
 from emberlet.serving.streaming import Write
 from emberlet.serving.workers import Crew
@@ -62,6 +62,7 @@ class Terms:
 
     def overran(self, crew: Crew) -> None:
         """The deadline has passed, and one of this crew's workers may still be in the call."""
+        crew.watch_for_hangs()
 
 
 _NO_TERMS = Terms()
@@ -84,7 +85,9 @@ class Service:
         if not self.manager.ready:
             raise Unavailable("the models are still loading")
         if self.loader.runner.is_stuck():
-            raise Unavailable("a call is stuck far past its deadline; --isolation process would replace its worker")
+            raise Unavailable(
+                "calls are stuck in native code, far past their deadline; --isolation process would end them"
+            )
 
     async def predict(
         self,
@@ -103,6 +106,7 @@ class Service:
             model, settings = self.manager.resolve(name)
             check_model_key(request, self.manager, model)
             timeout = settings.timeout_seconds or terms.seconds_left or DEFAULT_TIMEOUT_SECONDS
+            request.hang_seconds = settings.timeout_seconds or max(timeout, DEFAULT_TIMEOUT_SECONDS)
             timeout = request.timeout_seconds = min(timeout, terms.seconds_left or timeout)
             request.deadline = started + timeout
             ticket = self.manager.admission.admit(model)

@@ -85,7 +85,7 @@ class Settings:
     max_form_parts: int = _setting(1000, p.whole(1), "most fields in a form or multipart body")
     max_image_megapixels: float = _setting(120, p.positive, "largest image")
     max_queue_requests: int = _setting(256, p.whole(1), "most unanswered requests for one model")
-    max_queue_mb: float = _setting(256, p.positive, "most request bytes held for all models")
+    max_queue_mb: float = _setting(256, p.positive, "most memory for requests and unread replies")
     max_archive_files: int = _setting(100_000, p.whole(1), "most entries in an archive")
     max_archive_mb: float = _setting(20_480, p.positive, "largest archive, unpacked")
 

@@ -43,7 +43,7 @@ async def _status(service: Service, request: Request, call: Call) -> Reply:
 async def _reload(service: Service, request: Request, call: Call) -> Reply:
     check_may_manage(service.settings, call.peer)
     try:
-        specs = specs_of(decode("angel.serving.ReloadConfigRequest", request.body).config)
+        specs = specs_of(decode("angel.serving.ReloadConfigRequest", request.body, service.settings).config)
     except ValueError as error:
         raise InputError(str(error)) from None
     await asyncio.wrap_future(in_background(lambda: _relist(service, specs)))

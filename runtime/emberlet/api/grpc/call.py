@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from emberlet.serving.admission import Ticket
 from emberlet.serving.messages import Reply, Request
-from emberlet.serving.queue import Ticket
 from emberlet.serving.service import Service, Terms
 
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
 
 from emberlet.api.grpc.call import Call
-from emberlet.errors import EmberletError, NotFound, unknown_name
+from emberlet.errors import EmberletError, InputError, NotFound, unknown_name
 from emberlet.protos import decode, message_class
 from emberlet.serving.messages import Reply, Request
 from emberlet.serving.service import Service
@@ -13,6 +13,7 @@ from emberlet.serving.service import Service
 NAME = "grpc.health.v1.Health"
 
 _WATCH_SECONDS = 0.1
+_MOST_BYTES = 4096
 
 
 class Health:
@@ -50,6 +51,8 @@ class Health:
 
 
 def _service_named(message: bytes) -> str:
+    if len(message) > _MOST_BYTES:
+        raise InputError(f"a health check's message is at most {_MOST_BYTES:,} bytes")
     return str(decode("grpc.health.v1.HealthCheckRequest", message).service)
 
 

@@ -1,10 +1,12 @@
 """MLChainService."""
 
 import asyncio
+from functools import partial
 from typing import Any
 
 from emberlet.api.grpc.call import Call, Method
 from emberlet.api.mlchain.calls import call_function, choose_model, take_error
+from emberlet.codecs.footprint import surely_fits
 from emberlet.errors import PredictionError
 from emberlet.handlers.mlchain.wire import ERROR_HEADER, SERIALIZERS, stamp
 from emberlet.protos import decode, message_class
@@ -13,7 +15,8 @@ from emberlet.serving.service import Service
 
 
 async def _call(service: Service, request: Request, call: Call) -> Reply:
-    message = decode("Message", request.body)
+    read = partial(decode, "Message", request.body, service.settings)
+    message = read() if surely_fits(request.body, service.settings) else await asyncio.to_thread(read)
     serializer = message.header.serializer.removeprefix("application/") or "json"
     model, facts = choose_model(service, request.headers.get("model-name"))
     request.headers |= {name.lower(): value for name, value in message.headers.items()}

@@ -11,11 +11,13 @@ from typing import Any
 
 from emberlet.api.grpc import health
 from emberlet.api.grpc.call import Call, Method
+from emberlet.api.grpc.reading import MessageReader
 from emberlet.errors import EmberletError, InputError, RequestTimeout, Unauthorized
 from emberlet.extras import needing
 from emberlet.serving.keys import has_key
 from emberlet.serving.messages import Reply, Request
 from emberlet.serving.service import DEFAULT_TIMEOUT_SECONDS, Service
+from emberlet.settings import MEBIBYTE
 
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own lines on stderr are not JSON, and repeat what is raised
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # workers are spawned
@@ -56,12 +58,22 @@ class Listener:
         self._health = health.Health(service, {path.split("/")[1] for path in methods})
         # On the wire, a unary call is a stream of one message. Taken so, none is read before its key is checked.
         handlers = {
-            path: grpc.stream_unary_rpc_method_handler(partial(self._answer, path, method))
+            path: grpc.stream_stream_rpc_method_handler(partial(self._answer, path, method))
             for path, method in (methods | {_CHECK: self._health.check}).items()
         }
-        handlers[_WATCH] = grpc.unary_stream_rpc_method_handler(self._watch)
+        handlers[_WATCH] = grpc.stream_stream_rpc_method_handler(self._watch)
         largest = min(service.settings.max_request_bytes, 2**31 - 1)
-        options = [("grpc.max_receive_message_length", largest), ("grpc.so_reuseport", 0)]
+        # Reads may fill half of the budget. Health checks need no key, so they cannot take the others' slots.
+        room = int(service.settings.max_queue_mb * MEBIBYTE / 2)
+        slots = max(2, room // largest)
+        self._reader = MessageReader(service.manager.admission, slots - 1, room // slots)
+        self._health_reader = MessageReader(service.manager.admission, 1, room // slots)
+        options = [
+            ("grpc.max_receive_message_length", largest),
+            ("grpc.so_reuseport", 0),
+            ("grpc.http2.bdp_probe", 0),  # or it widens the window, and takes in messages before they are asked for
+            ("grpc.keepalive_time_ms", min(int(self._longest_seconds * 1000), 2**31 - 1)),  # frees a dead link's reply
+        ]
         self.server = grpc.aio.server(handlers=[_Table(handlers)], options=options)
         self._answering: set[asyncio.Task[Reply]] = set()
 
@@ -69,14 +81,14 @@ class Listener:
         self._health.stopping.set()
         await self.server.stop(drain_seconds)
 
-    async def _answer(self, path: str, method: Method, _: object, context: Any) -> bytes:
+    async def _answer(self, path: str, method: Method, _: object, context: Any) -> None:
         metadata = [(name, value) for name, value in context.invocation_metadata() or () if type(value) is str]
         request, started = Request(b"", dict(metadata), path=path), monotonic()
         request.headers.pop("content-encoding", None)  # gRPC has its own compression, and has undone it
         try:
             if path != _CHECK:
                 self._check_key(metadata)
-            request.body = await self._read(context)
+            request.body = await self._read(context, self._health_reader if path == _CHECK else self._reader)
             reply = await self._run(method, request, context)
         except Exception as error:  # a prediction logs its own failure, and so returns it. Any other method raises
             if not isinstance(error, EmberletError):
@@ -90,17 +102,21 @@ class Listener:
             words = reply.failure.message.encode() if reply.failure else reply.body
             await context.abort(grpc.StatusCode[code], words[:_LONGEST_DETAILS].decode(errors="ignore"), trailers)
         context.set_trailing_metadata(trailers)
-        return reply.body
+        unread = self._service.manager.admission.hold(len(reply.body))
+        try:
+            await context.write(reply.body)
+        finally:
+            unread.release()
 
     def _check_key(self, metadata: list[tuple[str, str]]) -> None:
         keys = self._service.settings.api_keys
         if keys and not has_key([(name.encode(), value.encode()) for name, value in metadata], keys):
             raise Unauthorized("send a valid API key, as the metadata `authorization: Bearer KEY` or `x-api-key: KEY`")
 
-    async def _read(self, context: Any) -> bytes:
+    async def _read(self, context: Any, reader: MessageReader) -> bytes:
         try:
             async with asyncio.timeout(self._longest_seconds):
-                message = await context.read()
+                message = await reader.read(context)
         except TimeoutError:
             raise RequestTimeout("the message did not come in time (--timeout-seconds)") from None
         if not isinstance(message, bytes):
@@ -121,12 +137,12 @@ class Listener:
         finally:
             call.abandoned.set()
 
-    async def _watch(self, message: bytes, context: Any) -> None:
+    async def _watch(self, _: object, context: Any) -> None:
         try:
-            async for response in self._health.watch(message):
+            async for response in self._health.watch(await self._read(context, self._health_reader)):
                 await context.write(response)
-        except InputError as error:
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except EmberletError as error:
+            await context.abort(grpc.StatusCode[_CODES[error.status]], str(error))
 
     @property
     def _longest_seconds(self) -> float:

@@ -1,7 +1,7 @@
 """Workers answer requests. A crew is the threads that carry one servable's jobs to its workers."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Literal, NamedTuple, Protocol
 
@@ -10,6 +10,7 @@ from emberlet.serving.messages import Description, Reply, Request
 from emberlet.serving.queue import Job, JobQueue
 
 GRACE_SECONDS = 0.05  # for a thread that should be about to end
+_MOST_ABANDONED = 2  # calls that never end, each of which keeps a copy of its model
 
 
 class WorkerGone(Exception):
@@ -53,6 +54,7 @@ class WorkerStatus(NamedTuple):
 
 class Crew(Protocol):
     queue: JobQueue
+    before_start: Callable[[], None]  # raises to stop a worker that would read the files after the first load
 
     def answer_inline(self, request: Request) -> Reply | None:
         """The reply, if it costs less to make here than to hand over."""
@@ -67,6 +69,9 @@ class Crew(Protocol):
     def replace_overrun(self) -> None:
         """Gives up on workers that are still busy with a cancelled call."""
 
+    def watch_for_hangs(self) -> None:
+        """Gives up on each once its call has run for the whole timeout. One that only began late is not hung."""
+
     def describe(self) -> Description: ...
 
     def close(self) -> None:
@@ -78,21 +83,25 @@ class Runner:
 
     def __init__(self) -> None:
         self._stuck_at: dict[int, float] = {}
+        self._abandoned: set[int] = set()
 
     def run(self, worker: Worker, jobs: list[Job]) -> list[Reply]:
         started, thread = monotonic(), threading.get_ident()
-        self._stuck_at[thread] = started + 2 * jobs[0].request.timeout_seconds + 1
+        self._stuck_at[thread] = started + 2 * jobs[0].request.hang_seconds + 1
         try:
             replies = worker.run([job.request for job in jobs])
         finally:
             self._stuck_at.pop(thread, None)
+            self._abandoned.discard(thread)
         for job, reply in zip(jobs, replies, strict=True):
             reply.queue_seconds = started - job.queued_at
         return replies
 
     def forgive(self, thread: int | None) -> None:
         """For a thread that has been replaced, and so holds nobody up."""
-        self._stuck_at.pop(thread or 0, None)
+        if thread and self._stuck_at.pop(thread, None):
+            self._abandoned.add(thread)
 
     def is_stuck(self) -> bool:
-        return min(self._stuck_at.copy().values(), default=float("inf")) < monotonic()
+        overdue = min(self._stuck_at.copy().values(), default=float("inf")) < monotonic()
+        return overdue or len(self._abandoned) > _MOST_ABANDONED

@@ -11,12 +11,14 @@ from emberlet.engines import Engine, Resources, engine_module, framework_of, loa
 from emberlet.errors import EmberletError, ModelError, OutOfMemory
 from emberlet.metrics.custom import Measurement
 from emberlet.model.folder import ModelFolder
+from emberlet.model.snapshot import can_change
 from emberlet.serving.batching import Batching, warming_up
 from emberlet.serving.clones import RestoreHooks
 from emberlet.serving.messages import Description
 from emberlet.serving.pipeline import Handler, Pipeline
 from emberlet.serving.samples import sample_request
 from emberlet.settings import Settings
+from emberlet.threads import loading_model
 
 if TYPE_CHECKING:
     from emberlet.handlers.graph import GraphHandler
@@ -87,6 +89,7 @@ class Builder:
 
             self._task_loader = TaskLoader(self._recipe.model)
 
+    @loading_model()
     def build(self, gpu: int | None) -> Pipeline:
         model, resources = self._recipe.model, self._recipe.resources._replace(gpu=gpu)
         try:
@@ -96,6 +99,10 @@ class Builder:
             in_use = gpu if model.has_code or gpu not in self._declined else None
             worker = Pipeline(handler, self._recipe.settings, in_use, hooks)
             self._warm(worker)
+            if model.has_code and can_change(model):
+                from emberlet.model.mappings import detach_mappings
+
+                detach_mappings(model.path)
         except (EmberletError, MemoryError) as error:
             kind = OutOfMemory if isinstance(error, OutOfMemory | MemoryError) else ModelError
             message = f"{model.name} failed to load: {str(error) or 'MemoryError'}"
@@ -112,7 +119,7 @@ class Builder:
                 import_engine(self._recipe.model)
             with self._phases.timing("load"):
                 engine = load_engine(file, resources)
-            if not getattr(engine, "on_gpu", False):
+            if not engine.on_gpu:
                 self._declined.add(resources.gpu)
             if not framework_of(file).one_thread:
                 self._engines[resources.gpu] = engine
@@ -136,13 +143,13 @@ class Builder:
 
     def _new_graph(self, engine: Engine) -> "GraphHandler":
         model, settings = self._recipe.model, self._recipe.settings
-        if form := getattr(engine, "row_form", None):
+        if form := engine.row_form:
             from emberlet.handlers.graph.platforms import HANDLERS
 
             return HANDLERS[form.kind](engine, model.config, settings, form)
         from emberlet.handlers.graph import GraphHandler
 
-        return GraphHandler(engine, model.config, settings, model.model_file())
+        return GraphHandler(engine, model.config, settings)
 
     def _new_task(self, engine: Engine) -> Handler:
         with self._phases.timing("load"):

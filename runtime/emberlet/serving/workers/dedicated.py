@@ -31,10 +31,12 @@ class DedicatedCrew:
         self.queue = JobQueue()
         self.name = name
         self.start_worker = start_worker
+        self.before_start: Callable[[], None] = lambda: None
         self.runner = runner
         self.describe: Callable[[], Description] = Description
         self._numbers = count()
         self._members: list[_Member] = []
+        self._changing = threading.Lock()
         try:
             self.resize(size)
         except BaseException:
@@ -60,7 +62,8 @@ class DedicatedCrew:
             member.leave_when_idle()
         for _ in range(size - len(staying)):  # one at a time: loading is rarely thread-safe, and has its peak in memory
             member = _Member(self, next(self._numbers), must_start=True)
-            self._members = [*self._members, member]
+            with self._changing:
+                self._members = [*self._members, member]
             member.start()
             member.tried.wait()
             if member.error and not member.wanted:
@@ -71,14 +74,26 @@ class DedicatedCrew:
         return [member.status() for member in self._members if member.is_alive()]
 
     def replace_overrun(self) -> None:
-        for index, member in enumerate(self._members):
-            if member.wanted and member.abandon():
-                log.warning("A call to %s ran past its deadline and has not ended: loading a fresh worker", self.name)
-                self._members[index] = _Member(self, next(self._numbers), must_start=False)
-                self._members[index].start()
+        for member in self._members:
+            self.replace(member, member.jobs)
+
+    def watch_for_hangs(self) -> None:
+        for member in self._members:
+            member.watch_for_hang()
+
+    def replace(self, member: "_Member", jobs: list[Job]) -> None:
+        """If it is still running those jobs."""
+        if member.wanted and member.abandon(jobs):
+            log.warning("A call to %s ran past its deadline and has not ended: loading a fresh worker", self.name)
+            fresh = _Member(self, next(self._numbers), must_start=False)
+            with self._changing:
+                if member in self._members:  # or the model has been unloaded
+                    fresh.start()
+                    self._members = [fresh if each is member else each for each in self._members]
 
     def close(self) -> None:
-        members, self._members = self._members, []
+        with self._changing:
+            members, self._members = self._members, []
         self.describe = Description
         for member in members:
             member.dismiss()
@@ -109,7 +124,9 @@ class _Member(threading.Thread):
         self._dismissed = threading.Event()
         self._idle = threading.Event()
         self._worker: Worker | None = None
-        self._jobs: list[Job] = []
+        self.jobs: list[Job] = []
+        self._call_began = 0.0
+        self._watchdog: threading.Timer | None = None
         self._started_at = time.time()
         self._setbacks = 0
         self.tried = threading.Event()
@@ -144,27 +161,37 @@ class _Member(threading.Thread):
         self._crew.queue.wake_all()
 
     def leave_when_idle(self) -> None:
-        jobs = self._jobs
+        jobs = self.jobs
         self.join(GRACE_SECONDS + (jobs[0].request.timeout_seconds if jobs else 5))
 
     def leave_now(self) -> None:
         worker = self._worker
-        if worker and self._jobs:
+        if worker and self.jobs:
             worker.kill()
         if self is not threading.current_thread():
             self.join(None if worker and worker.pid else GRACE_SECONDS)  # a process's memory is free on return
 
-    def abandon(self) -> bool:
+    def watch_for_hang(self) -> None:
+        with self._lock:
+            jobs, worker = self.jobs, self._worker
+            if self._watchdog or not (worker and worker.pid is None and _all_cancelled(jobs)):  # a process has its own
+                return
+            left = self._call_began + max(job.request.hang_seconds for job in jobs) - time.monotonic()
+            self._watchdog = threading.Timer(left, self._crew.replace, (self, jobs))
+            self._watchdog.daemon = True
+            self._watchdog.start()
+
+    def abandon(self, jobs: list[Job]) -> bool:
         """Ends a cancelled call that is still running. True if that costs this thread, which must then be replaced."""
-        jobs, worker = self._jobs, self._worker
-        if not (jobs and worker and all(job.request.cancellation.cancelled for job in jobs)):
+        worker = self._worker
+        if not (worker and self.jobs is jobs and _all_cancelled(jobs)):
             return False
         if self._idle.wait(GRACE_SECONDS) or worker.kill():
             return False
         import ctypes
 
         with self._lock:
-            if self._jobs is not jobs:
+            if self.jobs is not jobs:
                 return False
             self._dismissed.set()
             self._crew.runner.forgive(self.ident)
@@ -175,6 +202,7 @@ class _Member(threading.Thread):
     def _start_worker(self) -> Worker | None:
         crew = self._crew
         try:
+            crew.before_start()
             self._worker = crew.start_worker(crew.queue.wake_all)
         except BaseException as error:
             self.error = error
@@ -198,7 +226,7 @@ class _Member(threading.Thread):
         while left > 0 and (jobs := self._crew.queue.take(lambda: self.wanted and worker.alive)):
             left -= len(jobs)
             self._idle.clear()
-            self._jobs = jobs
+            self._call_began, self.jobs = time.monotonic(), jobs
             try:
                 replies = self._crew.runner.run(worker, jobs)
             except WorkerGone:
@@ -206,9 +234,16 @@ class _Member(threading.Thread):
                 return
             finally:
                 with self._lock:
-                    self._jobs = []
+                    self.jobs = []
+                    if self._watchdog:
+                        self._watchdog.cancel()
+                        self._watchdog = None
                 self._idle.set()
             if worker.alive:
                 self._setbacks = 0
             for job, reply in zip(jobs, replies, strict=True):
                 job.deliver(reply)
+
+
+def _all_cancelled(jobs: list[Job]) -> bool:
+    return bool(jobs) and all(job.request.cancellation.cancelled for job in jobs)

@@ -63,7 +63,7 @@ class ProcessWorker:
 
     def run(self, requests: Sequence[Request]) -> list[Reply]:
         # The call has the whole timeout, however long it queued: a busy worker is not a hung one.
-        timeout = max(request.timeout_seconds for request in requests)
+        timeout = max(request.hang_seconds for request in requests)
         self._channel.socket.settimeout(timeout)
         taken = False
         try:

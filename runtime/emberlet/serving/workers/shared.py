@@ -23,6 +23,7 @@ class SharedCrew:
     ) -> None:
         self.queue = JobQueue()
         self.queue.batching = worker.batching
+        self.before_start: Callable[[], None] = lambda: None
         self._worker = worker
         self._size = size
         self._pool = pool
@@ -65,6 +66,9 @@ class SharedCrew:
 
     def replace_overrun(self) -> None:
         pass  # engines stop when they are cancelled
+
+    def watch_for_hangs(self) -> None:
+        pass
 
     def describe(self) -> Description:
         return self._worker.describe()
