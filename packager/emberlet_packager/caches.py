@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from emberlet.paths import cache_folder
+from emberlet.core.paths import cache_folder
 from emberlet.settings import MEBIBYTE, read_settings
 from emberlet_packager.atomic import PARTIAL_PREFIX, remove_abandoned, scratch_in
 from emberlet_packager.locks import lock

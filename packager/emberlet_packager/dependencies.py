@@ -9,8 +9,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from emberlet.errors import EmberletError
-from emberlet.scratch import scratch_folder
+from emberlet.core.errors import EmberletError
+from emberlet.core.scratch import scratch_folder
 
 PACKAGER_ONLY = frozenset({"httpx", "onnx", "packaging", "pathspec", "pyelftools", "pyyaml", "rich", "tomlkit", "uv"})
 

@@ -11,7 +11,7 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import IO, cast
 
-from emberlet.errors import UsageError, listing
+from emberlet.core.errors import UsageError, listing
 from emberlet.model.manifest import MANIFEST_FILE
 from emberlet.model.tar import BoundedTar
 from emberlet_packager.archive.checksums import sha256_of

@@ -9,7 +9,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from emberlet.errors import ModelError, brief
+from emberlet.core.errors import ModelError, brief
 from emberlet.model.config import read_text
 from emberlet.model.folder import ModelFolder
 from emberlet.model.script import find_script

@@ -5,11 +5,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from emberlet.errors import ModelError, UsageError, listing
+from emberlet.core.errors import ModelError, UsageError, listing
+from emberlet.core.signature import Signature
 from emberlet.model import remote
 from emberlet.model.config import Overrides, read_config
 from emberlet.model.folder import ModelFolder, open_model
-from emberlet.model.signature import Signature
 from emberlet.model.specs import parse_spec
 from emberlet.settings import read_settings
 from emberlet_packager import progress

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from emberlet.errors import UsageError, brief, unknown_name
+from emberlet.core.errors import UsageError, brief, unknown_name
 from emberlet.settings import KEYS_VARIABLE
 from emberlet_packager.check.targets import TARGETS
 

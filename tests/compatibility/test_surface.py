@@ -113,7 +113,7 @@ def test_routes(folder, monkeypatch):
     extra["multi-model"] = routes()
     names = [f"{mode}: {route}" for mode, found in extra.items() for route in found - usual]
     for protocol in ("angel", "mlchain"):
-        names += (f"grpc: {path}" for path in import_module(f"emberlet.api.grpc.{protocol}").METHODS)
+        names += (f"grpc: {path}" for path in import_module(f"emberlet.compat.{protocol}.grpc").METHODS)
     hold("routes", [*usual, *names])
 
 

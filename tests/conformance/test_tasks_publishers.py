@@ -9,11 +9,11 @@ import pytest
 from fastapi.testclient import TestClient
 
 import emberlet
-from emberlet.handlers.tasks.images import ImageIntake
+from emberlet.core.signature import Port, Signature
 from emberlet.model.config import Config
 from emberlet.model.folder import ModelFolder
-from emberlet.model.signature import Port, Signature
 from emberlet.settings import Settings
+from emberlet.tasks.images import ImagePreprocessor
 from support import tools
 from support.publishers import PAIRS, PHOTO_FOLDER, PROCESSORS, RECORDING, STRIDE, TEXTS, photos, summary
 from support.tasks import scores
@@ -67,9 +67,9 @@ def test_a_task_answers_as_its_publishers_pipeline_does(repository, tmp_path):
 
 @pytest.mark.parametrize("name", PROCESSORS)
 def test_pixels_are_prepared_as_the_publishers_processor_does(name, folder):
-    """Through the intake, since a reply cannot carry half a million scores cheaply."""
+    """Through the preprocessor, since a reply cannot carry half a million scores cheaply."""
     file = "config.json" if "pretrained_cfg" in PROCESSORS[name] else "preprocessor_config.json"
     model = ModelFolder("m", folder({file: json.dumps(PROCESSORS[name])}), Config())
-    intake = ImageIntake(model, Signature((Port("x", "float32", None),), ()), Settings())
-    [pixels] = intake.feeds(intake.rows([(PHOTO_FOLDER / "china.jpg").read_bytes()]))["x"]
+    preprocessor = ImagePreprocessor(model, Signature((Port("x", "float32", None),), ()), Settings())
+    [pixels] = preprocessor.feeds(preprocessor.rows([(PHOTO_FOLDER / "china.jpg").read_bytes()]))["x"]
     np.testing.assert_allclose(summary(pixels), RECORDED[name], rtol=1e-5)

@@ -32,7 +32,7 @@ def fuzz(name, seconds):
     import atheris
 
     with atheris.instrument_imports(include=["emberlet", "emberlet_packager"]):
-        from emberlet.errors import EmberletError
+        from emberlet.core.errors import EmberletError
 
         function, seeds = targets([name.partition(".")[0]])[name]
 

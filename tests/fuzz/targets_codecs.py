@@ -12,9 +12,9 @@ from emberlet.codecs.body import Body
 from emberlet.codecs.header import Header
 from emberlet.codecs.image import as_seen, decode_image
 from emberlet.codecs.media import negotiate
+from emberlet.core.signature import Port
 from emberlet.handlers.graph.inputs import InputReader
 from emberlet.model.config import Config
-from emberlet.model.signature import Port
 from emberlet.serving.keys import has_key
 from emberlet.settings import Settings
 from support.tasks import image_file

@@ -13,10 +13,10 @@ from PIL import Image
 from emberlet.codecs.form import Field
 from emberlet.compat.mlchain.choices import choose
 from emberlet.compat.mlchain.command import _run_parser
-from emberlet.handlers.mlchain.conversion import Conversion
-from emberlet.handlers.mlchain.images import Images
-from emberlet.handlers.mlchain.package.config import Config as UserSettings
-from emberlet.handlers.mlchain.serializers import decode, encode
+from emberlet.compat.mlchain.handler.conversion import Conversion
+from emberlet.compat.mlchain.handler.images import Images
+from emberlet.compat.mlchain.handler.serializers import decode, encode
+from emberlet.compat.mlchain.shim.config import Config as UserSettings
 from emberlet.model.config import Config
 from emberlet.settings import Settings, read_settings
 

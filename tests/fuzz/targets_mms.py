@@ -6,12 +6,12 @@ from pathlib import Path
 from unittest import mock
 
 from emberlet.compat.mms.config import listed_models, to_flags
+from emberlet.compat.mms.handler.inputs import json_or_literal
 from emberlet.compat.mms.keys import read_file, resolve
+from emberlet.compat.mms.layout import entry_point_of, read_archive
 from emberlet.compat.mms.properties import format_properties, parse_properties
-from emberlet.handlers.mms.inputs import json_or_literal
 from emberlet.model.config import Overrides
 from emberlet.model.folder import open_model
-from emberlet.model.mms_layout import entry_point_of, read_archive
 from emberlet.model.specs import ModelSpec
 from emberlet.settings import Settings, read_settings
 

@@ -15,15 +15,16 @@ import onnx
 
 from emberlet.compat.angel.config import specs_of
 from emberlet.compat.angel.text_format import reading
-from emberlet.engines import Resources, load_engine, onnx_file
-from emberlet.engines.libsvm import parse_lines
+from emberlet.core.messages import Request
+from emberlet.engines import Resources, load_engine
+from emberlet.engines.onnx import file as onnx_file
 from emberlet.engines.sparse import SparseRows
+from emberlet.engines.torchscript.libsvm import parse_lines
 from emberlet.model.config import Overrides
 from emberlet.model.folder import open_model
 from emberlet.model.specs import ModelSpec
 from emberlet.protos import message_class
-from emberlet.serving.messages import Request
-from emberlet.serving.workers.building import Builder, Phases, Recipe
+from emberlet.serving.workers.building import Builder, Phases, WorkerConfig
 from emberlet.settings import Settings
 from support import angel_models, protocol_models
 from support.models import COUNTER, write_folder, write_graph
@@ -56,7 +57,7 @@ def _worker(name):
     else:
         protocol_models.write(ROOT, name)
     with open_model(ModelSpec(str(folder)), Settings(), Overrides()) as model:
-        return Builder(Recipe(model, Settings(), Resources(), False), Phases()).build(None)
+        return Builder(WorkerConfig(model, Settings(), Resources(), False), Phases()).build(None)
 
 
 def _ask(data, protocol, headers=(), path="", **parameters):

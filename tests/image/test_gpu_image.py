@@ -5,7 +5,7 @@ from importlib import metadata
 
 import pytest
 
-from emberlet.errors import UsageError
+from emberlet.core.errors import UsageError
 from emberlet_packager.image import wheels
 from emberlet_packager.image.layout import Python
 from emberlet_packager.image.needs import image_requirements

@@ -12,7 +12,7 @@ import httpx
 import pytest
 import trustme
 
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 from emberlet_packager.image import transport
 from emberlet_packager.image.base import load_base
 from emberlet_packager.image.oci import Image, Layer

@@ -9,7 +9,7 @@ import pytest
 from cfnlint.decode import cfn_yaml
 from cfnlint.schema import PROVIDER_SCHEMA_MANAGER
 
-from emberlet.errors import UsageError
+from emberlet.core.errors import UsageError
 from emberlet_packager.check.targets import TARGETS
 from emberlet_packager.templates import load_template, with_environment
 from infrastructure.cloudformation import Refused, sam_stack
@@ -230,9 +230,7 @@ def test_fargates_timeouts_are_in_order():
     stack = sam_stack("fargate", timeout_seconds=load_template("fargate")["Parameters"]["TimeoutSeconds"]["MaxValue"])
     [idle] = stack["LoadBalancer"]["LoadBalancerAttributes"]
     variables = variables_of(stack)
-    assert (
-        int(variables["EMBERLET_TIMEOUT_SECONDS"]) < int(idle["Value"]) < int(variables["EMBERLET_KEEP_ALIVE_SECONDS"])
-    )
+    assert int(variables["EMBERLET_TIMEOUT_SECONDS"]) < int(idle["Value"]) < int(variables["EMBERLETALIVE_SECONDS"])
 
 
 @pytest.mark.parametrize(

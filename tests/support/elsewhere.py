@@ -23,10 +23,10 @@ def ask(python, cases):
 
 
 def _answer(model, bodies, settings=None):
-    from emberlet.errors import EmberletError
+    from emberlet.core.errors import EmberletError
+    from emberlet.core.messages import Request
     from emberlet.model.specs import parse_spec
-    from emberlet.offline import offline_model
-    from emberlet.serving.messages import Request
+    from emberlet.serving.offline import offline_model
 
     settings = settings or {}
     driver = patch("emberlet.serving.gpus._count_gpus", return_value=int(settings.get("device") == "cuda"))

@@ -2,7 +2,7 @@
 
 import threading
 
-from emberlet.engines.onnx import OnnxEngine
+from emberlet.engines.onnx.engine import OnnxEngine
 from emberlet.handlers.graph.independence import Proof
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import tomlkit
 
+from emberlet.core.text import decode_text
 from emberlet.model.config import CONFIG_FILE, Overrides
 from emberlet.model.folder import ModelFolder
-from emberlet.text import decode_text
 from emberlet_packager.atomic import atomic_output
 
 

@@ -15,10 +15,10 @@ from pathlib import Path
 import msgspec
 
 from emberlet import engines
-from emberlet.errors import ModelError
+from emberlet.core.errors import ModelError
+from emberlet.core.paths import cache_folder
+from emberlet.core.signature import Signature
 from emberlet.model.folder import ModelFolder
-from emberlet.model.signature import Signature
-from emberlet.paths import cache_folder
 from emberlet_packager.archive.checksums import LARGE_BYTES, sha256_of_each
 from emberlet_packager.archive.links import link_or_copy
 from emberlet_packager.caches import use

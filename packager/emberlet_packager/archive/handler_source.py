@@ -3,8 +3,8 @@
 import ast
 from pathlib import Path
 
-from emberlet.errors import ModelError
-from emberlet.handlers.native.importing import STEPS
+from emberlet.core.errors import ModelError
+from emberlet.handlers.importing import STEPS
 
 
 def may_define_predict(file: Path, class_name: str | None) -> bool:

@@ -5,11 +5,11 @@ import json
 from collections.abc import Collection
 from typing import Any
 
+from emberlet.core.errors import ModelError
+from emberlet.core.signature import Signature
 from emberlet.engines import Resources, load_engine
-from emberlet.errors import ModelError
 from emberlet.model.folder import ModelFolder
 from emberlet.model.manifest import FORMAT_VERSION, MANIFEST_FILE, Manifest, Origin
-from emberlet.model.signature import Signature
 from emberlet_packager.archive.checksums import sha256_of_each
 
 

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from emberlet.engines import framework_of
-from emberlet.errors import ModelError
+from emberlet.core.errors import ModelError
+from emberlet.core.registry import TASK_FILES
 from emberlet.model.config import CONFIG_FILE
+from emberlet.model.engine_files import side_files
 from emberlet.model.folder import ModelFolder
 from emberlet.model.script import find_script
-from emberlet.model.task_files import TASK_FILES
 from emberlet_packager.frameworks.sagemaker import imported_modules, module_files
 from emberlet_packager.frameworks.sklearn_file import modules_named
 from emberlet_packager.requirements import requirements_files
@@ -56,7 +56,7 @@ def essential_files(model: ModelFolder) -> set[Path]:
 def companions(model: ModelFolder) -> set[Path]:
     """The model file, and those beside it that its engine or its task reads."""
     file = model.model_file()
-    others = _own_modules(file) if file.suffix.lower() == ".joblib" else framework_of(file).side_files(file)
+    others = _own_modules(file) if file.suffix.lower() == ".joblib" else side_files(file)
     names = TASK_FILES if model.config.task else ("synset.txt",) if file.suffix.lower() == ".params" else ()
     return {path for path in (file, *others, *(model.path / name for name in names)) if path.exists()}
 
@@ -71,11 +71,11 @@ def _own_modules(pickle: Path) -> list[Path]:
 
 def _entry_file(model: ModelFolder) -> Path | None:
     if model.style == "mms":
-        from emberlet.model.mms_layout import entry_point_of
+        from emberlet.compat.mms.layout import entry_point_of
 
         return entry_point_of(model).file
     if model.style == "mlchain":
-        from emberlet.model.mlchain_project import DEFAULT_ENTRY_FILE
+        from emberlet.compat.mlchain.project import DEFAULT_ENTRY_FILE
 
         return model.path / (model.config.handler or DEFAULT_ENTRY_FILE)
     handler = model.handler()

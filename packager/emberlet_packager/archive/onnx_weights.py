@@ -8,7 +8,7 @@ from typing import IO, Any
 import onnx
 from onnx import numpy_helper
 
-from emberlet.errors import ModelError, brief
+from emberlet.core.errors import ModelError, brief
 from emberlet.model.config import path_inside
 from emberlet_packager.archive.config_edits import unused_path
 

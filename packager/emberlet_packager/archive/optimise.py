@@ -5,10 +5,10 @@ from pathlib import Path
 
 import onnx
 
-from emberlet.engines.onnx import save_optimised
-from emberlet.errors import EmberletError, ModelError
+from emberlet.core.errors import EmberletError, ModelError
+from emberlet.core.scratch import scratch_folder
+from emberlet.engines.onnx.engine import save_optimised
 from emberlet.model.folder import ModelFolder
-from emberlet.scratch import scratch_folder
 from emberlet_packager import progress
 from emberlet_packager.archive.onnx_weights import data_files, graphs, read_graph, write_with_external_data
 from emberlet_packager.atomic import needing_room

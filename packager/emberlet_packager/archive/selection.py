@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from emberlet.errors import ModelError, listing
+from emberlet.core.errors import ModelError, listing
 from emberlet.model.config import read_text
 from emberlet.model.manifest import MANIFEST_FILE
 from emberlet.model.tar import BoundedTar

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
+from emberlet.core.messages import Request
 from emberlet.model.config import Sample
-from emberlet.serving.messages import Request
 from emberlet_packager.check.report import Finding
 from emberlet_packager.check.sandbox import Sandbox
 

@@ -5,9 +5,9 @@ import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from emberlet.errors import EmberletError, UsageError
+from emberlet.core.errors import EmberletError, UsageError
+from emberlet.core.paths import BAKED_MODELS
 from emberlet.model.config import CONFIG_FILE, Config, Overrides, Sample, read_config
-from emberlet.paths import BAKED_MODELS
 from emberlet_packager.check import image_form, variables
 from emberlet_packager.check.driver import Served
 from emberlet_packager.check.judge import judge

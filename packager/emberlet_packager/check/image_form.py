@@ -7,7 +7,7 @@ from pathlib import Path
 
 import msgspec
 
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 from emberlet.model.tar import BoundedTar
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Finding, failure, warning

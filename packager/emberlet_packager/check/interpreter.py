@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import emberlet
-from emberlet.paths import cache_folder
+from emberlet.core.paths import cache_folder
 from emberlet_packager import progress
 from emberlet_packager.caches import use
 from emberlet_packager.samples.environment import environment_for

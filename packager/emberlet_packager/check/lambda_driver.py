@@ -12,7 +12,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple
 
-from emberlet.serving.messages import Request
+from emberlet.core.messages import Request
 from emberlet_packager.check.driver import Refused, Response, Served, Span, Stopwatch, prediction_path
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Finding

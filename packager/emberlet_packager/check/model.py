@@ -4,9 +4,9 @@ import os
 import shutil
 from pathlib import Path
 
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
+from emberlet.core.paths import BAKED_MODELS
 from emberlet.model.config import read_config
-from emberlet.paths import BAKED_MODELS
 from emberlet_packager.archive.links import link_or_copy
 from emberlet_packager.check import compatibility, variables
 from emberlet_packager.check.driver import Served

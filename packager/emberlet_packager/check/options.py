@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from emberlet.errors import UsageError, unknown_name
+from emberlet.core.errors import UsageError, unknown_name
 from emberlet_packager.check.targets import RULES, SAGEMAKER_MODES, TARGETS, Rules
 
 _LEAST_AHEAD_SECONDS = 130  # for an init that no caller waits for

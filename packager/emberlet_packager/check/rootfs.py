@@ -8,7 +8,7 @@ import tarfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 from emberlet.model.tar import BoundedTar
 from emberlet_packager import progress
 from emberlet_packager.image.layer_entries import DAMAGE, MAX_DEPTH, MAX_LINKS, OPAQUE, WHITEOUT, entries, place_of

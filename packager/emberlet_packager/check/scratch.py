@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from emberlet import scratch
+from emberlet.core import scratch
 
 
 @contextmanager

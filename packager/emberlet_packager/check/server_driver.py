@@ -9,7 +9,7 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import NamedTuple
 
-from emberlet.serving.messages import Request
+from emberlet.core.messages import Request
 from emberlet_packager.check.driver import Refused, Response, Served, Span, Stopwatch, prediction_path
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Finding, duration, failure, warning

@@ -6,8 +6,8 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from emberlet.core.messages import Request
 from emberlet.model.config import Sample
-from emberlet.serving.messages import Request
 from emberlet.settings.parsers import keys
 from emberlet_packager import progress
 from emberlet_packager.check.diagnosis import SLOW_CALL_FIX, diagnose, slow_start_fix

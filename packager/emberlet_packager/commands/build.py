@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from emberlet.cli.model_options import add_model_options, overrides_from
-from emberlet.errors import UsageError
+from emberlet.core.errors import UsageError
 from emberlet_packager.image.options import add_image_options, image_options
 from emberlet_packager.image.reference import DOCKER_HUB, Reference
 
@@ -32,8 +32,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from emberlet_packager.image.build import make_image
     from emberlet_packager.image.load import find_engine, load
-    from emberlet_packager.image.making import make_image
     from emberlet_packager.image.models import stage_models
     from emberlet_packager.image.output import write_tar
     from emberlet_packager.image.store import Store

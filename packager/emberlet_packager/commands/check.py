@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from emberlet.cli.model_options import add_model_options, overrides_from
-from emberlet.errors import ModelError, UsageError
+from emberlet.core.errors import ModelError, UsageError
 from emberlet_packager.check import CheckOptions, Report, check_model
 from emberlet_packager.check.targets import SAGEMAKER_MODES, TARGETS
 from emberlet_packager.commands.pairs import read_pairs

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from emberlet.cli.model_options import add_model_options, overrides_from
-from emberlet.errors import UsageError
+from emberlet.core.errors import UsageError
 from emberlet.model.config import Config, Sample, read_config
 from emberlet_packager import progress
 from emberlet_packager.check.targets import SAGEMAKER_MODES, TARGETS
@@ -15,7 +15,7 @@ from emberlet_packager.commands.pairs import read_pairs
 from emberlet_packager.image.options import ImageOptions, add_image_options, image_options
 
 if TYPE_CHECKING:
-    from emberlet_packager.image.mms_config import MmsConfig
+    from emberlet_packager.compat.mms.config import MmsConfig
     from emberlet_packager.image.store import Store
     from emberlet_packager.stage import StagedModel
 

@@ -4,7 +4,7 @@ import argparse
 import json
 from collections.abc import Callable
 
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 from emberlet_packager import progress
 from emberlet_packager.commands.deploy import add_account_options
 
@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from emberlet_packager.deploy.account import explaining_aws
-    from emberlet_packager.deploy.asking import confirm
+    from emberlet_packager.deploy.confirm import confirm
 
     with explaining_aws():
         place, removals = _find(args)

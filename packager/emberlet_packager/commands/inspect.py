@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from emberlet.cli.model_options import add_model_options, overrides_from
+from emberlet.compat.mms.layout import Archive, read_archive
+from emberlet.core.signature import Port
 from emberlet.model.folder import ModelFolder, open_model
 from emberlet.model.manifest import Origin
-from emberlet.model.mms_layout import Archive, read_archive
-from emberlet.model.signature import Port
 from emberlet.model.specs import parse_spec
 from emberlet.settings import read_settings
 

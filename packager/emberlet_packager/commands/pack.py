@@ -5,9 +5,9 @@ import tempfile
 from pathlib import Path
 
 from emberlet.cli.model_options import add_model_options, overrides_from
-from emberlet.errors import UsageError
+from emberlet.core.errors import UsageError
+from emberlet.core.scratch import scratch_folder
 from emberlet.model.specs import parse_spec
-from emberlet.scratch import scratch_folder
 from emberlet_packager import progress
 from emberlet_packager.archive.formats import FORMATS, write_archive
 from emberlet_packager.atomic import needing_room

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from emberlet.errors import UsageError, brief
+from emberlet.core.errors import UsageError, brief
 
 
 def read_pairs(flag: str, texts: Sequence[str] | None) -> dict[str, str]:

@@ -4,7 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from emberlet.errors import EmberletError, listing
+from emberlet.core.errors import EmberletError, listing
 from emberlet_packager.atomic import atomic_output
 from emberlet_packager.check.targets import TARGETS
 from emberlet_packager.templates import cdk_app_files, template_text

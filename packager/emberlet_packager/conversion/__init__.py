@@ -6,7 +6,7 @@ unlink files, and never write into one.
 
 from importlib import import_module
 
-from emberlet.errors import ModelError
+from emberlet.core.errors import ModelError
 from emberlet.model.folder import ModelFolder
 from emberlet_packager import progress
 

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from packaging.requirements import Requirement
 
+from emberlet.core.errors import EmberletError, ModelError
+from emberlet.core.text import decode_text
 from emberlet.engines import Resources, load_engine
-from emberlet.engines.mxnet_code import file_importing_mxnet
-from emberlet.engines.mxnet_signature import SIGNATURE_FILE
-from emberlet.engines.mxnet_symbol import symbol_file
-from emberlet.errors import EmberletError, ModelError
+from emberlet.engines.mxnet.code import file_importing_mxnet
+from emberlet.engines.mxnet.signature import SIGNATURE_FILE
+from emberlet.engines.mxnet.symbol import symbol_file
 from emberlet.model.config import CONFIG_FILE, DEFAULT_TOLERANCE, read_config
 from emberlet.model.folder import ModelFolder
-from emberlet.text import decode_text
 from emberlet_packager import progress
 from emberlet_packager.archive.config_edits import editing, unused_path
 from emberlet_packager.archive.links import link_or_copy

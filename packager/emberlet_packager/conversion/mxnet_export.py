@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import onnx
 
+from emberlet.core.errors import EmberletError, ModelError
+from emberlet.core.signature import Port
 from emberlet.engines import Resources
-from emberlet.engines.mxnet import TRIAL_SIZES, MxnetEngine, cause_of, mx
-from emberlet.engines.mxnet_symbol import vocabulary_sizes
-from emberlet.errors import EmberletError, ModelError
-from emberlet.model.signature import Port
+from emberlet.engines.mxnet.engine import TRIAL_SIZES, MxnetEngine, cause_of, mx
+from emberlet.engines.mxnet.symbol import vocabulary_sizes
 
 _OPSET, _IR_VERSION = 13, 7  # the newest that the exporter was written for
 _TRIALS = ((1, TRIAL_SIZES[0], 0), (2, TRIAL_SIZES[0], -1), (5, TRIAL_SIZES[1], 0))  # rows, free sizes, lowest value

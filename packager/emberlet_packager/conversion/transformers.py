@@ -3,10 +3,10 @@
 from importlib import import_module
 from importlib.util import find_spec
 
-from emberlet.errors import ModelError
-from emberlet.extras import needing
-from emberlet.handlers.tasks.side_files import SideFile
+from emberlet.core.errors import ModelError
+from emberlet.core.extras import needing
 from emberlet.model.folder import ModelFolder
+from emberlet.tasks.side_files import SideFile
 from emberlet_packager import progress
 from emberlet_packager.archive.config_edits import editing
 from emberlet_packager.conversion.transformers_packages import provide_packages

@@ -14,10 +14,10 @@ import torch
 import transformers
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
+from emberlet.core.errors import EmberletError, ModelError, listing
 from emberlet.engines import Resources, load_engine
-from emberlet.errors import EmberletError, ModelError, listing
-from emberlet.handlers.tasks.side_files import SideFile
 from emberlet.model.folder import ModelFolder
+from emberlet.tasks.side_files import SideFile
 from emberlet_packager import progress
 from emberlet_packager.conversion.transformers_probes import Feeds, Probe, image_probes, text_probes
 

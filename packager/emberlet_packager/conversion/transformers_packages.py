@@ -11,8 +11,8 @@ from importlib import metadata
 
 from packaging.requirements import Requirement
 
-from emberlet.errors import EmberletError
-from emberlet.paths import cache_folder
+from emberlet.core.errors import EmberletError
+from emberlet.core.paths import cache_folder
 from emberlet_packager import progress
 from emberlet_packager.atomic import atomic_output
 from emberlet_packager.caches import use

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emberlet.codecs.body import Body
-from emberlet.errors import InputError, ModelError
-from emberlet.handlers.tasks.images import ImageIntake
-from emberlet.handlers.tasks.requests import RequestReader
+from emberlet.core.errors import InputError, ModelError
+from emberlet.core.signature import Port, Signature
 from emberlet.model.config import Sample
 from emberlet.model.folder import ModelFolder
-from emberlet.model.signature import Port, Signature
 from emberlet.serving.samples import sample_request
 from emberlet.settings import Settings
+from emberlet.tasks.images import ImagePreprocessor
+from emberlet.tasks.requests import RequestReader
 
 _MOST_TOKENS = 512
 _MOST_ROWS = 8  # of one sample
@@ -58,17 +58,20 @@ def text_probes(model: ModelFolder, tokenizer: Any, config: Any, names: list[str
 def image_probes(model: ModelFolder, channels: int) -> list[Probe]:
     """The task itself prepares the pixels, so the graph gets the size that it will be given."""
     port = Port("pixel_values", "float32", (None, channels, None, None))
-    intake = ImageIntake(model, Signature((port,), ()), Settings())
-    noise = intake.trial_rows()[0]
+    preprocessor = ImagePreprocessor(model, Signature((port,), ()), None, Settings())
+    noise = preprocessor.trial_rows()[0]
     rows = [noise._replace(data=noise.data // divisor) for divisor in (1, 2, 8)]
-    probes = [Probe("made-up images", intake.feeds(rows)), Probe("one made-up image", intake.feeds(rows[1:2]))]
-    reader = RequestReader(intake, {"top_k": {}}, Settings())
+    probes = [
+        Probe("made-up images", preprocessor.feeds(rows)),
+        Probe("one made-up image", preprocessor.feeds(rows[1:2])),
+    ]
+    reader = RequestReader(preprocessor, {"top_k": {}}, Settings())
     for sample in () if model.has_code else model.config.samples:  # a handler's requests have their own form
         try:
-            rows = intake.rows(reader.read(_body(sample), b"").items[:_MOST_ROWS])
+            rows = preprocessor.rows(reader.read(_body(sample), b"").items[:_MOST_ROWS])
         except InputError as error:
             raise ModelError(f"the sample {sample.input.name} cannot be used: {error}") from None
-        probes.append(Probe(f"the sample {sample.input.name}", intake.feeds(rows)))
+        probes.append(Probe(f"the sample {sample.input.name}", preprocessor.feeds(rows)))
     return probes
 
 

@@ -9,7 +9,7 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 
 OWNER_TAG = {"Key": "made-by", "Value": "emberlet deploy"}  # nothing without it is changed or removed
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import botocore.session
 
-from emberlet.errors import ModelError, UsageError, brief, unknown_name
+from emberlet.core.errors import ModelError, UsageError, brief, unknown_name
 from emberlet.model.config import CONFIG_FILE, check_keys
 from emberlet.settings import KEYS_VARIABLE, flag_of
 from emberlet_packager.check.targets import SAGEMAKER_MODES, TARGETS

@@ -11,7 +11,7 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.exceptions import ClientError
 
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 from emberlet.settings import KEYS_VARIABLE
 from emberlet.settings.parsers import keys
 from emberlet_packager.deploy.account import Account, code_of

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from emberlet.errors import UsageError
+from emberlet.core.errors import UsageError
 from emberlet_packager import progress
 from emberlet_packager.deploy.account import OWNER_TAG, Account, is_ours
 from emberlet_packager.image.ecr import is_ecr

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from emberlet.errors import UsageError
+from emberlet.core.errors import UsageError
 from emberlet_packager.deploy.account import Account, AwsError
 
 _MOST_ZONES = 3

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from emberlet.errors import UsageError, listing, unknown_name
+from emberlet.core.errors import UsageError, listing, unknown_name
 from emberlet_packager.check.targets import FARGATE_TASK_SIZES
 from emberlet_packager.deploy.choices import Choices
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from emberlet.errors import EmberletError, UsageError
+from emberlet.core.errors import EmberletError, UsageError
 from emberlet_packager import progress
 from emberlet_packager.archive.checksums import sha256_of
 from emberlet_packager.archive.formats import write_archive
@@ -22,7 +22,7 @@ from emberlet_packager.deploy.parameters import (
 )
 from emberlet_packager.deploy.stack import Stack
 from emberlet_packager.deploy.updates import check_update, variable_changes
-from emberlet_packager.image.making import make_image
+from emberlet_packager.image.build import make_image
 from emberlet_packager.image.oci import Image
 from emberlet_packager.image.options import DEFAULT_BASE, ImageOptions
 from emberlet_packager.image.store import Store

@@ -8,7 +8,7 @@ from typing import Literal
 from emberlet import codecs
 from emberlet.model.config import Sample
 from emberlet_packager import progress
-from emberlet_packager.deploy.asking import confirm
+from emberlet_packager.deploy.confirm import confirm
 from emberlet_packager.deploy.endpoint import Call, CallFailed, Endpoint, OutOfReach
 from emberlet_packager.deploy.parameters import billing
 from emberlet_packager.deploy.plan import Plan

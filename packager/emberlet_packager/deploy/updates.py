@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from emberlet.errors import UsageError
+from emberlet.core.errors import UsageError
 from emberlet.settings import KEYS_VARIABLE
 from emberlet_packager.deploy.choices import Choices
 from emberlet_packager.deploy.parameters import Parameters

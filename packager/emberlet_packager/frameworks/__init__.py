@@ -6,7 +6,6 @@ None of them runs the model's code or imports its framework.
 from importlib import import_module
 from pathlib import Path
 
-from emberlet.model.config import FOREIGN_STYLES
 from emberlet.model.folder import ModelFolder
 from emberlet_packager.archive.handler_source import may_define_predict
 
@@ -24,4 +23,4 @@ def engine_file(model: ModelFolder) -> Path | None:
 
 def may_predict_itself(model: ModelFolder) -> bool:
     handler = model.handler()
-    return model.style in ("sagemaker", *FOREIGN_STYLES) or bool(handler and may_define_predict(*handler))
+    return (model.has_code and not handler) or bool(handler and may_define_predict(*handler))

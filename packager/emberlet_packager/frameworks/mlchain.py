@@ -1,8 +1,8 @@
 """What a ServeModel needs, and the packages that its project imports without listing, because ML-Chain brought them."""
 
-from emberlet.extras import EXTRAS
+from emberlet.compat.mlchain.project import DEFAULT_ENTRY_FILE
+from emberlet.core.extras import EXTRAS
 from emberlet.model.folder import ModelFolder
-from emberlet.model.mlchain_project import DEFAULT_ENTRY_FILE
 from emberlet_packager.frameworks.sagemaker import outside_modules
 
 _BROUGHT = {

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from emberlet.compat.mms.layout import KEPT_MANIFEST_FILE, entry_point_of, manifest_file
 from emberlet.model.folder import ModelFolder
-from emberlet.model.mms_layout import KEPT_MANIFEST_FILE, entry_point_of, manifest_file
 from emberlet.model.script import CONTAINER_PACKAGES
 from emberlet_packager import progress
 from emberlet_packager.frameworks.sagemaker import outside_modules

@@ -2,8 +2,8 @@
 
 import re
 
-from emberlet.engines.mxnet_code import file_importing_mxnet
-from emberlet.extras import EXTRAS
+from emberlet.core.extras import EXTRAS
+from emberlet.engines.mxnet.code import file_importing_mxnet
 from emberlet.model.folder import ModelFolder
 from emberlet_packager.frameworks import engine_file
 

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from pathlib import Path
 
-from emberlet.errors import ModelError
+from emberlet.core.errors import ModelError
 from emberlet.model.folder import ModelFolder
 from emberlet.model.script import CONTAINER_PACKAGES, find_script, libraries_of
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from emberlet.extras import EXTRAS
+from emberlet.core.extras import EXTRAS
 from emberlet.model.folder import ModelFolder
 from emberlet_packager import progress
 from emberlet_packager.frameworks import engine_file

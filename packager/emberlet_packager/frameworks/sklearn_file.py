@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from emberlet.errors import ModelError
+from emberlet.core.errors import ModelError
 from emberlet_packager import progress
 
 _CHUNK_BYTES = 1 << 16  # small, since a chunk may grow a thousandfold

@@ -1,6 +1,6 @@
 """The text tasks need a tokenizer."""
 
-from emberlet.extras import EXTRAS
+from emberlet.core.extras import EXTRAS
 from emberlet.model.folder import ModelFolder
 
 

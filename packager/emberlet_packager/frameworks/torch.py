@@ -1,7 +1,7 @@
 """torch, for a TorchScript file that Emberlet itself will run."""
 
-from emberlet.engines import check_torchscript
-from emberlet.extras import EXTRAS
+from emberlet.core.extras import EXTRAS
+from emberlet.engines.torchscript.file import check
 from emberlet.model.folder import ModelFolder
 from emberlet_packager.frameworks import engine_file
 
@@ -10,5 +10,5 @@ def requirements(model: ModelFolder) -> list[str]:
     file = engine_file(model)
     if not file or file.suffix.lower() != ".pt":
         return []
-    check_torchscript(file)
+    check(file)
     return list(EXTRAS["torch"])

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from emberlet.errors import EmberletError, UsageError
+from emberlet.core.errors import EmberletError, UsageError
 from emberlet_packager.image.oci import BaseError, Image
 from emberlet_packager.image.reference import Reference
 from emberlet_packager.image.saved import read_saved_image

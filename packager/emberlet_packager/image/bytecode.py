@@ -7,7 +7,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 from emberlet_packager.image.files import File, Files
 from emberlet_packager.image.interpreter import Interpreter
 

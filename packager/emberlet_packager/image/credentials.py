@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 from emberlet_packager.image.reference import DOCKER_HUB
 
 _DOCKER_HUB_KEY = "https://index.docker.io/v1/"

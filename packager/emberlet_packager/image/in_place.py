@@ -11,8 +11,8 @@ import sys
 from pathlib import Path
 
 from emberlet.cli.model_options import add_model_options, overrides_from
-from emberlet.errors import EmberletError
-from emberlet.scratch import scratch_folder
+from emberlet.core.errors import EmberletError
+from emberlet.core.scratch import scratch_folder
 from emberlet_packager import progress
 from emberlet_packager.image import wheels
 from emberlet_packager.image.bytecode import bytecode_for

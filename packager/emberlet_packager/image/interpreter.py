@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from emberlet.paths import cache_folder
+from emberlet.core.paths import cache_folder
 from emberlet_packager import progress
 from emberlet_packager.caches import use
 from emberlet_packager.dependencies import UvError, run_uv

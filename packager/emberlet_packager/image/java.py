@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from packaging.requirements import Requirement
 
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 from emberlet_packager import progress
 from emberlet_packager.image.layout import DEFAULT_PATH
 

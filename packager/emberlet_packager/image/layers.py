@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 import msgspec
 
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 from emberlet_packager import progress
 from emberlet_packager.image.compress import gzip_chunks
 from emberlet_packager.image.files import Entry, File, Files, Folder, Link

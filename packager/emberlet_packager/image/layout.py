@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 import emberlet
-from emberlet.paths import BAKED_MODELS
+from emberlet.core.paths import BAKED_MODELS
 from emberlet_packager.image.files import File, Files, Folder, Link, files_under, moved_into
 
 HOME = BAKED_MODELS.parent.as_posix()

@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 from packaging.requirements import Requirement
 
-from emberlet.errors import ModelError
+from emberlet.core.errors import ModelError
 from emberlet_packager.stage import StagedModel
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 from emberlet_packager.image.files import File, Files
 
 _SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")

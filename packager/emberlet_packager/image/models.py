@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from emberlet.errors import UsageError
+from emberlet.core.errors import UsageError
 from emberlet.model.config import Overrides
 from emberlet_packager.stage import StagedModel, stage_model
 

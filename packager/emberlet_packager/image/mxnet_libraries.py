@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 from emberlet_packager import progress
 from emberlet_packager.dependencies import UvError, run_uv
 from emberlet_packager.image.files import File, Files

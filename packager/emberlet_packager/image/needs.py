@@ -10,7 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from emberlet.errors import UsageError
+from emberlet.core.errors import UsageError
 from emberlet_packager.dependencies import runtime_requirements
 from emberlet_packager.image.wheels import ONNXRUNTIME_VARIANTS
 from emberlet_packager.requirements import parse_requirement

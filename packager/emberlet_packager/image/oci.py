@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from emberlet.errors import EmberletError, listing
+from emberlet.core.errors import EmberletError, listing
 
 # Lambda and SageMaker have one form in common: a Docker schema 2 manifest for one platform, with gzip layers.
 MANIFEST_TYPE = "application/vnd.docker.distribution.manifest.v2+json"

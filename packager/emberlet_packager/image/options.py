@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from emberlet_packager.image.reference import Reference
 
 if TYPE_CHECKING:
-    from emberlet_packager.image.mms_config import MmsConfig
+    from emberlet_packager.compat.mms.config import MmsConfig
 
 DEFAULT_BASE = "public.ecr.aws/lambda/python:3.12"
 
@@ -39,8 +39,8 @@ def add_image_options(parser: argparse.ArgumentParser) -> None:
 
 
 def image_options(args: argparse.Namespace) -> ImageOptions:
+    from emberlet_packager.compat.mms.config import MmsConfig
     from emberlet_packager.image.base import locate_base
-    from emberlet_packager.image.mms_config import MmsConfig
 
     base, mms_config = locate_base(args.base, args.mirror), MmsConfig(args.mms_config) if args.mms_config else None
     return ImageOptions(base, args.platform, args.gpu, tuple(args.allow_missing_library), mms_config)

@@ -5,7 +5,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from emberlet.errors import UsageError
+from emberlet.core.errors import UsageError
 
 DOCKER_HUB = "docker.io"
 

@@ -13,8 +13,8 @@ from typing import IO, TypeVar
 
 import msgspec
 
-from emberlet.errors import EmberletError
-from emberlet.paths import cache_folder
+from emberlet.core.errors import EmberletError
+from emberlet.core.paths import cache_folder
 from emberlet_packager.atomic import scratch_in
 from emberlet_packager.caches import use
 from emberlet_packager.image.oci import Descriptor, Layer, digest_of, encode

@@ -10,7 +10,7 @@ from typing import TypeVar
 import httpx
 
 from emberlet import __version__
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 from emberlet_packager import progress
 
 RETRY_DELAYS_SECONDS = (0.25, 1, 3)

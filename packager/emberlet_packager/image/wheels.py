@@ -14,7 +14,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 from emberlet_packager import progress
 from emberlet_packager.dependencies import UvError, resolve, run_uv
 from emberlet_packager.image.files import File, Files, files_under

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from emberlet.errors import EmberletError, ModelError
+from emberlet.core.errors import EmberletError, ModelError
+from emberlet.core.messages import Request
 from emberlet.model.folder import ModelFolder
-from emberlet.serving.messages import Request
 from emberlet_packager import progress
 from emberlet_packager.archive.config_edits import editing
 from emberlet_packager.atomic import atomic_output

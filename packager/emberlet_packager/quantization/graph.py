@@ -15,8 +15,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from emberlet.engines.onnx import QUANTIZED_KEY
-from emberlet.errors import ModelError
+from emberlet.core.errors import ModelError
+from emberlet.engines.onnx.engine import QUANTIZED_KEY
 from emberlet_packager.archive.links import link_or_copy
 from emberlet_packager.archive.onnx_weights import data_files, graphs, read_graph, read_values, write_with_external_data
 

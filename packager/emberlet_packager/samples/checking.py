@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 from emberlet.model.config import Sample
 from emberlet.model.folder import ModelFolder
 from emberlet_packager import progress

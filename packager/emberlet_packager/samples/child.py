@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from emberlet import paths
+from emberlet.core import paths
+from emberlet.core.messages import Request
 from emberlet.model.specs import ModelSpec
-from emberlet.offline import offline_model
-from emberlet.serving.messages import Request
+from emberlet.serving.offline import offline_model
 
 
 def main(job: dict[str, Any], folder: Path) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from emberlet import codecs
 from emberlet.codecs.body import Body
 from emberlet.codecs.numbers import parse_number
-from emberlet.errors import InputError, brief
+from emberlet.core.errors import InputError, brief
 from emberlet.settings import Settings
 from emberlet_packager.samples.running import Answer
 

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from emberlet.errors import EmberletError
-from emberlet.extras import TOO_NEW_FOR_MXNET
-from emberlet.paths import cache_folder
+from emberlet.core.errors import EmberletError
+from emberlet.core.extras import TOO_NEW_FOR_MXNET
+from emberlet.core.paths import cache_folder
 from emberlet_packager import progress
 from emberlet_packager.atomic import atomic_output
 from emberlet_packager.caches import use

@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
+from emberlet.core.paths import cache_folder
 from emberlet.model.config import read_config
 from emberlet.model.folder import ModelFolder
-from emberlet.paths import cache_folder
 from emberlet_packager import progress
 from emberlet_packager.archive.checksums import LARGE_BYTES, sha256_of
 from emberlet_packager.atomic import scratch_in

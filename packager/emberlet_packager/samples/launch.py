@@ -35,7 +35,7 @@ def main(job_file: Path) -> None:
         _HideOtherPackages.allowed = frozenset(job["allowed_packages"])
         sys.meta_path[:] = [_HideOtherPackages if finder is PathFinder else finder for finder in sys.meta_path]
 
-    from emberlet.errors import EmberletError
+    from emberlet.core.errors import EmberletError
 
     try:
         result = runpy.run_path(job["script"])["main"](job, job_file.parent)

@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 from emberlet import codecs
-from emberlet.engines import ENGINES
-from emberlet.errors import ModelError
+from emberlet.core.errors import ModelError
+from emberlet.core.registry import ENGINE_BY_SUFFIX
 from emberlet.model.config import CONFIG_FILE
 from emberlet.model.folder import ModelFolder
 from emberlet_packager import progress
@@ -26,7 +26,7 @@ def record_samples(model: ModelFolder, source: Path) -> None:
         return
     inputs = {sample.input for sample in samples}
     for file in (sample.expect for sample in samples if sample.expect):
-        if file in inputs or file.name == CONFIG_FILE or file.suffix.lower() in (".py", *ENGINES):
+        if file in inputs or file.name == CONFIG_FILE or file.suffix.lower() in (".py", *ENGINE_BY_SUFFIX):
             raise ModelError(f"--record would write an answer over {file.name}: give `expect` a file of its own")
     environment = environment_for(requirements_of(model))
     with progress.step(f"Recording the samples of {model.name}"):

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import emberlet
 from emberlet.codecs import media_type_of_file
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
+from emberlet.core.messages import Request
+from emberlet.core.scratch import scratch_folder
 from emberlet.model.config import Sample
-from emberlet.scratch import scratch_folder
-from emberlet.serving.messages import Request
 from emberlet.serving.samples import sample_request
 from emberlet_packager.samples.environment import Environment
 from emberlet_packager.samples.isolation import isolated

@@ -1,1 +1,1 @@
-"""The HTTP edge: one route table, served by a small ASGI front and by the FastAPI app behind it."""
+"""The HTTP edge: one route table, served by a small ASGI router and by the FastAPI app behind it."""

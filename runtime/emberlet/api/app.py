@@ -14,12 +14,12 @@ from starlette.routing import Match
 from starlette.routing import Route as StarletteRoute
 
 from emberlet import __version__
+from emberlet.api.endpoints import Endpoint, Route, dialect_of, logged
 from emberlet.api.exchange import Asgi, Exchange, Receive, Scope, Send
 from emberlet.api.openapi import describe_api
-from emberlet.api.routes import Endpoint, Route, dialect_of, logged
-from emberlet.errors import MethodNotAllowed, NotFound, brief, nearest
+from emberlet.core.errors import MethodNotAllowed, NotFound, brief, nearest
+from emberlet.core.messages import Reply
 from emberlet.serving.keys import check_any_key
-from emberlet.serving.messages import Reply
 from emberlet.serving.service import Service
 
 

@@ -3,9 +3,9 @@
 import orjson
 
 from emberlet import codecs
+from emberlet.api.endpoints import logged
 from emberlet.api.exchange import Exchange
-from emberlet.api.routes import logged
-from emberlet.serving.messages import Reply
+from emberlet.core.messages import Reply
 from emberlet.serving.service import Service
 from emberlet.settings.sagemaker import LARGEST_PAYLOAD_MB
 
@@ -15,11 +15,11 @@ _USUAL_PAYLOAD_MB = 6  # SageMaker's own default. Larger parts are no quicker, a
 async def _parameters(service: Service, exchange: Exchange) -> Reply:
     service.check_health()
     settings = service.settings
-    crews = [servable.crew for servable in service.manager.servables()]
+    pools = [servable.pool for servable in service.manager.servables()]
     payload_mb = max(1, int(min(_USUAL_PAYLOAD_MB, settings.max_request_mb)))
-    workers = max((len(crew.statuses()) for crew in crews), default=1)
+    workers = max((len(pool.statuses()) for pool in pools), default=1)
     # A handler that takes one record at a time reads CSV but not JSON Lines.
-    formats = [crew.describe().request_formats for crew in crews]
+    formats = [pool.describe().request_formats for pool in pools]
     takes_rows = all(codecs.JSON_LINES in known for known in formats if known)
     parameters = {
         "MaxConcurrentTransforms": max(1, min(workers, LARGEST_PAYLOAD_MB // payload_mb, settings.max_queue_requests)),

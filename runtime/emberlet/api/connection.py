@@ -7,8 +7,8 @@ import orjson
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from emberlet.api.writes import HoldingTransport
-from emberlet.errors import EmberletError, HeadersTooLarge, InputError
-from emberlet.logs import log
+from emberlet.core.errors import EmberletError, HeadersTooLarge, InputError
+from emberlet.core.logs import log
 from emberlet.serving.admission import Admission, Ticket
 
 _MOST_HEAD_BYTES = 1 << 16

@@ -8,13 +8,13 @@ from urllib.parse import parse_qsl, urlsplit
 
 import orjson
 
+from emberlet.api.endpoints import Endpoint, Route, logged
 from emberlet.api.exchange import Exchange
-from emberlet.api.routes import Endpoint, Route, logged
 from emberlet.codecs.media import parse_media_type
-from emberlet.errors import Forbidden, InputError, RequestTimeout
-from emberlet.serving.messages import Reply
+from emberlet.core.errors import Forbidden, InputError, RequestTimeout
+from emberlet.core.messages import Reply
+from emberlet.core.threads import in_background
 from emberlet.serving.service import DEFAULT_TIMEOUT_SECONDS, Service
-from emberlet.threads import in_background
 
 Parameters = dict[str, str]
 Action = Callable[[Parameters], Reply]  # may block; the path's parameters are among the others
@@ -74,7 +74,7 @@ async def _parameters(exchange: Exchange, service: Service) -> Parameters:
 
 
 def _fields(text: bytes) -> Parameters:
-    """Of a repeated name the first counts, as it did for Multi Model Server."""
+    """Of a repeated name the first counts."""
     return dict(reversed(parse_qsl(text.decode("latin-1"))))
 
 
@@ -83,7 +83,7 @@ def _as_text(value: Any) -> str:
 
 
 def _lenient_object(body: bytes) -> dict[Any, Any]:
-    """Clients of Multi Model Server send single quotes too."""
+    """Some clients send single quotes too."""
     for text in (body, body.replace(b"'", b'"')):
         try:
             if isinstance(value := orjson.loads(text), dict):

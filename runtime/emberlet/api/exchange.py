@@ -8,10 +8,10 @@ from typing import Any
 import orjson
 
 from emberlet import codecs
-from emberlet.errors import CallerLeft, RequestTimeout, RequestTooLarge
+from emberlet.core.errors import CallerLeft, RequestTimeout, RequestTooLarge
+from emberlet.core.messages import Reply, Request
 from emberlet.serving.admission import Ticket
-from emberlet.serving.messages import Reply, Request
-from emberlet.serving.service import Terms
+from emberlet.serving.service import RequestOptions
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -19,7 +19,7 @@ Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 Asgi = Callable[[Scope, Receive, Send], Awaitable[None]]
 
 # Scope keys by which a gateway in front of the app passes on what it knows.
-TERMS_KEY = "emberlet.terms"
+OPTIONS_KEY = "emberlet.options"
 REQUEST_ID_KEY = "emberlet.request_id"
 TIME_LIMIT_KEY = "emberlet.time_limit"  # seconds, and the name of the rule that sets them
 
@@ -42,14 +42,14 @@ class Exchange:
         self.request = Request(b"", headers, scope["query_string"], scope.get(REQUEST_ID_KEY), scope["path"])
 
     @property
-    def terms(self) -> Terms:
-        terms: Terms | None = self.scope.get(TERMS_KEY)
-        if terms is None:
-            terms = Terms()
-            terms.write = self._write
+    def options(self) -> RequestOptions:
+        options: RequestOptions | None = self.scope.get(OPTIONS_KEY)
+        if options is None:
+            options = RequestOptions()
+            options.write = self._write
             if limit := self.scope.get(TIME_LIMIT_KEY):
-                terms.seconds_left, terms.rule = limit
-        return terms
+                options.seconds_left, options.rule = limit
+        return options
 
     def query(self, name: str) -> str | None:
         if not self.request.query or name.encode() not in self.request.query:

@@ -1,12 +1,12 @@
 """What stands in front of every route, present or added later: CORS, then the API key."""
 
 from emberlet.api.exchange import Asgi, Exchange, Receive, Scope, Send
-from emberlet.errors import Unauthorized
+from emberlet.core.errors import Unauthorized
+from emberlet.core.messages import Reply
 from emberlet.serving.keys import has_key
-from emberlet.serving.messages import Reply
 from emberlet.serving.service import Service
 
-# Health checks and the static page. Other methods there are other routes: MMS's `OPTIONS /`, or a user's own.
+# Health checks and the static page. Other methods there are other routes: a dialect's, or a user's own.
 _READING = ("GET", "HEAD")
 _OPEN_ROUTES = {"/ping": (*_READING, "POST"), "/v2/health/live": _READING, "/v2/health/ready": _READING, "": _READING}
 

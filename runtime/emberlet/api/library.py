@@ -8,17 +8,18 @@ from typing import Any
 from fastapi import FastAPI
 
 from emberlet.api.app import build_app
+from emberlet.api.endpoints import shares_listener
 from emberlet.api.exchange import Asgi, Receive, Scope, Send
-from emberlet.api.front import wrapped
-from emberlet.api.routes import inference_routes, protocol_routes, shares_listener
-from emberlet.errors import UsageError
-from emberlet.logs import configure_logging
-from emberlet.machine import on_lambda
+from emberlet.api.router import wrapped
+from emberlet.api.routes import inference_routes, protocol_routes
+from emberlet.core.errors import UsageError
+from emberlet.core.logs import configure_logging
+from emberlet.core.machine import on_lambda
 from emberlet.metrics.recorder import Recorder
 from emberlet.model.config import check_name
-from emberlet.model.specs import choose_models
+from emberlet.model.discovery import choose_models
 from emberlet.serving.service import Service
-from emberlet.startup import configure
+from emberlet.serving.startup import configure
 
 Location = str | os.PathLike[str]
 
@@ -35,7 +36,8 @@ def create_app(models: Location | Iterable[Location] | Mapping[str, Location] = 
         named = [os.fspath(location) for location in ([models] if isinstance(models, str | os.PathLike) else models)]
     wanted, chosen = configure(named, settings)
     service = Service(chosen)
-    configure_logging(service.settings, whole_process=False)
+    given = service.settings
+    configure_logging(given.log_level, given.log_file, given.log_rotation_time, whole_process=False)
     try:
         if service.settings.management_address and not shares_listener(service):
             raise UsageError("an app has no listener of its own: management_address must equal host and port")

@@ -5,7 +5,7 @@ import socket
 import stat
 from contextlib import suppress
 
-from emberlet.errors import EmberletError, UsageError
+from emberlet.core.errors import EmberletError, UsageError
 from emberlet.settings import Settings
 from emberlet.settings.parsers import Address
 

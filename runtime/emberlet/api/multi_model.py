@@ -3,16 +3,16 @@
 import threading
 from functools import partial
 
-from emberlet import paths
 from emberlet.api.control import Parameters, control_route, json_reply
-from emberlet.api.routes import Route
-from emberlet.errors import Conflict, InputError, NotFound, brief
+from emberlet.api.endpoints import Route
+from emberlet.core import paths
+from emberlet.core.errors import Conflict, InputError, NotFound, brief
+from emberlet.core.messages import Reply
 from emberlet.model.allowlist import Allowlist
 from emberlet.model.config import Overrides
 from emberlet.model.specs import ModelSpec
 from emberlet.model.versions import local_path
 from emberlet.serving.managed import ManagedModel
-from emberlet.serving.messages import Reply
 from emberlet.serving.service import Service
 
 _PAGE = 100

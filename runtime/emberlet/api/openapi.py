@@ -6,8 +6,8 @@ from typing import Any
 from urllib.parse import quote
 
 from emberlet import codecs
-from emberlet.api.routes import Route
-from emberlet.serving.messages import Description
+from emberlet.api.endpoints import Route
+from emberlet.core.messages import Description
 from emberlet.serving.servable import Servable
 
 Json = dict[str, Any]
@@ -25,7 +25,7 @@ def describe_api(routes: Sequence[Route], servables: Sequence[Servable]) -> tupl
     paths: Json = {"/ping": {"get": _PING | {"operationId": "ping"}, "post": _PING | {"operationId": "ping_by_post"}}}
     schemas = {"Error": ERROR}
     if any(route.path == "/invocations" for route in routes):
-        descriptions = {servable.model.name: servable.crew.describe() for servable in servables}
+        descriptions = {servable.model.name: servable.pool.describe() for servable in servables}
         paths["/invocations"] = {"post": _invocations(descriptions)}
         for name, description in descriptions.items():
             operation = _operation(f"predict_{name}", f"Predict with {name}", description)
@@ -33,7 +33,7 @@ def describe_api(routes: Sequence[Route], servables: Sequence[Servable]) -> tupl
             schemas |= description.named
             # Routes that only this model has, such as a ServeModel's functions.
             prefix = "" if len(descriptions) == 1 else f"/models/{quote(name, safe='')}"
-            paths |= {prefix + path: item for path, item in description.facts.get("openapi_paths", {}).items()}
+            paths |= {prefix + path: item for path, item in description.metadata.get("openapi_paths", {}).items()}
     for route in routes:
         if route.summary:
             paths.setdefault(route.path, {})[route.methods[0].lower()] = _plain_operation(route, route.summary)

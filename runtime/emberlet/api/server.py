@@ -7,15 +7,15 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 
-from emberlet.api.front import asgi_app
+from emberlet.api.endpoints import shares_listener
 from emberlet.api.http_server import http_server
 from emberlet.api.listeners import Listener, check_tls_files
-from emberlet.api.routes import shares_listener
-from emberlet.logs import log
+from emberlet.api.router import asgi_app
+from emberlet.core.logs import log
+from emberlet.core.threads import loading_model
 from emberlet.model.specs import ModelSpec
 from emberlet.serving.service import Service
 from emberlet.settings.parsers import Address
-from emberlet.threads import loading_model
 
 # The event loop gives up the GIL several times for each request. If it had to wait Python's usual 5 ms to get it back
 # from a busy handler, it would fall seconds behind just when it should be refusing work and answering /ping.

@@ -3,8 +3,8 @@
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from emberlet.collector import collect_rarely
-from emberlet.machine import on_lambda
+from emberlet.core.collector import collect_rarely
+from emberlet.core.machine import on_lambda
 
 if TYPE_CHECKING:
     from emberlet.aws_lambda.function import Function

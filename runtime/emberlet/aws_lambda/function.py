@@ -8,14 +8,14 @@ import orjson
 
 from emberlet.aws_lambda import events
 from emberlet.aws_lambda.gateways import Gateways
+from emberlet.aws_lambda.invocation import Invocation, InvocationOptions, bare_result, invocation_error
 from emberlet.aws_lambda.loading import Loading
 from emberlet.aws_lambda.storage import Storage
-from emberlet.aws_lambda.terms import Invocation, InvocationTerms, bare_result, invocation_error
-from emberlet.errors import UsageError
-from emberlet.serving.clones import become_distinct
-from emberlet.serving.messages import Request
-from emberlet.serving.workers import Crew
-from emberlet.startup import prepare
+from emberlet.core.errors import UsageError
+from emberlet.core.messages import Request
+from emberlet.serving.snapshot_restore import reseed_after_restore
+from emberlet.serving.startup import prepare
+from emberlet.serving.workers import WorkerPool
 
 _LONGEST_SECONDS = 900  # of any invocation
 
@@ -34,7 +34,7 @@ class Function:
         self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)
         self._gateways = Gateways(self._service)
-        self._overran: list[Crew] = []
+        self._overran: list[WorkerPool] = []
         if start == "snap-start":
             self._expect_snapshot()
         else:
@@ -73,7 +73,9 @@ class Function:
         request = Request(*_as_body(event), id=invocation.id)
         custom = getattr(getattr(context, "client_context", None), "custom", None)
         model = custom.get("model_name") if isinstance(custom, dict) else None
-        answer = self._service.predict(request, str(model) if model else None, terms=InvocationTerms(invocation, None))
+        answer = self._service.predict(
+            request, str(model) if model else None, options=InvocationOptions(invocation, None)
+        )
         reply = self._loop.run_until_complete(answer)
         if reply.status >= 400:
             raise invocation_error(reply)
@@ -87,7 +89,7 @@ class Function:
         register_after_restore(self._restore)
 
     def _restore(self) -> None:
-        become_distinct()
+        reseed_after_restore()
         self._storage = Storage(self._service.settings.output_prefix)
         self._service.recorder.reopen()
         self._service.recorder.count("ColdStart")

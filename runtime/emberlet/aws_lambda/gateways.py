@@ -5,12 +5,12 @@ from typing import Any
 from mangum import Mangum
 
 from emberlet import codecs
-from emberlet.api.exchange import REQUEST_ID_KEY, TERMS_KEY, Receive, Scope, Send, error_body
-from emberlet.api.front import asgi_app
+from emberlet.api.exchange import OPTIONS_KEY, REQUEST_ID_KEY, Receive, Scope, Send, error_body
+from emberlet.api.router import asgi_app
 from emberlet.aws_lambda.events import Gateway
-from emberlet.aws_lambda.terms import TEXT_TYPES, Invocation, InvocationTerms
-from emberlet.errors import InputError
-from emberlet.serving.messages import Reply, new_request_id
+from emberlet.aws_lambda.invocation import TEXT_TYPES, Invocation, InvocationOptions
+from emberlet.core.errors import InputError
+from emberlet.core.messages import Reply, new_request_id
 from emberlet.serving.service import Service
 
 
@@ -27,7 +27,7 @@ class Gateways:
         try:
             self._for_scope = {
                 "root_path": _path_prefix(event, gateway),
-                TERMS_KEY: InvocationTerms(invocation, gateway),
+                OPTIONS_KEY: InvocationOptions(invocation, gateway),
                 REQUEST_ID_KEY: invocation.id,
             }
             return self._mangum(_with_defaults(event, gateway), context)

@@ -6,12 +6,12 @@ On demand, Lambda gives init 10 s, and then throws the process away and starts a
 import threading
 from collections.abc import Sequence
 
-from emberlet.errors import EmberletError
-from emberlet.logs import log
+from emberlet.core.errors import EmberletError
+from emberlet.core.logs import log
+from emberlet.core.threads import loading_model
 from emberlet.model.specs import ModelSpec
 from emberlet.serving.service import Service
-from emberlet.startup import log_ready, process_age
-from emberlet.threads import loading_model
+from emberlet.serving.startup import log_ready, process_age
 
 INIT_SECONDS = 8.5  # from the process's start; the rest of the 10 s is for what Lambda does before and after
 

@@ -9,7 +9,7 @@ import orjson
 
 from emberlet.aws_lambda.events import source_of_records
 from emberlet.aws_lambda.storage import S3Object
-from emberlet.errors import InputError
+from emberlet.core.errors import InputError
 
 _MARKS = ("aws:s3", "aws.s3", "s3:TestEvent")
 _CREATING_CALLS = ("PutObject", "PostObject", "CopyObject", "CompleteMultipartUpload")

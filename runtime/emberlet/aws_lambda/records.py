@@ -11,13 +11,13 @@ from typing import Any
 
 import orjson
 
+from emberlet.aws_lambda.invocation import Invocation, InvocationOptions, bare_result, invocation_error
 from emberlet.aws_lambda.notices import objects_in_message
 from emberlet.aws_lambda.storage import S3Object, Storage, StorageError
-from emberlet.aws_lambda.terms import Invocation, InvocationTerms, bare_result, invocation_error
-from emberlet.errors import DeadlineExceeded, EmberletError, InputError, ResponseTooLarge
-from emberlet.logs import details, log, write_record
+from emberlet.core.errors import DeadlineExceeded, EmberletError, InputError, ResponseTooLarge
+from emberlet.core.logs import details, log, write_record
+from emberlet.core.messages import Reply, Request
 from emberlet.serving.admission import Ticket
-from emberlet.serving.messages import Reply, Request
 from emberlet.serving.service import Service
 
 _LARGEST_LOGGED_BYTES = 250_000  # CloudWatch splits a longer line
@@ -126,20 +126,20 @@ class Records:
 
     async def _predict(self, request: Request, name: str, download: "_Download | None", *, others_wait: bool) -> Reply:
         self._invocation.replace_overrun()
-        terms = _KeepResult(self._invocation, request, name, download)
-        left = terms.seconds_left
+        options = _KeepResult(self._invocation, request, name, download)
+        left = options.seconds_left
         # A timeout that the user set, and that fits, already leaves the others time.
         if others_wait and left and left <= (self._service.settings.timeout_seconds or inf):
-            terms.seconds_left = min(left, max(left / 2, 2 * self._last_seconds))
-            terms.rule = "its share of the invocation's remaining time"
-        return await self._service.predict(request, request.headers.get("model_name"), None, download, terms)
+            options.seconds_left = min(left, max(left / 2, 2 * self._last_seconds))
+            options.rule = "its share of the invocation's remaining time"
+        return await self._service.predict(request, request.headers.get("model_name"), None, download, options)
 
     def _capacity(self) -> tuple[int, bool]:
         """As many at once as fill the workers' batches, and whether there are batches. More would only wait."""
         manager = self._service.manager
-        crews = [servable.crew for servable in manager.servables()] if manager.ready else []
-        sizes = (len(crew.statuses()) * (crew.queue.batching.max_size if crew.queue.batching else 1) for crew in crews)
-        is_batched = any(crew.queue.batching for crew in crews)
+        pools = [servable.pool for servable in manager.servables()] if manager.ready else []
+        sizes = (len(pool.statuses()) * (pool.queue.batching.max_size if pool.queue.batching else 1) for pool in pools)
+        is_batched = any(pool.queue.batching for pool in pools)
         return min(max([1, *sizes]), self._service.settings.max_queue_requests), is_batched
 
 
@@ -166,7 +166,7 @@ class _Download:
         return asyncio.get_running_loop().create_future()
 
 
-class _KeepResult(InvocationTerms):
+class _KeepResult(InvocationOptions):
     def __init__(self, invocation: Invocation, request: Request, name: str, download: _Download | None) -> None:
         super().__init__(invocation, None)
         self._request = request

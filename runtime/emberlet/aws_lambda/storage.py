@@ -8,9 +8,9 @@ from urllib.parse import unquote_plus
 
 from emberlet import codecs
 from emberlet.codecs.media import parse_media_type
-from emberlet.errors import EmberletError
-from emberlet.serving.messages import Reply
-from emberlet.threads import between_loads
+from emberlet.core.errors import EmberletError
+from emberlet.core.messages import Reply
+from emberlet.core.threads import between_loads
 
 _RESULT_SUFFIX = ".out"
 _LONGEST_KEY_BYTES = 1024

@@ -7,18 +7,11 @@ A command is a module with `HELP`, `configure(parser)` and `run(args) -> int`, o
 import argparse
 import sys
 from functools import partial
-from importlib import import_module
+from typing import Any
 
 from emberlet import __version__
-from emberlet.errors import EmberletError, UsageError, nearest, unknown_name
-
-_BUILT_IN = {name: f"emberlet.cli.{name}" for name in ("serve", "predict", "init")}
-_BUILT_IN |= {
-    "multi-model-server": "emberlet.compat.mms.command",
-    "mxnet-model-server": "emberlet.compat.mms.old_command",
-    "serving-submit": "emberlet.compat.angel.command",
-    "mlchain": "emberlet.compat.mlchain.command",
-}
+from emberlet.core import registry
+from emberlet.core.errors import EmberletError, UsageError, nearest, unknown_name
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -37,16 +30,16 @@ def _dispatch(arguments: list[str]) -> int:
     if name == "--version":
         print(f"emberlet {__version__}")
         return 0
-    commands = _BUILT_IN if name in _BUILT_IN else _all_commands()
+    commands = registry.COMMANDS if name in registry.COMMANDS else _all_commands()
     if name in ("", "-h", "--help"):
-        lines = (f"  {name:20}{import_module(module).HELP}" for name, module in commands.items())
+        lines = (f"  {name:20}{_command(name).HELP}" for name in commands)
         usage = "usage: emberlet COMMAND [--help] ...\n\n" + "\n".join(lines)
         print(usage, file=sys.stdout if name else sys.stderr)
         return 0 if name else 2
     if name not in commands:
         raise UsageError(unknown_name("command", name, commands))
 
-    command = import_module(commands[name])
+    command = _command(name)
     if hasattr(command, "main"):
         return int(command.main(arguments[1:]))
     # argparse makes a formatter for each flag, and one with no width imports shutil to ask the terminal.
@@ -66,7 +59,13 @@ def _dispatch(arguments: list[str]) -> int:
     return status
 
 
-def _all_commands() -> dict[str, str]:
-    from importlib.metadata import entry_points
+def _command(name: str) -> Any:
+    if name in registry.COMMANDS:
+        return registry.load(registry.COMMANDS[name])
+    return registry.load_from_packager(registry.PACKAGER_COMMANDS[name])
 
-    return _BUILT_IN | {found.name: found.value for found in entry_points(group="emberlet.commands")}
+
+def _all_commands() -> list[str]:
+    from importlib.util import find_spec
+
+    return [*registry.COMMANDS, *(sorted(registry.PACKAGER_COMMANDS) if find_spec("emberlet_packager") else ())]

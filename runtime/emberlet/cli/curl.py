@@ -18,7 +18,7 @@ def curl_command(address: str, path: str, servable: Servable, settings: Settings
     url = target + ' -H "x-api-key: $API_KEY"' * bool(settings.api_keys)
     samples = servable.model.config.samples
     if not samples:
-        example = servable.crew.describe().example
+        example = servable.pool.describe().example
         if _is_json(example):
             return _curl(url, codecs.JSON, example)
         program = f"import json; print(json.dumps({example}))"

@@ -4,7 +4,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 from emberlet.model.config import name_from
 
 HELP = "Write a working model folder to edit"

@@ -2,8 +2,8 @@
 
 import argparse
 
+from emberlet.core.registry import TASKS
 from emberlet.model.config import Overrides
-from emberlet.settings import TASKS
 
 
 def add_model_options(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from emberlet.cli.model_options import add_model_options
 from emberlet.codecs import media_type_of_file
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 
 HELP = "Make one prediction, with no server"
 
@@ -19,9 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from emberlet.core.messages import Request
     from emberlet.model.specs import parse_spec
-    from emberlet.offline import offline_model
-    from emberlet.serving.messages import Request
+    from emberlet.serving.offline import offline_model
 
     try:
         body = sys.stdin.buffer.read() if args.input == "-" else Path(args.input).read_bytes()

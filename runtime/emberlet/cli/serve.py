@@ -8,14 +8,15 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from emberlet.collector import collect_rarely
-from emberlet.errors import EmberletError, UsageError
+from emberlet.core.collector import collect_rarely
+from emberlet.core.errors import EmberletError, UsageError
+from emberlet.core.registry import DIALECTS
 from emberlet.settings import FLAGGED, flag_of
 from emberlet.settings.parsers import Several, keys, switch
 
 if TYPE_CHECKING:
     from emberlet.serving.service import Service
-    from emberlet.startup import Models
+    from emberlet.serving.startup import Models
 
 HELP = "Serve models over HTTP"
 
@@ -58,12 +59,12 @@ def run_server(
     _make_room_for_connections()
     from emberlet.api.server import serve
     from emberlet.cli.curl import curl_command
-    from emberlet.logs import log
-    from emberlet.startup import log_ready, prepare
+    from emberlet.core.logs import log
+    from emberlet.serving.startup import log_ready, prepare
 
     def on_ready(urls: list[str]) -> None:
         url = None if service.settings.grpc_only else urls[0]
-        page = "/playground" if service.settings.dialect.startswith("mms") else "/"
+        page = dialect.playground if (dialect := DIALECTS.get(service.settings.dialect)) else "/"
         playground = f"{url}{page}" if url and not url.startswith("unix:") else None
         log_ready(service, url=url, playground=playground)
         if playground and sys.stderr.isatty():  # a terminal's lines leave out the record's keys

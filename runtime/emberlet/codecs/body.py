@@ -7,7 +7,7 @@ from emberlet import codecs
 from emberlet.codecs.compression import GZIP_MAGIC, Unpacker
 from emberlet.codecs.media import parse_media_type
 from emberlet.codecs.part import Part
-from emberlet.errors import InputError, RequestTooLarge, UnsupportedMediaType, brief
+from emberlet.core.errors import InputError, RequestTooLarge, UnsupportedMediaType, brief
 from emberlet.settings import MEBIBYTE, Settings
 
 # Types that clients send when their user named none. curl's is the form type.

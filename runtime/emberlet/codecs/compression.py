@@ -3,7 +3,7 @@
 import re
 import zlib
 
-from emberlet.errors import InputError, RequestTooLarge, UnsupportedMediaType, brief
+from emberlet.core.errors import InputError, RequestTooLarge, UnsupportedMediaType, brief
 from emberlet.settings import Settings
 
 GZIP_MAGIC = b"\x1f\x8b\x08"

@@ -14,7 +14,7 @@ from emberlet.codecs.csv_text import CsvText
 from emberlet.codecs.media import MediaType
 from emberlet.codecs.numbers import is_number
 from emberlet.codecs.values import Records, blocks_of_lines, simplify
-from emberlet.errors import InputError, NotAcceptable, brief
+from emberlet.core.errors import InputError, NotAcceptable, brief
 from emberlet.settings import Settings
 
 _BLOCK_CELLS = 16_384

@@ -12,7 +12,7 @@ from emberlet.codecs.header import Header, counts_columns, has_index, is_out_of_
 from emberlet.codecs.numbers import COMMA_NUMBER, MISSING, is_number
 from emberlet.codecs.part import Part
 from emberlet.codecs.table import Table
-from emberlet.errors import InputError, brief, listing
+from emberlet.core.errors import InputError, brief, listing
 from emberlet.settings import Settings
 
 _EXCEL_HINT = re.compile(r'"?sep=([,;\t|])"?(?=[\r\n])')

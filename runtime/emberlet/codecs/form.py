@@ -7,7 +7,7 @@ from emberlet import codecs
 from emberlet.codecs.body import Body
 from emberlet.codecs.compression import Unpacker
 from emberlet.codecs.media import MediaType
-from emberlet.errors import RequestTooLarge
+from emberlet.core.errors import RequestTooLarge
 from emberlet.settings import Settings
 
 _PIECE_BYTES = 65_536

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from emberlet.codecs.numbers import MISSING, is_number
-from emberlet.errors import InputError, listing, unknown_name
+from emberlet.core.errors import InputError, listing, unknown_name
 
 _WORD = re.compile(r"[^\W\d]")  # so that $1 or 1.5f is a bad value, not a name
 _WORD_BREAKS = re.compile(r"[\s_-]+")

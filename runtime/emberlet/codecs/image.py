@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from emberlet.errors import EmberletError, InputError, RequestTooLarge
+from emberlet.core.errors import EmberletError, InputError, RequestTooLarge
 from emberlet.settings import Settings
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")  # not all of Pillow's: some start other programs

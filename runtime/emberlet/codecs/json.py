@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import orjson
 
-from emberlet.codecs import footprint
+from emberlet.codecs import footprint, json_scan
 from emberlet.codecs.media import MediaType
 from emberlet.codecs.text import decode as decode_text
 from emberlet.codecs.values import blocks_of_lines, is_long, plain, simplify
-from emberlet.errors import InputError, PredictionError, brief
+from emberlet.core.errors import InputError, PredictionError, brief
 from emberlet.settings import Settings
 
 # orjson reads a dataclass from its __dict__, which can lack the defaults.
@@ -100,11 +100,11 @@ def check_limits(data: bytes, settings: Settings, *, shares_floats: bool = False
     """For JSON that is about to be parsed."""
     check_nesting(data, settings.max_nesting_levels)
     if not footprint.surely_fits(data, settings):
-        footprint.check_json(data, settings, shares_floats=shares_floats)
+        json_scan.check_json(data, settings, shares_floats=shares_floats)
 
 
 def check_nesting(data: bytes, limit: int) -> None:
-    if data.count(b"[") + data.count(b"{") > limit and footprint.json_depth(data) > limit:
+    if data.count(b"[") + data.count(b"{") > limit and json_scan.json_depth(data) > limit:
         raise too_deep(limit)
 
 

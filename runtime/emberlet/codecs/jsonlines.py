@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from io import BytesIO
 from typing import Any
 
-from emberlet.codecs import footprint, json
+from emberlet.codecs import footprint, json, json_scan
 from emberlet.codecs.media import MediaType
 from emberlet.codecs.values import blocks_of_lines
-from emberlet.errors import InputError
+from emberlet.core.errors import InputError
 from emberlet.settings import Settings
 
 
@@ -16,7 +16,7 @@ def decode(data: bytes, media: MediaType, settings: Settings) -> list[Any]:
     data = json.as_utf8(data, media, settings)
     load = None
     if not footprint.surely_fits(data, settings):
-        footprint.check_json(data, settings, shares_floats=True, lines=max(data.count(b"\n"), data.count(b"\r")))
+        json_scan.check_json(data, settings, shares_floats=True, lines=max(data.count(b"\n"), data.count(b"\r")))
         load = json.frugal_loader()
     values = [json.parse(line, settings, number, load) for number, line in enumerate(_lines(data), 1) if line.strip()]
     if not values:

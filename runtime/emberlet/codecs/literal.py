@@ -1,10 +1,10 @@
-"""Python literals, which Multi Model Server 0.4 and ML-Chain took in a form's fields."""
+"""Python literals, which some clients send in a form's fields."""
 
 import ast
 from typing import Any
 
 from emberlet.codecs.json import too_deep
-from emberlet.errors import InputError, RequestTooLarge, brief
+from emberlet.core.errors import InputError, RequestTooLarge, brief
 from emberlet.settings import Settings
 
 LONGEST_LITERAL = 200_000  # Python's parser takes hundreds of bytes for each character

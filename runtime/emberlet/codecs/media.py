@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from emberlet.codecs import format_of
-from emberlet.errors import NotAcceptable, brief
+from emberlet.core.errors import NotAcceptable, brief
 
 _PARAMETER = re.compile(r';\s*([^\s;=]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^;]*))')
 _LIST_ITEM = re.compile(r'(?:[^,"]|"[^"]*"?)+')

@@ -9,8 +9,9 @@ import msgspec
 from emberlet.codecs import footprint
 from emberlet.codecs.json import too_deep
 from emberlet.codecs.media import MediaType
+from emberlet.codecs.msgpack_scan import check_msgpack
 from emberlet.codecs.values import blocks_of_lines, is_long, plain
-from emberlet.errors import InputError
+from emberlet.core.errors import InputError
 from emberlet.settings import Settings
 
 _ARRAY, _MAP = b"\xdd", b"\xdf"  # each is followed by its length
@@ -19,7 +20,7 @@ _ARRAY, _MAP = b"\xdd", b"\xdf"  # each is followed by its length
 def decode(data: bytes, media: MediaType, settings: Settings) -> Any:
     is_large = not footprint.surely_fits(data, settings)
     if is_large:
-        footprint.check_msgpack(data, settings)
+        check_msgpack(data, settings)
     try:
         with footprint.gc_paused() if is_large else nullcontext():
             value = msgspec.msgpack.decode(data)

@@ -8,7 +8,7 @@ from python_multipart.exceptions import FormParserError
 from emberlet.codecs.compression import Unpacker
 from emberlet.codecs.form import Field, Form, too_many_parts
 from emberlet.codecs.media import MediaType, parse_media_type
-from emberlet.errors import InputError
+from emberlet.core.errors import InputError
 from emberlet.settings import Settings
 
 logging.getLogger("python_multipart").setLevel(logging.ERROR)  # it logs what it also raises

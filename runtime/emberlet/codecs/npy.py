@@ -9,7 +9,7 @@ from numpy.lib import format as npy
 
 from emberlet.codecs.footprint import POINTER_BYTES, STRING_BYTES, check_footprint
 from emberlet.codecs.media import MediaType
-from emberlet.errors import InputError, NotAcceptable
+from emberlet.core.errors import InputError, NotAcceptable
 from emberlet.settings import Settings
 
 _MOST_AXES = 32

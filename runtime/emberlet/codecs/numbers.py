@@ -3,7 +3,7 @@
 import math
 import re
 
-from emberlet.errors import brief
+from emberlet.core.errors import brief
 
 COMMA_NUMBER = re.compile(r"[+-]?[\d.]*\d,\d+(?:[eE][+-]?\d+)?")
 MISSING = ("", "na", "n/a", "#n/a", "null", "none")

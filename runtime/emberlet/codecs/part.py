@@ -5,7 +5,7 @@ from typing import Any
 
 from emberlet import codecs
 from emberlet.codecs.media import parse_media_type
-from emberlet.errors import InputError, PredictionError
+from emberlet.core.errors import InputError, PredictionError
 
 # What answers a line that holds no record, such as the header.
 _FILLERS = {codecs.CSV: b"", codecs.JSON_LINES: b"null"}

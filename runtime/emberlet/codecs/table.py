@@ -8,7 +8,7 @@ from typing import Any
 from emberlet.codecs.csv_blocks import Cells
 from emberlet.codecs.footprint import NUMBER_BYTES, POINTER_BYTES, STRING_BYTES, check_footprint
 from emberlet.codecs.numbers import COMMA_NUMBER, MISSING, is_number, parse_number
-from emberlet.errors import InputError, brief
+from emberlet.core.errors import InputError, brief
 from emberlet.settings import Settings
 
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")

@@ -4,9 +4,9 @@ from encodings import aliases, normalize_encoding
 from functools import cache
 
 from emberlet.codecs.media import MediaType
-from emberlet.errors import InputError, brief
+from emberlet.core.errors import InputError, brief
+from emberlet.core.text import decode_text
 from emberlet.settings import Settings
-from emberlet.text import decode_text
 
 # Python's codecs that are no way to save a text. They take time by the square of its length, or give lone surrogates.
 _NOT_CHARSETS = {"idna", "punycode", "raw_unicode_escape", "unicode_escape", "utf_7"}

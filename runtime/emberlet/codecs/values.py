@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from emberlet.errors import PredictionError
+from emberlet.core.errors import PredictionError
 
 MANY_ROWS = 4096
 

@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from emberlet.errors import ModelError
+from emberlet.core.errors import ModelError
 
 _DEFAULT_VARIABLES = {
     "MXNET_ENGINE_TYPE": "NaiveEngine",  # operators run on the calling thread, and fail in the call that caused it

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from emberlet.errors import InputError, brief
+from emberlet.core.errors import InputError, brief
 
 _NUMBERS: frozenset[type] = frozenset({int, float, bool, type(None)})
 _LARGEST_EXACT_FLOAT = 2**53

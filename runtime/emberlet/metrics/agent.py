@@ -4,9 +4,9 @@ import logging
 from contextlib import nullcontext
 from typing import Any
 
+from emberlet.core.threads import between_loads
 from emberlet.metrics.emf import split
 from emberlet.metrics.report import Identity, Report, Sink
-from emberlet.threads import between_loads
 
 
 class AgentSink(Sink):

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from emberlet.logs import log
+from emberlet.core.logs import log
+from emberlet.core.threads import between_loads
 from emberlet.metrics.report import Identity, Report, Series, Sink
 from emberlet.metrics.summary import SummarySink
-from emberlet.threads import between_loads
 
 _MOST_METRICS = 1000  # in a call
 _MOST_VALUES = 150  # in a metric

@@ -2,9 +2,9 @@
 
 import math
 import re
-from typing import NamedTuple
 
-from emberlet.errors import unknown_name
+from emberlet.core.errors import unknown_name
+from emberlet.core.messages import Measurement
 from emberlet.metrics.report import BUILT_IN_NAMES, COUNT
 
 _SIZES = [prefix + unit for unit in ("bytes", "bits") for prefix in ("Kilo", "Mega", "Giga", "Tera")]
@@ -13,13 +13,6 @@ _UNITS = ("None", "Seconds", "Milliseconds", "Microseconds", "Percent", *_AMOUNT
 _NAME = re.compile(r"[A-Za-z0-9][ !#-\[\]-~]{0,254}")
 _RESERVED = BUILT_IN_NAMES | {"service", "model", "host"}
 _LARGEST = 2.0**360  # CloudWatch's
-
-
-class Measurement(NamedTuple):
-    name: str
-    value: float
-    unit: str
-    is_counter: bool
 
 
 class CustomMetrics:

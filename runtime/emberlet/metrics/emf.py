@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import orjson
 
-from emberlet.console import write_line
+from emberlet.core.console import write_line
 from emberlet.metrics.report import Identity, Report, Series, Sink
 
 _MOST_METRICS = _MOST_VALUES = 100  # in one document, and for one metric in it

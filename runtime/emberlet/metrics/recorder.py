@@ -6,23 +6,22 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from importlib import import_module
 from typing import TYPE_CHECKING
 
-from emberlet.console import drain_streams
-from emberlet.logs import log
-from emberlet.machine import Machine
-from emberlet.metrics import SINKS
-from emberlet.metrics.courier import SEND_EARLY_AT, Courier
-from emberlet.metrics.custom import Measurement
+from emberlet.core import registry
+from emberlet.core.console import drain_streams
+from emberlet.core.logs import log
+from emberlet.core.machine import Machine
+from emberlet.core.messages import Measurement
 from emberlet.metrics.report import STEP_LATENCIES, Identity
+from emberlet.metrics.sink_buffer import SEND_EARLY_AT, SinkBuffer
 from emberlet.metrics.system import SystemSampler
 from emberlet.metrics.tally import Predictions, Tallies, as_milliseconds
 from emberlet.metrics.totals import Totals
 from emberlet.settings import Settings
 
 if TYPE_CHECKING:
-    from emberlet.serving.messages import Reply
+    from emberlet.core.messages import Reply
 
 _LATENCIES_A_PREDICTION = 2 + len(STEP_LATENCIES)
 _FLUSH_SECONDS = 1
@@ -95,24 +94,24 @@ class Recorder:
             return render(totals, self._scrape_sampler.sample())
 
     def start_timer(self) -> None:
-        for courier in self._couriers:
-            courier.start()
+        for buffer in self._buffers:
+            buffer.start()
         self._timer = threading.Thread(target=self._keep_time, name="emberlet-metrics", daemon=True)
         self._timer.start()
 
     def flush(self) -> None:
         """For a process that is about to be frozen. Prompt sinks are written, and the others only set going."""
         self._send()
-        for courier in self._couriers:
-            if courier.sink.is_prompt:
-                courier.wait(_FLUSH_SECONDS)
+        for buffer in self._buffers:
+            if buffer.sink.is_prompt:
+                buffer.wait(_FLUSH_SECONDS)
         drain_streams()
 
     def reopen(self) -> None:
         """For a process restored from a snapshot: its host, connections and clocks are not the ones that it knew."""
         with self._sending, self._collecting:
-            for courier in self._couriers:
-                courier.close()
+            for buffer in self._buffers:
+                buffer.close()
             self._open_sinks()
 
     def close(self) -> None:
@@ -133,7 +132,7 @@ class Recorder:
         identity = Identity(settings.metrics_namespace, service, _host_name(), settings.metrics_host_dimension)
         names = settings.metrics_write_to or ("log" if sys.stdout.isatty() else "emf",)
         chosen = (name for name in dict.fromkeys(names) if name != "none")
-        self._couriers = [Courier(name, import_module(SINKS[name]).open_sink(identity)) for name in chosen]
+        self._buffers = [SinkBuffer(name, registry.load(registry.SINKS[name]).open_sink(identity)) for name in chosen]
         self._interval_end = time.monotonic() + self._interval
         # Each measures CPU since its own last sample.
         self._sink_sampler, self._scrape_sampler = SystemSampler(self._machine), SystemSampler(self._machine)
@@ -142,21 +141,21 @@ class Recorder:
     def _finish(self) -> None:
         self._send(is_last=True)
         deadline = time.monotonic() + _CLOSE_SECONDS
-        for courier in self._couriers:
-            courier.close()
-            if not courier.wait(deadline - time.monotonic()):
-                log.warning("The metric sink %s did not finish in time, so its last metrics are lost", courier.name)
+        for buffer in self._buffers:
+            buffer.close()
+            if not buffer.wait(deadline - time.monotonic()):
+                log.warning("The metric sink %s did not finish in time, so its last metrics are lost", buffer.name)
 
     def _collect(self) -> None:
-        """Moves what requests have recorded to the totals and the couriers. The caller holds `_collecting`."""
+        """Moves what requests have recorded to the totals and the buffers. The caller holds `_collecting`."""
         with self._lock:
             tallies, self._tallies, self._values_held = self._tallies, Tallies(), 0
             by_model, self._predictions = self._predictions, defaultdict(Predictions)
         for model, predictions in by_model.items():
             predictions.add_to(tallies[model])
         self._totals.add(tallies)
-        for courier in self._couriers:
-            courier.add(tallies)
+        for buffer in self._buffers:
+            buffer.add(tallies)
 
     def _send(self, *, is_last: bool = False) -> None:
         with self._sending:
@@ -165,14 +164,14 @@ class Recorder:
             now = time.monotonic()
             if ends_interval := is_last or now >= self._interval_end:
                 self._interval_end = now + self._interval - (now - self._interval_end) % self._interval
-            if self._couriers and (ends_interval or not self._has_sampled):
+            if self._buffers and (ends_interval or not self._has_sampled):
                 self._has_sampled = True
                 usage = Tallies()
                 usage[None].series = self._sink_sampler.sample().as_series()
-                for courier in self._couriers:
-                    courier.add(usage)
-            for courier in self._couriers:
-                courier.send(ends_interval=ends_interval)
+                for buffer in self._buffers:
+                    buffer.add(usage)
+            for buffer in self._buffers:
+                buffer.send(ends_interval=ends_interval)
 
     def _keep_time(self) -> None:
         while not self._closed:

@@ -1,6 +1,6 @@
 """A short log line for each model that had traffic, for people rather than CloudWatch."""
 
-from emberlet.logs import log
+from emberlet.core.logs import log
 from emberlet.metrics.report import BUILT_IN_NAMES, COUNT, PREDICTION_COUNTS, Identity, Report, Sink
 
 

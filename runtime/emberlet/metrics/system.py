@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from emberlet.machine import Machine
+from emberlet.core.machine import Machine
 from emberlet.metrics.report import Series
 
 _UNITS = {"Memory": ("Megabytes", 1 << 20), "Disk": ("Gigabytes", 1 << 30)}

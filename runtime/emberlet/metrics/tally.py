@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from emberlet.metrics.custom import Measurement
+from emberlet.core.messages import Measurement
 from emberlet.metrics.report import COUNT, MILLISECONDS, PREDICTION_COUNTS, STEP_LATENCIES, Report, Series
 
 _LATENCIES = ("LatencyOverall", "QueueTime", *STEP_LATENCIES)

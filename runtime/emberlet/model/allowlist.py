@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from emberlet.errors import Forbidden, UsageError, brief
+from emberlet.core.errors import Forbidden, UsageError, brief
 from emberlet.model.remote import is_remote, public, scheme_for
 from emberlet.model.remote.faults import Fault
 

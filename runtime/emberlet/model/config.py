@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from emberlet.errors import ModelError, brief, unknown_name
-from emberlet.settings import TASKS
-from emberlet.text import decode_text
+from emberlet.core.errors import ModelError, brief, unknown_name
+from emberlet.core.registry import STYLES, TASKS
+from emberlet.core.text import decode_text
 
 CONFIG_FILE = "emberlet.toml"
 DEFAULT_TOLERANCE = 1e-4
-FOREIGN_STYLES = ("mms", "mlchain")  # each is a module of `handlers`, with `load(model, settings, resources)`
+
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
 _LONGEST_PATH = 1024
@@ -111,7 +111,7 @@ class BatchConfig(NamedTuple):
 class Config(NamedTuple):
     name: str | None = None
     handler: str | None = None
-    style: str | None = None  # one of FOREIGN_STYLES, whose own rules then say what `handler` means
+    style: str | None = None  # its own rules then say what `handler` means
     task: str | None = None
     model: Path | None = None
     requirements: tuple[str, ...] = ()
@@ -137,8 +137,8 @@ class Overrides(NamedTuple):
                 raise ModelError(f"the sample {sample} is not a file")
         samples = tuple(Sample(Path(sample).absolute()) for sample in self.samples)
         config = config._replace(handler=self.handler or config.handler, task=self.task or config.task)
-        for table in config.task_tables.keys() - (config.task or "").split("-"):
-            tasks = " or ".join(f'"{task}"' for task in TASKS if table in task)
+        for table in config.task_tables.keys() - set(TASKS[config.task].tables if config.task else ()):
+            tasks = " or ".join(f'"{task.name}"' for task in TASKS.values() if table in task.tables)
             raise ModelError(f"[{table}] in {CONFIG_FILE} has no effect without task = {tasks}")
         return config._replace(requirements=config.requirements + self.requirements, samples=config.samples + samples)
 
@@ -193,10 +193,11 @@ def _parse(table: dict[str, Any], folder: Path) -> Config:
     for key in ("requirements", "features"):
         if not all(isinstance(item, str) and item.strip() for item in table.get(key, ())):
             raise ModelError(f"{key} must be a list of strings, not {brief(table[key])}")
-    if table.get("task", TASKS[0]) not in TASKS:
+    if "task" in table and table["task"] not in TASKS:
         raise ModelError(unknown_name("task", table["task"], TASKS))
-    if table.get("style", FOREIGN_STYLES[0]) not in FOREIGN_STYLES:
-        raise ModelError(unknown_name("style", table["style"], FOREIGN_STYLES))
+    styles = [style.name for style in STYLES.values() if style.in_config]
+    if "style" in table and table["style"] not in styles:
+        raise ModelError(unknown_name("style", table["style"], styles))
     features = tuple(table.get("features", ()))
     if len(set(features)) < len(features):
         raise ModelError("features holds the same name twice")

@@ -3,14 +3,15 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
-from emberlet.engines import ENGINES, OTHER_FRAMEWORKS, framework_of, unsuffixed_model_files
-from emberlet.errors import ModelError, listing
+from emberlet.core import registry
+from emberlet.core.errors import ModelError, listing
+from emberlet.core.registry import ENGINE_BY_SUFFIX
 from emberlet.model import remote
 from emberlet.model.config import CONFIG_FILE, Config, Overrides, check_name, name_from, path_inside, read_config
+from emberlet.model.engine_files import OTHER_FRAMEWORKS, SUFFIXES, detected_files, engine_of
 from emberlet.model.manifest import MANIFEST_FILE, Manifest, read_manifest
 from emberlet.model.script import CODE_FOLDER, DEFAULT_PROGRAM, find_script, is_code_folder
 from emberlet.model.specs import ModelSpec
@@ -23,14 +24,6 @@ ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar", ".mar", ".model", ".zip")
 _CLUTTER = ("__MACOSX", "lost+found")
 _TRAINER_STATE = ("optimizer.pt", "scaler.pt", "scheduler.pt")
 _HUB_GRAPH = "onnx/model.onnx"  # where Hugging Face repositories keep theirs, beside its variants
-
-# Other tools' folders. Each module has `adopt(model, settings) -> ModelFolder`, which leaves any other folder
-# as it is. It is imported only for a folder that has one of its files, or when its dialect or style is in use.
-_LAYOUTS = {
-    "mms": (MANIFEST_FILE, "MANIFEST.json", "*/MANIFEST.json"),
-    "mlchain": ("mlconfig.yaml", "mlconfig.yml", "server.py"),
-    "angel": (),
-}
 
 
 class ModelFolder(NamedTuple):
@@ -47,7 +40,7 @@ class ModelFolder(NamedTuple):
 
     @property
     def style(self) -> str:
-        """graph, task, native, sagemaker or a foreign one. Raises if the folder's code and its config disagree."""
+        """A key of the registry's STYLES. Raises if the folder's code and its config disagree."""
         if self.loaded_style:
             return self.loaded_style
         has_handler = self.config.style or self.handler()
@@ -67,13 +60,18 @@ class ModelFolder(NamedTuple):
         return "sagemaker" if not self.is_bare_file and find_script(self.path) else "graph"
 
     @property
+    def task(self) -> registry.TaskRow:
+        """For a model that has one."""
+        return registry.TASKS[self.config.task or ""]
+
+    @property
     def has_code(self) -> bool:
-        return self.style not in ("graph", "task")
+        return registry.STYLES[self.style].has_code
 
     @property
     def needs_own_thread(self) -> bool:
         """Each of its workers is then loaded and called on one thread, and it shares a process with no other model."""
-        return self.has_code or framework_of(self.model_file()).one_thread
+        return self.has_code or engine_of(self.model_file()).one_thread
 
     @property
     def is_checkpoint(self) -> bool:
@@ -93,6 +91,13 @@ class ModelFolder(NamedTuple):
             raise ModelError(f"{CONFIG_FILE} names the handler {self.config.handler!r}, but {file} does not exist")
         return file, attribute or None
 
+    def entry_file(self) -> Path | None:
+        """The Python file that loading it starts from."""
+        if find := registry.STYLES[self.style].entry_file:
+            file: Path | None = registry.load(find)(self)
+            return file
+        return handler[0] if (handler := self.handler()) else None
+
     def as_loaded(self) -> "ModelFolder":
         """Remembers what it is, whatever is written to its folder later."""
         return self._replace(loaded_style=self.style, loaded_file=None if self.has_code else self.model_file())
@@ -111,18 +116,17 @@ class ModelFolder(NamedTuple):
         if not found:
             if self.is_checkpoint:
                 raise _export_first(self.location or str(self.path), self.config.task)
-            deeper = (file for suffix in ENGINES for file in sorted(self.path.glob(f"*/*{suffix}")))
+            deeper = (file for suffix in ENGINE_BY_SUFFIX for file in sorted(self.path.glob(f"*/*{suffix}")))
             if file := next(deeper, None):
                 line = f'model = "{file.relative_to(self.path).as_posix()}"'
                 raise ModelError(f"{self.name} has no model file at its top: set {line} in {CONFIG_FILE}")
             raise ModelError(
-                f"{self.name} has no model file ({', '.join(ENGINES)}) and no handler with `predict`. "
-                + OTHER_FRAMEWORKS
+                f"{self.name} has no model file ({SUFFIXES}) and no handler with `predict`. " + OTHER_FRAMEWORKS
             )
         return found[0]
 
     def _candidates(self) -> list[Path]:
-        found = [file for file in visible_entries(self.path) if file.suffix.lower() in ENGINES]
+        found = [file for file in visible_entries(self.path) if file.suffix.lower() in ENGINE_BY_SUFFIX]
         graphs = [file for file in found if file.suffix.lower() == ".onnx"]
         if graphs and (self.config.task or self.handler()):  # the other files are then the handler's or the trainer's
             return graphs
@@ -133,7 +137,7 @@ class ModelFolder(NamedTuple):
         epochs = [re.fullmatch(r"(.+)-(\d+)\.params", file.name) for file in found]
         if found and all(epochs) and len({epoch[1] for epoch in epochs if epoch}) == 1:
             return [self.path / max(filter(None, epochs), key=lambda epoch: int(epoch[2]))[0]]
-        return found or unsuffixed_model_files(self.path)
+        return found or detected_files(self.path)
 
 
 @contextmanager
@@ -164,17 +168,17 @@ def open_model(
             model = _read_folder(path, spec, fallback_name, overrides, settings)._replace(location=shown)
         elif not path.is_file():
             raise ModelError(f"there is no model at {spec.location}")
-        elif path.suffix == ".py":  # the entry file of an ML-Chain project, which is the rest of its folder
+        elif style := next((row.name for row in registry.OLD_SERVERS if row.layout.opens == path.suffix), None):
             entry = overrides._replace(handler=path.name)
-            model = _read_folder(path.parent, spec, name_from(path.stem), entry, settings, "mlchain")
+            model = _read_folder(path.parent, spec, name_from(path.stem), entry, settings, style)
             model = model._replace(location=shown)
-        elif path.suffix.lower() in ENGINES:
+        elif path.suffix.lower() in ENGINE_BY_SUFFIX:
             if overrides.handler:
                 raise ModelError(f"{path.name} is a bare model file, so it has no handler to name")
             config = overrides.apply(Config(model=path))
             model = ModelFolder(spec.name or fallback_name, path.parent, config, is_bare_file=True)
         else:
-            from emberlet.scratch import scratch_folder
+            from emberlet.core.scratch import scratch_folder
 
             folder = _unpack_verified(path, files.enter_context(scratch_folder()), settings)
             model = _read_folder(folder, spec, fallback_name, overrides, settings)._replace(location=shown)
@@ -189,7 +193,7 @@ def default_name(location: str) -> str:
         if remote.is_remote(location)
         else local_path(location).name
     )
-    suffix = next((end for end in (*ARCHIVE_SUFFIXES, *ENGINES) if last.lower().endswith(end)), "")
+    suffix = next((end for end in (*ARCHIVE_SUFFIXES, *ENGINE_BY_SUFFIX) if last.lower().endswith(end)), "")
     return name_from(last[: len(last) - len(suffix)])
 
 
@@ -246,12 +250,11 @@ def _read_folder(
     name = config.name or (manifest and manifest.name) or fallback_name
     model = ModelFolder(name, folder, config, manifest, platform=spec.platform)
     is_ours = bool(manifest and manifest.is_ours)
-    for layout, files in _LAYOUTS.items():
-        is_asked_for = layout == config.style or (layout == "angel" and spec.platform)
-        if is_asked_for or (
-            not is_ours and (settings.dialect.startswith(layout) or any(any(folder.glob(file)) for file in files))
-        ):
-            model = import_module(f"emberlet.model.{layout}_layout").adopt(model, settings)
+    for server in sorted(registry.OLD_SERVERS, key=lambda server: server.layout.by_platform):  # code comes first
+        is_asked_for = server.name == config.style or (server.layout.by_platform and spec.platform)
+        is_marked = (any(folder.glob(mark)) for mark in server.layout.marks)
+        if is_asked_for or (not is_ours and (settings.dialect in server.dialects or any(is_marked))):
+            model = registry.load(server.layout.adopt)(model, settings)
     return model._replace(name=spec.name or check_name(model.name))
 
 
@@ -262,8 +265,7 @@ def _unpack_verified(archive: Path, scratch: Path, settings: Settings) -> Path:
         start = file.read(262)
     if not archive.name.lower().endswith(ARCHIVE_SUFFIXES) and not start.startswith((b"PK", b"\x1f\x8b")):
         raise ModelError(
-            f"{archive} is not a model file ({', '.join(ENGINES)}), a folder, or a ZIP or tar archive. "
-            + OTHER_FRAMEWORKS
+            f"{archive} is not a model file ({SUFFIXES}), a folder, or a ZIP or tar archive. " + OTHER_FRAMEWORKS
         )
     written_at = archive.stat().st_mtime_ns
     found = unpack(archive, scratch, settings)

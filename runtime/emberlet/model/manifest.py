@@ -1,4 +1,4 @@
-"""MAR-INF/MANIFEST.json: Multi Model Server's manifest, with Emberlet's facts under the key `emberlet`."""
+"""MAR-INF/MANIFEST.json: the manifest of a model archive, with Emberlet's own part under the key `emberlet`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from emberlet.errors import ModelError
+from emberlet.core.errors import ModelError
 from emberlet.model.config import read_text
 
 MANIFEST_FILE = "MAR-INF/MANIFEST.json"
@@ -53,7 +53,7 @@ def read_manifest(folder: Path) -> Manifest | None:
                 f"{FORMAT_VERSION}: upgrade Emberlet"
             )
         name = (document.get("model") or {}).get("modelName")
-        checksums = {path: facts["sha256"] for path, facts in ours["files"].items()}
+        checksums = {path: metadata["sha256"] for path, metadata in ours["files"].items()}
         found = ours.get("origin")
         origin = Origin(found["repository"], found["revision"], found.get("path", "")) if found else None
         if not all(isinstance(text, str) for text in (*checksums.values(), *(origin or ()))):

@@ -7,7 +7,7 @@ import os
 import sys
 from pathlib import Path
 
-from emberlet.logs import log
+from emberlet.core.logs import log
 
 _MAP_FIXED = 0x10
 

@@ -3,9 +3,10 @@
 import os
 import re
 from pathlib import Path, PurePosixPath
+from typing import Any
 
-from emberlet import paths
-from emberlet.errors import ModelError
+from emberlet.core import paths
+from emberlet.core.errors import ModelError
 from emberlet.settings.sagemaker import warn_once
 
 CODE_FOLDER = "code"
@@ -101,3 +102,7 @@ def _refuse_misplaced(folder: Path) -> None:
 
 def _is_script(file: Path) -> bool:
     return file.is_file() and _DEFINES_ONE.search(file.read_bytes().removeprefix(b"\xef\xbb\xbf")) is not None
+
+
+def script_of(model: Any) -> Path | None:
+    return find_script(model.path)

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from emberlet import paths
-from emberlet.engines import framework_of
-from emberlet.errors import ModelError
-from emberlet.logs import log
-from emberlet.machine import on_lambda
+from emberlet.core import paths
+from emberlet.core.errors import ModelError
+from emberlet.core.logs import log
+from emberlet.core.machine import on_lambda
+from emberlet.core.registry import TASK_FILES
 from emberlet.model.config import CONFIG_FILE
+from emberlet.model.engine_files import engine_of, side_files
 from emberlet.model.folder import DEFAULT_HANDLER_FILE, ModelFolder
 from emberlet.model.manifest import MANIFEST_FILE
 from emberlet.model.specs import is_multi_model_endpoint
-from emberlet.model.task_files import TASK_FILES
 from emberlet.model.versions import files_in, fingerprint, tool_folders
 
 _LAMBDA_CODE = ("/var/task", "/opt")
@@ -37,13 +37,13 @@ class Snapshot:
         if model.has_code:  # it runs in its own folder, where it may also write
             self._watch([*model.path.glob("*.py"), *model.path.glob("[!.]*/*.py")])
         try:
-            framework = framework_of(file := model.model_file())
-            self._watch([file, *(others := framework.side_files(file))])
+            engine = engine_of(file := model.model_file())
+            self._watch([file, *(others := side_files(file))])
         except ModelError:
             if model.has_code:  # a handler needs no model file
                 return
             raise
-        if others and framework.maps_side_files:
+        if others and engine.maps_side_files:
             self._to_copy = [file, *others]
 
     def has_changed(self) -> bool:
@@ -77,7 +77,7 @@ def private_copy(root: Path, entries: Iterable[Path]) -> Iterator[Path]:
     """A temp folder that stands for `root`, with copies of these files and folders of it."""
     import shutil
 
-    from emberlet.scratch import scratch_folder
+    from emberlet.core.scratch import scratch_folder
 
     def copy_file(source: str, target: str) -> None:
         if os.path.isfile(source) and os.access(source, os.R_OK):  # no model reads a socket or a broken link
@@ -113,7 +113,7 @@ def can_change(model: ModelFolder) -> bool:
         return True
     if model.is_bare_file:
         file = model.model_file()
-        return any(each.stat().st_mode & _WRITE_BITS for each in (file, *framework_of(file).side_files(file)))
+        return any(each.stat().st_mode & _WRITE_BITS for each in (file, *side_files(file)))
     files = files_in(model.path)
     modes = [file.st_mode for file in files.values()] + [
         os.stat(top).st_mode for top in set(map(os.path.dirname, files))

@@ -1,14 +1,11 @@
-"""Which models are wanted at start-up: those named, else the environment's, else SageMaker's, else the image's."""
+"""A model as it is asked for: where it is, and what to call it."""
 
 import os
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable
 from typing import NamedTuple
 
-from emberlet import paths
-from emberlet.errors import ModelError, UsageError
+from emberlet.core.errors import ModelError, UsageError
 from emberlet.model.config import is_name
-from emberlet.settings import Settings
 from emberlet.settings.parsers import VersionPolicy
 
 
@@ -47,32 +44,3 @@ def without_file_scheme(location: str) -> str:
 
 def is_multi_model_endpoint() -> bool:
     return os.environ.get("SAGEMAKER_MULTI_MODEL", "").lower() == "true"
-
-
-def choose_models(named: Sequence[str | ModelSpec], settings: Settings) -> tuple[list[ModelSpec], str]:
-    """The models to serve from the start, and where the choice came from."""
-    if named:
-        return [parse_spec(each) if isinstance(each, str) else each for each in named], "the arguments"
-    if listed := [text.strip() for text in os.environ.get("EMBERLET_MODELS", "").split(",") if text.strip()]:
-        return [parse_spec(text) for text in listed], "EMBERLET_MODELS"
-    if is_multi_model_endpoint():
-        return [], "SageMaker, as it asks"
-    if settings.lazy:
-        return [], f"{settings.model_store}, on first use"
-    if settings.model_store and not settings.management_address:
-        from emberlet.model.store import ModelStore
-
-        if stored := ModelStore(settings.model_store).specs():
-            return stored, "the model store"
-    mounted = paths.sagemaker_base() / "model"
-    if _entries(mounted):
-        return [ModelSpec(str(mounted))], "SageMaker's model folder"
-    if baked := _entries(paths.BAKED_MODELS):
-        return [ModelSpec(str(folder), folder.name) for folder in baked], "the image"
-    if settings.management_address:
-        return [], "the management API"
-    raise UsageError(f"no model to serve: name one, set EMBERLET_MODELS, or mount one at {mounted}")
-
-
-def _entries(folder: Path) -> list[Path]:
-    return sorted(folder.iterdir()) if folder.is_dir() else []

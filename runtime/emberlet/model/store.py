@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from emberlet.engines import ENGINES
-from emberlet.errors import UsageError
+from emberlet.core.errors import UsageError
+from emberlet.core.registry import ENGINE_BY_SUFFIX
 from emberlet.model.config import is_name
 from emberlet.model.folder import ARCHIVE_SUFFIXES, default_name, visible_entries
 from emberlet.model.specs import ModelSpec
@@ -20,7 +20,7 @@ class ModelStore:
         """Takes a caller's text: only a plain name can match."""
         if not is_name(name):
             return None
-        files = (self.folder / (name + suffix) for suffix in (*ARCHIVE_SUFFIXES, *ENGINES))
+        files = (self.folder / (name + suffix) for suffix in (*ARCHIVE_SUFFIXES, *ENGINE_BY_SUFFIX))
         found: Path | None = (
             self.folder / name if (self.folder / name).is_dir() else next(filter(Path.is_file, files), None)
         )

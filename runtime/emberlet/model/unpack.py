@@ -10,7 +10,7 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import IO, Literal, NamedTuple
 
-from emberlet.errors import ModelError, brief
+from emberlet.core.errors import ModelError, brief
 from emberlet.model.tar import BoundedTar
 from emberlet.settings import MEBIBYTE, Settings
 

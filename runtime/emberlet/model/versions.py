@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from emberlet.engines import ENGINES
-from emberlet.errors import ModelError
+from emberlet.core.errors import ModelError
+from emberlet.core.paths import SCRATCH_PREFIX
+from emberlet.core.registry import ENGINE_BY_SUFFIX
 from emberlet.model import remote
 from emberlet.model.config import CONFIG_FILE
-from emberlet.paths import SCRATCH_PREFIX
 from emberlet.settings import Settings
 
 _OWN_FILES = (CONFIG_FILE, "handler.py", "MAR-INF")  # beside these, a numbered folder is only data
@@ -33,7 +33,7 @@ def list_versions(location: str, settings: Settings) -> dict[int, Version]:
         names = sorted(os.listdir(folder)) if folder.is_dir() else []
     except OSError as error:
         raise ModelError(f"{location} cannot be listed: {error.strerror}") from None
-    if any(name in _OWN_FILES or Path(name).suffix.lower() in ENGINES for name in names):
+    if any(name in _OWN_FILES or Path(name).suffix.lower() in ENGINE_BY_SUFFIX for name in names):
         return {}
     versions: dict[int, Version] = {}
     for path in (folder / name for name in names if name.isascii() and name.isdecimal() and (folder / name).is_dir()):
@@ -79,8 +79,8 @@ def tool_folders(parent: str, names: list[str]) -> list[str]:
 def fingerprint(path: Path) -> str:
     """Logs do not count, since the server's own may be written beside the model."""
     files = ((file, s) for file, s in files_in(path).items() if not file.endswith(_LOGS))
-    facts = sorted((file, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for file, s in files)
-    return str(hash(tuple(facts)))  # compared within one process only
+    metadata = sorted((file, s.st_size, s.st_mtime_ns, s.st_ctime_ns, s.st_ino) for file, s in files)
+    return str(hash(tuple(metadata)))  # compared within one process only
 
 
 def is_part_of(version: Version, other: Version) -> bool:
@@ -88,6 +88,8 @@ def is_part_of(version: Version, other: Version) -> bool:
 
     def contents(location: str) -> set[str]:
         files = (Path(file).relative_to(location) for file in files_in(Path(location)) if not file.endswith(_LOGS))
-        return {file.suffix if file.suffix in ENGINES else str(file) for file in files}  # a model file may be renamed
+        return {
+            file.suffix if file.suffix in ENGINE_BY_SUFFIX else str(file) for file in files
+        }  # a model file may be renamed
 
     return contents(version.location) < contents(other.location)

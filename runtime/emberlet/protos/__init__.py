@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from emberlet.codecs.footprint import surely_fits
-from emberlet.errors import InputError
-from emberlet.extras import needing
+from emberlet.core.errors import InputError
+from emberlet.core.extras import needing
 from emberlet.protos.footprint import check_message
 from emberlet.settings import Settings
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from time import monotonic
 
-from emberlet.errors import RequestTooLarge, Unavailable
+from emberlet.core.errors import RequestTooLarge, Unavailable
 from emberlet.settings import MEBIBYTE, Settings
 
 STALLED_AFTER_SECONDS = 2

@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from emberlet.errors import OutOfMemory
-from emberlet.machine import Machine
+from emberlet.core.errors import OutOfMemory
+from emberlet.core.machine import Machine
+from emberlet.core.memory import heap_bytes, resident_bytes
 from emberlet.model.folder import ModelFolder
 from emberlet.model.versions import files_in
 from emberlet.serving.managed import ManagedModel
-from emberlet.serving.memory import heap_bytes, resident_bytes
 from emberlet.serving.policy import Resident, evictions
-from emberlet.serving.workers import Crew
+from emberlet.serving.workers import WorkerPool
 from emberlet.settings import MEBIBYTE, Settings
 
 _LEAST_BYTES = 128 << 10  # a session with no weights takes about 100 kB, which freed memory can hide
@@ -36,7 +36,9 @@ class MemoryBudget:
         self._residents = residents
         self._too_large: dict[str, tuple[int, int, float]] = {}  # bytes on disk, bytes when loaded, when to forget
 
-    def load_within(self, owner: ManagedModel, model: ModelFolder, load: Callable[[], Crew]) -> tuple[Crew, int]:
+    def load_within(
+        self, owner: ManagedModel, model: ModelFolder, load: Callable[[], WorkerPool]
+    ) -> tuple[WorkerPool, int]:
         """Makes room by an estimate, loads, and makes room again by measurement. Raises OutOfMemory."""
         on_disk = sum(
             file.st_size for file in files_in(model.model_file() if model.is_bare_file else model.path).values()
@@ -48,17 +50,17 @@ class MemoryBudget:
             self._too_large[owner.name], estimate = (files, measured, until), measured
         self.make_room(owner, estimate, allocated=False)
         before = heap_bytes()
-        crew = load()
+        pool = load()
         # Mapped weights are not in the heap, so a graph counts as at least its files.
         in_server = 0 if has_processes else max(heap_bytes() - before, on_disk + _LEAST_BYTES)
-        measured = in_server + process_bytes(crew)
+        measured = in_server + process_bytes(pool)
         try:
             self.make_room(owner, measured, allocated=True)
         except BaseException:
             self._too_large[owner.name] = on_disk, measured, time.monotonic() + owner.settings.load_retry_seconds
-            crew.close()
+            pool.close()
             raise
-        return crew, in_server
+        return pool, in_server
 
     def make_room(self, owner: ManagedModel, needed: int, *, allocated: bool) -> None:
         """Unloads models that were loaded on demand, idle ones first."""
@@ -95,10 +97,10 @@ class MemoryBudget:
         return max(shortfalls)
 
 
-def process_bytes(crew: Crew) -> int:
-    return sum(resident_bytes(status.pid) for status in crew.statuses() if status.pid)
+def process_bytes(pool: WorkerPool) -> int:
+    return sum(resident_bytes(status.pid) for status in pool.statuses() if status.pid)
 
 
 def size_of(model: ManagedModel) -> int:
     servables = model.servables.values()
-    return sum(servable.bytes_in_server or process_bytes(servable.crew) for servable in servables)
+    return sum(servable.bytes_in_server or process_bytes(servable.pool) for servable in servables)

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
-from emberlet.errors import EmberletError
-from emberlet.machine import on_lambda
+from emberlet.core.errors import EmberletError
+from emberlet.core.machine import on_lambda
 from emberlet.serving.workers import Worker
 
 
@@ -42,21 +42,21 @@ class Gpus:
             raise NoGpu(f"--device {self._device} names no GPU: the last here is cuda:{count - 1}")
         return (int(number),) if number else tuple(range(count))
 
-    def deal(self, crew: object, start: Callable[[int], Worker]) -> Worker:
-        """Starts a worker on the GPU that has the fewest of its crew, and then the fewest of all."""
+    def deal(self, pool: object, start: Callable[[int], Worker]) -> Worker:
+        """Starts a worker on the GPU that has the fewest of its pool, and then the fewest of all."""
         with self._lock:
             places = self._starting + [place for worker, place in self._places.items() if worker.alive]
-            own, everyone = Counter(gpu for owner, gpu in places if owner is crew), Counter(gpu for _, gpu in places)
+            own, everyone = Counter(gpu for owner, gpu in places if owner is pool), Counter(gpu for _, gpu in places)
             gpu = min(self.numbers, key=lambda number: (own[number], everyone[number]))
-            self._starting.append((crew, gpu))
+            self._starting.append((pool, gpu))
         try:
             worker = start(gpu)
             with self._lock:
-                self._places[worker] = crew, gpu
+                self._places[worker] = pool, gpu
             return worker
         finally:
             with self._lock:
-                self._starting.remove((crew, gpu))
+                self._starting.remove((pool, gpu))
 
 
 def _count_gpus() -> int:

@@ -1,19 +1,20 @@
-"""API keys. A model may have its own beside the server's, which its worker reports in `Description.facts`."""
+"""API keys. A model may have its own beside the server's, which its worker reports in `Description.metadata`."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from emberlet.errors import Unauthorized
-from emberlet.serving.messages import Request
+from emberlet.core.errors import Unauthorized
+from emberlet.core.messages import Request
+from emberlet.core.registry import STYLES
 
 if TYPE_CHECKING:
     from emberlet.serving.manager import Manager
     from emberlet.serving.servable import Servable
 
-KEYS_FACT = "api_keys"
-STYLES_WITH_KEYS = ("mlchain",)  # no other is asked, since describing a graph costs imports
+KEYS_METADATA = "api_keys"
 
-_KEY_HEADERS = (b"x-api-key", b"api-key", b"apikey")  # ML-Chain's clients send the last two
+
+_KEY_HEADERS = (b"x-api-key", b"api-key", b"apikey")
 
 
 def has_key(headers: Iterable[Sequence[bytes]], keys: Sequence[str]) -> bool:
@@ -23,7 +24,7 @@ def has_key(headers: Iterable[Sequence[bytes]], keys: Sequence[str]) -> bool:
 
 
 def check_key(request: Request, keys: Sequence[str]) -> None:
-    """A request with no path came by no listener. The words are those that ML-Chain's clients expect."""
+    """A request with no path came by no listener. Clients compare these words."""
     if not (keys and request.path):
         return
     headers = [[text.encode("latin-1", "replace") for text in header] for header in request.headers.items()]
@@ -35,7 +36,7 @@ def check_key(request: Request, keys: Sequence[str]) -> None:
 
 def check_model_key(request: Request, manager: "Manager", name: str) -> None:
     """Before the body is read. The worker checks again, since only then is the version chosen and loaded."""
-    if manager.style_of(name) in STYLES_WITH_KEYS:
+    if (style := manager.style_of(name)) and STYLES[style].has_keys:  # describing any other model would cost imports
         by_version = _keys_of(manager.model(name).servables.values())
         if all(by_version):
             check_key(request, [key for keys in by_version for key in keys])
@@ -63,6 +64,6 @@ def _offered(headers: Iterable[Sequence[bytes]]) -> Iterator[bytes]:
 
 def _keys_of(servables: Iterable["Servable"]) -> list[Sequence[str]]:
     return [
-        servable.crew.describe().facts.get(KEYS_FACT, ()) if servable.model.style in STYLES_WITH_KEYS else ()
+        servable.pool.describe().metadata.get(KEYS_METADATA, ()) if STYLES[servable.model.style].has_keys else ()
         for servable in servables
     ]

@@ -9,26 +9,27 @@ from functools import partial
 from time import monotonic, sleep
 from typing import Literal
 
-from emberlet.errors import EmberletError, ModelError, NotFound, Unavailable, brief, listing
-from emberlet.logs import details, log
+from emberlet.core.errors import EmberletError, ModelError, NotFound, Unavailable, brief, listing
+from emberlet.core.logs import details, log
+from emberlet.core.memory import drop_from_page_cache, give_back_memory
+from emberlet.core.threads import in_background
 from emberlet.model import remote
 from emberlet.model.folder import ModelFolder
 from emberlet.model.snapshot import Snapshot
 from emberlet.model.specs import ModelSpec
-from emberlet.serving.memory import drop_from_page_cache, give_back_memory
+from emberlet.model.versions import files_in
 from emberlet.serving.policy import Setback, Step, after_failure, next_step
 from emberlet.serving.servable import Servable
 from emberlet.serving.sources import FIXED_VERSION, Source
-from emberlet.serving.workers import Crew
+from emberlet.serving.workers import WorkerPool
 from emberlet.serving.workers.abort import Abort
 from emberlet.settings import Settings
 from emberlet.settings.parsers import VersionPolicy
-from emberlet.threads import in_background
 
 Origin = Literal["start-up", "registered", "on demand"]
 
-# Gives the crew, and the memory that it takes in this process.
-LoadCrew = Callable[["ManagedModel", ModelFolder], tuple[Crew, int]]
+# Gives the pool, and the memory that it takes in this process.
+LoadPool = Callable[["ManagedModel", ModelFolder], tuple[WorkerPool, int]]
 
 _LOAD_ATTEMPTS = 4
 _SETTLE_SECONDS = 0.25
@@ -43,7 +44,7 @@ class ManagedModel:
         spec: ModelSpec,
         origin: Origin,
         settings: Settings,
-        load: LoadCrew,
+        load: LoadPool,
         changing: threading.RLock,
     ) -> None:
         self.name = source.name
@@ -61,6 +62,7 @@ class ManagedModel:
         self.last_used = monotonic()
         self.last_error: EmberletError | None = None
         self.retired = False
+        self.runtime = ""  # as its registration named it, which is only shown
         self.style: str | None = None  # of the version that was last tried
         self.abort_loads = Abort()
         self._policy, self.labels = self._wishes(spec)
@@ -116,15 +118,15 @@ class ManagedModel:
 
     def scale(self, workers: int) -> None:
         """Each version gets this many. With none, nothing stays loaded."""
-        from emberlet.serving.workers.dedicated import DedicatedCrew
+        from emberlet.serving.workers.dedicated import DedicatedPool
 
         with self.changing:
             before, self.settings = self.settings, replace(self.settings, workers=workers)
             try:
                 for version, servable in self.servables.items():
                     if workers:
-                        servable.crew.resize(workers)
-                        if isinstance(servable.crew, DedicatedCrew) and servable.crew.cannot_start():
+                        servable.pool.resize(workers)
+                        if isinstance(servable.pool, DedicatedPool) and servable.pool.cannot_start():
                             raise ModelError(f"{self.name} has no worker that will start; the log has the details")
                     else:
                         self._replace(version, None)
@@ -252,7 +254,8 @@ class ManagedModel:
             own_files = {
                 model.model_file() if model.is_bare_file else model.path for model in (servable.model, original)
             }
-            in_background(partial(drop_from_page_cache, {*own_files, *self.source.files_of(version)}))
+            paths = {*own_files, *self.source.files_of(version)}
+            in_background(partial(drop_from_page_cache, (file for path in paths for file in files_in(path))))
         return None
 
     def _load_steady(self, version: int, fingerprint: str) -> tuple[Servable, ModelFolder]:
@@ -265,17 +268,17 @@ class ManagedModel:
                 snapshot = Snapshot(original)
                 try:
                     model = files.enter_context(snapshot.open()).as_loaded()
-                    crew, size = self._load(self, model)
+                    pool, size = self._load(self, model)
                 except ModelError:
                     if snapshot.has_changed():
                         continue
                     raise
                 if not snapshot.has_changed():
-                    servable = Servable(model, version, fingerprint, crew, files.pop_all())
+                    servable = Servable(model, version, fingerprint, pool, files.pop_all())
                     servable.bytes_in_server = size
-                    crew.before_start = partial(self._reload_if_changed, weakref.ref(servable), snapshot)
+                    pool.before_start = partial(self._reload_if_changed, weakref.ref(servable), snapshot)
                     return servable, original
-                crew.close()
+                pool.close()
         raise ModelError(f"{self.location} kept changing while it was loaded: finish writing to it first")
 
     def _reload_if_changed(self, loaded: weakref.ref[Servable], snapshot: Snapshot) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from time import monotonic
 
-from emberlet.errors import (
+from emberlet.core.errors import (
     Conflict,
     EmberletError,
     InputError,
@@ -20,8 +20,8 @@ from emberlet.errors import (
     listing,
     unknown_name,
 )
-from emberlet.logs import log
-from emberlet.machine import Machine
+from emberlet.core.logs import log
+from emberlet.core.machine import Machine
 from emberlet.metrics.recorder import Recorder
 from emberlet.model.config import Overrides
 from emberlet.model.folder import ModelFolder
@@ -35,8 +35,8 @@ from emberlet.serving.managed import ManagedModel, Origin
 from emberlet.serving.poller import Poller
 from emberlet.serving.servable import Servable
 from emberlet.serving.sources import open_source
-from emberlet.serving.workers import Crew
-from emberlet.serving.workers.pool import ThreadPool
+from emberlet.serving.workers import WorkerPool
+from emberlet.serving.workers.threads import ThreadPool
 from emberlet.settings import Settings
 
 
@@ -78,7 +78,7 @@ class Manager:
         self._sole = len(specs) == 1 and not (self._one_of_many or settings.management_address)
         for spec in specs:
             with self._starting(), self._loader.phases.timing("unpack"):
-                self._enrol(spec, "start-up", settings, overrides)
+                self._create(spec, "start-up", settings, overrides)
         if not (self._one_of_many or settings.management_address):
             named = [rule.model for rule in settings.version_policy] + [rule.model for rule in settings.version_labels]
             for name in filter(None, named):
@@ -144,12 +144,12 @@ class Manager:
         """Notes the wish, and returns the work that meets it. The last wish wins, in whatever order the work runs."""
         model.wanted_workers = model.requested_workers = workers
 
-        def meet_wish() -> None:
+        def apply_scale() -> None:
             with model.changing:
                 wanted = model.wanted_workers = model.requested_workers
                 try:
-                    crews = [servable.crew for servable in model.servables.values()]
-                    more = sum(process_bytes(crew) * (wanted / max(len(crew.statuses()), 1) - 1) for crew in crews)
+                    pools = [servable.pool for servable in model.servables.values()]
+                    more = sum(process_bytes(pool) * (wanted / max(len(pool.statuses()), 1) - 1) for pool in pools)
                     if more > 0:
                         self._budget.make_room(model, int(more), allocated=False)
                     model.scale(wanted)
@@ -157,10 +157,10 @@ class Manager:
                     latest = model.latest()
                     model.last_error = error
                     if model.requested_workers == wanted:  # or a later wish is waiting its turn
-                        model.wanted_workers = len(latest.crew.statuses()) if latest else 0
+                        model.wanted_workers = len(latest.pool.statuses()) if latest else 0
                     raise
 
-        return meet_wish
+        return apply_scale
 
     def models(self) -> list[ManagedModel]:
         with self._lock:
@@ -205,11 +205,8 @@ class Manager:
         return name, self.model(name).settings
 
     def style_of(self, name: str | None) -> str | None:
-        """The handler style of the model that a request means. None if there is none, or it has never been loaded."""
-        try:
-            model = self._models.get(self.resolve(name)[0])
-        except EmberletError:
-            return None
+        """The handler style of a model whose name is resolved. None if there is none, or it has never been loaded."""
+        model = self._models.get(name or "")
         return model.style if model else None
 
     def acquire(self, name: str, version: str | None) -> Servable | Future[None]:
@@ -226,7 +223,7 @@ class Manager:
             if name not in self._demands:
                 self._demands[name] = Future()
                 self._demands[name].set_running_or_notify_cancel()  # one caller's leaving must not cancel it for all
-                self._on_demand.submit(partial(self._meet_demand, name))
+                self._on_demand.submit(partial(self._load_on_demand, name))
             return self._demands[name]
 
     def is_idle(self, model: ManagedModel) -> bool:
@@ -267,7 +264,7 @@ class Manager:
         source = open_source(spec, settings, overrides)
         return ManagedModel(source, spec, origin, settings, self._load, self._shared_turn or threading.RLock())
 
-    def _enrol(self, spec: ModelSpec, origin: Origin, settings: Settings, overrides: Overrides) -> ManagedModel:
+    def _create(self, spec: ModelSpec, origin: Origin, settings: Settings, overrides: Overrides) -> ManagedModel:
         if spec.name in self._models:  # known before any download
             raise Conflict(spec.name)
         model = self._managed(spec, origin, settings, overrides)
@@ -281,7 +278,7 @@ class Manager:
         return model
 
     def _add(self, spec: ModelSpec, origin: Origin, settings: Settings, overrides: Overrides) -> ManagedModel:
-        model = self._enrol(spec, origin, settings, overrides)
+        model = self._create(spec, origin, settings, overrides)
         try:
             model.start()
         except BaseException:
@@ -291,7 +288,7 @@ class Manager:
         self._poller.notice([model])
         return model
 
-    def _load(self, owner: ManagedModel, model: ModelFolder) -> tuple[Crew, int]:
+    def _load(self, owner: ManagedModel, model: ModelFolder) -> tuple[WorkerPool, int]:
         owner.style = model.style
         sole = self._sole and not (owner.source.is_numbered or owner.source.poll_seconds)
         load = partial(
@@ -302,7 +299,7 @@ class Manager:
         self._loader.prepare(model)
         return self._budget.load_within(owner, model, load)
 
-    def _meet_demand(self, name: str) -> None:
+    def _load_on_demand(self, name: str) -> None:
         failure = None
         try:
             if self.admission.count(name):  # or everyone who asked has gone

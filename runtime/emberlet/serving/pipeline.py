@@ -1,96 +1,24 @@
 """The worker's part of the one request path: decode and preprocess, predict, postprocess and encode."""
 
-import re
 import traceback
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from functools import cache, partial
-from importlib import import_module
+from functools import partial
 from time import perf_counter
-from types import AsyncGeneratorType, GeneratorType
-from typing import Any, Protocol, cast
+from typing import cast
 
-from emberlet.codecs.body import Body
 from emberlet.codecs.part import NoRecords
-from emberlet.errors import CallerLeft, EmberletError, OutOfMemory, PredictionError, ResponseTooLarge, brief
-from emberlet.metrics.custom import Measurement
-from emberlet.serving.batching import Batching
-from emberlet.serving.clones import RestoreHooks
-from emberlet.serving.messages import Description, Reply, Request
-from emberlet.serving.parts import Parts
+from emberlet.core import registry
+from emberlet.core.errors import CallerLeft, EmberletError, OutOfMemory, PredictionError, ResponseTooLarge
+from emberlet.core.messages import Description, Reply, Request
+from emberlet.handlers.base import LAZY, Call, Handler, Pieces, Translator, safe_headers
+from emberlet.handlers.parts import Parts
+from emberlet.serving.snapshot_restore import RestoreHooks
 from emberlet.settings import MEBIBYTE, Settings
 
-Pieces = Generator[bytes, None, None]
-LAZY = (GeneratorType, AsyncGeneratorType)
 
-_HEADER_NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+")
-_EDGE_HEADERS = ("content-length", "transfer-encoding", "connection", "x-request-id")
-
-
-class Call:
-    """One request on its way through a handler."""
-
-    __slots__ = ("body", "headers", "notes", "protocol_notes", "reply", "request", "settings", "status", "value")
-
-    def __init__(self, request: Request, reply: Reply, settings: Settings) -> None:
-        headers = request.headers
-        self.request = request
-        self.reply = reply
-        self.settings = settings
-        self.body = Body(request.body, headers.get("content-type", ""), settings, headers.get("content-encoding", ""))
-        self.status = 200
-        self.headers: dict[str, str] = {}
-        self.value: Any = None  # what the step before returned
-        self.notes: Any = None  # the handler's own, from one step to the next
-        self.protocol_notes: Any = None  # and its translator's
-
-
-def on_all_cancelled(calls: Sequence[Call], stop: Callable[[], object]) -> None:
-    """Work that several calls share is stopped only when nobody waits for it."""
-    cancellations = [call.request.cancellation for call in calls]
-    for cancellation in cancellations:
-        cancellation.on_cancel(lambda: all(each.cancelled for each in cancellations) and stop())
-
-
-class Handler(Protocol):
-    """What every handler style is adapted to. An EmberletError's message reaches the caller; no other's does."""
-
-    may_change_inputs: bool  # whether `predict` may spoil them for a second try
-
-    @property
-    def batching(self) -> Batching | None: ...
-
-    def preprocess(self, call: Call) -> Any: ...
-
-    def group(self, calls: list[Call]) -> Iterable[list[Call]]:
-        """Which of the calls in a batch can share one `predict`."""
-
-    def predict(self, calls: list[Call]) -> list[Any]:
-        """One result for each call. A result that is an exception fails its call alone."""
-
-    def postprocess(self, call: Call) -> tuple[bytes | Pieces, str]:
-        """The reply's body, whole or to be streamed, and its media type."""
-
-    def take_metrics(self) -> list[Measurement]:
-        """Custom metrics recorded since the last time."""
-
-    def describe(self) -> Description:
-        """May be called from any thread."""
-
-    def close(self) -> None: ...
-
-
-class Translator(Protocol):
-    """Takes the place of a handler's first and last steps, for a request in another server's protocol."""
-
-    def preprocess(self, handler: Handler, call: Call) -> Any: ...
-
-    def postprocess(self, handler: Handler, call: Call) -> tuple[bytes | Pieces, str]: ...
-
-
-@cache
 def _translator(protocol: str) -> Translator:
-    return cast(Translator, import_module(f"emberlet.handlers.protocols.{protocol}"))
+    return cast(Translator, registry.load(registry.PROTOCOLS[protocol].translator))
 
 
 class Pipeline:
@@ -177,7 +105,7 @@ class Pipeline:
                 call.reply.step_seconds.clear()
                 if not (again := self._preprocess(call.request, call.reply)):
                     continue
-                call.value, call.notes, call.protocol_notes = again.value, again.notes, again.protocol_notes
+                call.value, call.state, call.protocol_state = again.value, again.state, again.protocol_state
             self._predict([call])
 
     def _postprocess(self, call: Call) -> None:
@@ -225,11 +153,3 @@ def _fail(reply: Reply, error: BaseException, step: str) -> None:
         details = "".join(traceback.format_exception(error))
         error = kind(f"{step} raised {type(error).__name__}; the log has the details").with_details(details)
     reply.fail(error)
-
-
-def safe_headers(headers: dict[str, Any], content_type: str) -> dict[str, str]:
-    texts = {name: str(value).strip(" ") for name, value in headers.items() if name not in _EDGE_HEADERS}
-    for name, text in (*texts.items(), ("content-type", content_type)):
-        if not (_HEADER_NAME.fullmatch(name) and text.isascii() and text.isprintable()):
-            raise PredictionError(f"the handler's response header {brief(name)} is not printable ASCII")
-    return texts

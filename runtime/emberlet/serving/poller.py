@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from time import monotonic
 from weakref import WeakKeyDictionary
 
-from emberlet.errors import EmberletError
-from emberlet.logs import log
+from emberlet.core.errors import EmberletError
+from emberlet.core.logs import log
 from emberlet.serving.managed import ManagedModel
 from emberlet.serving.workers import GRACE_SECONDS
 

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Callable
 from time import monotonic
 
-from emberlet.serving.batching import Batching
-from emberlet.serving.messages import Reply, Request
+from emberlet.core.messages import Reply, Request
+from emberlet.handlers.batching import Batching
 
 
 class Job:

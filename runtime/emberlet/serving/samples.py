@@ -1,9 +1,9 @@
 """A model's samples as requests."""
 
 from emberlet.codecs import media_type_of_file
-from emberlet.errors import ModelError
+from emberlet.core.errors import ModelError
+from emberlet.core.messages import Request
 from emberlet.model.config import Sample
-from emberlet.serving.messages import Request
 
 
 def sample_request(sample: Sample) -> Request:

@@ -5,12 +5,12 @@ import threading
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 
-from emberlet.errors import CallerLeft
+from emberlet.core.errors import CallerLeft
+from emberlet.core.messages import Reply, Request
 from emberlet.model.folder import ModelFolder
-from emberlet.serving.messages import Reply, Request
 from emberlet.serving.queue import Job
 from emberlet.serving.streaming import Stream, Write
-from emberlet.serving.workers import Crew
+from emberlet.serving.workers import WorkerPool
 
 _WATCH_CALLER_AFTER_SECONDS = 0.01  # watching costs a task, which most requests are too quick to need
 
@@ -18,11 +18,11 @@ _WATCH_CALLER_AFTER_SECONDS = 0.01  # watching costs a task, which most requests
 class Servable:
     """A request holds it, from `acquire` to `release`, and it is not freed while any does."""
 
-    def __init__(self, model: ModelFolder, version: int, fingerprint: str, crew: Crew, files: ExitStack) -> None:
+    def __init__(self, model: ModelFolder, version: int, fingerprint: str, pool: WorkerPool, files: ExitStack) -> None:
         self.model = model
         self.version = version
         self.fingerprint = fingerprint
-        self.crew = crew
+        self.pool = pool
         self.bytes_in_server = 0  # its worker processes are measured as they are
         self.headers = (
             {"x-model-version": str(version)} if fingerprint else {}
@@ -51,14 +51,14 @@ class Servable:
             if not (drain and self._holders):
                 drained.set()
         drained.wait()  # every holder has a deadline
-        self.crew.close()
+        self.pool.close()
         self._files.close()
 
     async def answer(
         self, request: Request, caller_leaves: Callable[[], Awaitable[None]] | None, write: Write | None
     ) -> Reply:
         """Cancelling this withdraws the request, so a late reply has nowhere to go."""
-        if reply := self.crew.answer_inline(request):
+        if reply := self.pool.answer_inline(request):
             return reply
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Reply] = loop.create_future()
@@ -75,7 +75,7 @@ class Servable:
         async def drop_if_caller_leaves() -> None:
             assert caller_leaves is not None
             await caller_leaves()
-            if self.crew.queue.withdraw(job):
+            if self.pool.queue.withdraw(job):
                 resolve(Reply.of_error(CallerLeft("the caller left while the request was queued")))
             elif stream:
                 stream.close()
@@ -83,7 +83,7 @@ class Servable:
         stream = Stream(write, self.headers, request.deadline) if write and self._has_code else None
         request.send_piece = stream.send if stream else None
         job = Job(request, deliver)
-        self.crew.submit(job)
+        self.pool.submit(job)
         if caller_leaves:
             watch = loop.call_later(
                 _WATCH_CALLER_AFTER_SECONDS, lambda: watchers.append(loop.create_task(drop_if_caller_leaves()))
@@ -92,7 +92,7 @@ class Servable:
         try:
             return await future
         except asyncio.CancelledError:
-            self.crew.queue.withdraw(job)
+            self.pool.queue.withdraw(job)
             request.cancellation.cancel()
             raise
         finally:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, Protocol
 
-from emberlet.errors import (
+from emberlet.core.errors import (
     CallerLeft,
     DeadlineExceeded,
     EmberletError,
@@ -18,18 +18,18 @@ from emberlet.errors import (
     ResponseTooLarge,
     Unavailable,
 )
-from emberlet.logs import details, log
-from emberlet.machine import Machine
+from emberlet.core.logs import details, log
+from emberlet.core.machine import Machine
+from emberlet.core.messages import Reply, Request
 from emberlet.metrics.recorder import Recorder
 from emberlet.serving.admission import Ticket
 from emberlet.serving.deadline import finish_by
 from emberlet.serving.keys import check_model_key
 from emberlet.serving.loader import Loader
 from emberlet.serving.manager import Manager
-from emberlet.serving.messages import Reply, Request
 from emberlet.serving.servable import Servable
 from emberlet.serving.streaming import Write
-from emberlet.serving.workers import Crew
+from emberlet.serving.workers import WorkerPool
 from emberlet.settings import MEBIBYTE, Settings
 
 DEFAULT_TIMEOUT_SECONDS = 60
@@ -49,7 +49,7 @@ class Caller(Protocol):
         """Ends when the caller has gone. Awaited only after the body has been read."""
 
 
-class Terms:
+class RequestOptions:
     """What a platform asks of one request beyond the settings."""
 
     seconds_left: float | None = None
@@ -60,12 +60,12 @@ class Terms:
         """Raises EmberletError for a reply that the platform cannot take. May return more to do within the deadline."""
         return None
 
-    def overran(self, crew: Crew) -> None:
-        """The deadline has passed, and one of this crew's workers may still be in the call."""
-        crew.watch_for_hangs()
+    def overran(self, pool: WorkerPool) -> None:
+        """The deadline has passed, and one of this pool's workers may still be in the call."""
+        pool.watch_for_hangs()
 
 
-_NO_TERMS = Terms()
+_DEFAULT_OPTIONS = RequestOptions()
 
 
 class Service:
@@ -95,31 +95,32 @@ class Service:
         name: str | None = None,
         version: str | None = None,
         caller: Caller | None = None,
-        terms: Terms | None = None,
+        options: RequestOptions | None = None,
     ) -> Reply:
         """Admits, reads, runs, counts and logs one prediction. A failure is a reply."""
         started, model, reply, reading = monotonic(), None, None, caller is not None
-        terms = terms or _NO_TERMS
+        options = options or _DEFAULT_OPTIONS
         try:
             if not self.manager.ready and self.loaded:
-                await self._hold_until(self.loaded, terms)
+                await self._hold_until(self.loaded, options)
             model, settings = self.manager.resolve(name)
+            request.model = model
             check_model_key(request, self.manager, model)
-            timeout = settings.timeout_seconds or terms.seconds_left or DEFAULT_TIMEOUT_SECONDS
+            timeout = settings.timeout_seconds or options.seconds_left or DEFAULT_TIMEOUT_SECONDS
             request.hang_seconds = settings.timeout_seconds or max(timeout, DEFAULT_TIMEOUT_SECONDS)
-            timeout = request.timeout_seconds = min(timeout, terms.seconds_left or timeout)
+            timeout = request.timeout_seconds = min(timeout, options.seconds_left or timeout)
             request.deadline = started + timeout
             ticket = self.manager.admission.admit(model)
             try:
                 if caller:
                     request.body, reading = await finish_by(request.deadline, caller.read_body(ticket)), False
                 ticket.reserve(len(request.body))
-                reply = await finish_by(request.deadline, self._answer(request, model, version, caller, terms))
+                reply = await finish_by(request.deadline, self._answer(request, model, version, caller, options))
                 if (limit := settings.max_response_mb) and len(reply.body) > limit * MEBIBYTE:
                     raise ResponseTooLarge(
                         f"the reply is {len(reply.body):,} bytes, over {limit:g} MiB (--max-response-mb)"
                     )
-                if delivery := terms.deliver(reply):
+                if delivery := options.deliver(reply):
                     async with asyncio.timeout(request.deadline - monotonic()):
                         await delivery
             finally:
@@ -128,7 +129,7 @@ class Service:
             reply = (reply or Reply()).fail(error)
         except TimeoutError:
             late, what = (RequestTimeout, "the body") if reading else (DeadlineExceeded, f"{model}'s answer")
-            rule = terms.rule if timeout == terms.seconds_left else "--timeout-seconds"
+            rule = options.rule if timeout == options.seconds_left else "--timeout-seconds"
             reply = Reply.of_error(late(f"{what} did not come within {timeout:.3g} s ({rule})"))
         except Exception:
             failure = PredictionError("internal error; the log has the details")
@@ -156,9 +157,9 @@ class Service:
         self.manager.close()
         self.recorder.close()
 
-    async def _hold_until(self, loaded: asyncio.Event, terms: Terms) -> None:
+    async def _hold_until(self, loaded: asyncio.Event, options: RequestOptions) -> None:
         """Most starts are over in a moment, and refusing a caller who keeps asking would only prolong them."""
-        seconds = min(filter(None, (_HOLD_SECONDS, self.settings.timeout_seconds, terms.seconds_left)))
+        seconds = min(filter(None, (_HOLD_SECONDS, self.settings.timeout_seconds, options.seconds_left)))
         ticket = self.manager.admission.admit("the starting server")
         try:
             with suppress(TimeoutError):
@@ -168,16 +169,16 @@ class Service:
             ticket.release()
 
     async def _answer(
-        self, request: Request, name: str, version: str | None, caller: Caller | None, terms: Terms
+        self, request: Request, name: str, version: str | None, caller: Caller | None, options: RequestOptions
     ) -> Reply:
         # The version is chosen only now, so that a slow upload keeps no old one loaded.
         while not isinstance(servable := self.manager.acquire(name, version), Servable):
             await _wait_for_load(servable, caller)
         request.version = servable.version
         try:
-            reply = await servable.answer(request, caller.leaves if caller else None, terms.write)
+            reply = await servable.answer(request, caller.leaves if caller else None, options.write)
         except asyncio.CancelledError:
-            terms.overran(servable.crew)
+            options.overran(servable.pool)
             raise
         finally:
             servable.release()

@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol
 
-from emberlet.errors import ModelError
-from emberlet.logs import log
-from emberlet.machine import on_lambda
+from emberlet.core.errors import ModelError
+from emberlet.core.logs import log
+from emberlet.core.machine import on_lambda
 from emberlet.model import remote
 from emberlet.model.config import Overrides
 from emberlet.model.folder import ModelFolder, check_complete, default_name, open_model, verify_checksums

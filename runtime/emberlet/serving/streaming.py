@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import CancelledError
 from time import monotonic
 
-from emberlet.serving.messages import Reply
+from emberlet.core.messages import Reply
 
 Write = Callable[[Reply], Awaitable[None]]
 

@@ -2,17 +2,16 @@
 
 import logging
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterator, Mapping
+from dataclasses import Field, dataclass, field, fields
 from typing import Any
 
-from emberlet.errors import UsageError, brief, nearest, unknown_name
-from emberlet.metrics import SINKS
+from emberlet.core.errors import UsageError, brief, nearest, unknown_name
+from emberlet.core.registry import DIALECTS, SETTINGS_FILES, SINKS, TASKS
 from emberlet.settings import parsers as p
 from emberlet.settings import sagemaker
 
 MEBIBYTE = 1 << 20
-TASKS = ("image-classification", "text-classification", "text-embedding")
 KEYS_VARIABLE = "EMBERLET_API_KEYS"
 _PREFIX = "EMBERLET_"
 
@@ -35,11 +34,7 @@ class Settings:
     cors_allowed_methods: tuple[str, ...] = _setting((), p.Several(str.upper), "methods that they may use (GET, POST)")
     cors_allowed_headers: tuple[str, ...] = _setting((), p.Several(), "headers that they may send (any)")
 
-    dialect: str = _setting(
-        "emberlet", p.choice("emberlet", "mms", "mms-0.4", "angel", "mlchain"), "whose form / and /ping take"
-    )
-    mms_config: str | None = _setting(None, str, "take settings from Multi Model Server's config.properties")
-    model_config_file: str | None = _setting(None, str, "take the models from Angel's or TensorFlow Serving's file")
+    dialect: str = _setting("emberlet", p.choice("emberlet", *DIALECTS), "whose form / and /ping take")
 
     management_address: p.Address | None = _setting(None, p.address, "turn the management API on, at this address")
     model_store: str | None = _setting(None, str, "a folder of models, to register or to load on first use")
@@ -97,7 +92,7 @@ class Settings:
     access_log: bool = _setting(False, p.switch, "log successful requests too")
     log_level: str = _setting("info", p.choice("debug", "info", "warning", "error"), "least severe level to log")
     log_file: str | None = _setting(None, str, "write logs to this file in place of stderr")
-    log_rotation_time: p.Rotation | None = _setting(None, p.rotation, 'when to start a new log file ("1 H")')
+    log_rotation_time: tuple[int, str] | None = _setting(None, p.rotation, 'when to start a new log file ("1 H")')
 
     metrics_write_to: tuple[str, ...] = _setting(
         (),
@@ -121,6 +116,7 @@ class Settings:
     skip_failed_models: bool = False  # log a start-up model that does not load, and serve the rest
     hidden_variables: str | None = None  # a pattern for those that worker processes do not inherit
     worker_lifetime: range | None = None  # a worker is replaced after one of these numbers of requests
+    settings_files: Mapping[str, str] = field(default_factory=dict)  # their paths, by the setting that named each
     compat: Mapping[str, Any] = field(default_factory=dict)  # plain data for one adapter; the core never reads it
 
     @property
@@ -128,7 +124,16 @@ class Settings:
         return int(self.max_request_mb * MEBIBYTE)
 
 
-FLAGGED = tuple(setting for setting in fields(Settings) if setting.metadata)
+def _flagged() -> Iterator[Field[Any]]:
+    for setting in fields(Settings):
+        yield from [setting] * bool(setting.metadata)
+        for row in SETTINGS_FILES if setting.name == "dialect" else ():
+            file = _setting(None, str, row.meaning)
+            file.name = row.setting
+            yield file
+
+
+FLAGGED = tuple(_flagged())
 
 
 def flag_of(name: str) -> str:
@@ -164,6 +169,7 @@ def read_settings(given: Mapping[str, Any] | None = None) -> Settings:
             values[name] = parsers[name](value)
         except ValueError as expected:
             raise UsageError(f"{origin} must be {expected}, not {brief(value)}") from None
+    values["settings_files"] = {row.setting: values.pop(row.setting) for row in SETTINGS_FILES if row.setting in values}
     return Settings(**values)
 
 

@@ -2,15 +2,17 @@
 
 import re
 
-from emberlet.errors import nearest
+from emberlet.core.errors import nearest
+from emberlet.core.registry import OLD_SERVERS
 
+_PREFIXES = ("emberlet", *(server.name for server in OLD_SERVERS), "x")
 _BARE_WORDS = r"(api|auth|access|bearer|secret|server)?(key|token)s?(list|file)?|auth|authentication|authorization"
 
 
 def means_api_keys(name: object, *, loosely: bool) -> bool:
     """`loosely` is for where no other key or token belongs. Another service's, as in `hf_api_key`, never counts."""
     letters = re.sub(r"[^a-z0-9]", "", str(name)[:100].lower())
-    letters = re.sub(r"^(emberlet|mlchain|x)", "", letters)
+    letters = re.sub(f"^({'|'.join(_PREFIXES)})", "", letters)
     if loosely and re.fullmatch(_BARE_WORDS, letters):
         return True
     is_near = nearest(letters, ["apikeys"], cutoff=0.75) is not None

@@ -144,12 +144,7 @@ def keys(value: Any) -> tuple[str, ...]:
     return found
 
 
-class Rotation(NamedTuple):
-    interval: int
-    unit: str
-
-
-def rotation(value: Any) -> Rotation:
+def rotation(value: Any) -> tuple[int, str]:
     if not (match := re.fullmatch(r"([1-9]\d{0,5})?\s*(S|M|H|D|W[0-6]|MIDNIGHT)", str(value).strip().upper())):
         raise ValueError('a count and one of S, M, H, D, W0 to W6 or midnight, such as "1 H"')
-    return Rotation(int(match[1] or 1), match[2])
+    return int(match[1] or 1), match[2]

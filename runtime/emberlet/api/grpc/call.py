@@ -3,13 +3,13 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
+from emberlet.core.messages import Reply, Request
 from emberlet.serving.admission import Ticket
-from emberlet.serving.messages import Reply, Request
-from emberlet.serving.service import Service, Terms
+from emberlet.serving.service import RequestOptions, Service
 
 
-class Call(Terms):
-    """One call. It is both the `caller` and the `terms` of `Service.predict`."""
+class Call(RequestOptions):
+    """One call. It is both the `caller` and the `options` of `Service.predict`."""
 
     rule = "the call's deadline"
 

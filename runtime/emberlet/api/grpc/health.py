@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import suppress
 
 from emberlet.api.grpc.call import Call
-from emberlet.errors import EmberletError, InputError, NotFound, unknown_name
+from emberlet.core.errors import EmberletError, InputError, NotFound, unknown_name
+from emberlet.core.messages import Reply, Request
 from emberlet.protos import decode, message_class
-from emberlet.serving.messages import Reply, Request
 from emberlet.serving.service import Service
 
 NAME = "grpc.health.v1.Health"

@@ -8,7 +8,7 @@ import asyncio
 from time import monotonic
 from typing import Any
 
-from emberlet.errors import Unavailable
+from emberlet.core.errors import Unavailable
 from emberlet.serving.admission import STALLED_AFTER_SECONDS, Admission
 
 _QUEUE = "the gRPC listener"

@@ -5,17 +5,17 @@ import os
 import traceback
 from collections.abc import Mapping
 from functools import partial
-from importlib import import_module
 from time import monotonic
 from typing import Any
 
 from emberlet.api.grpc import health
 from emberlet.api.grpc.call import Call, Method
 from emberlet.api.grpc.reading import MessageReader
-from emberlet.errors import EmberletError, InputError, RequestTimeout, Unauthorized
-from emberlet.extras import needing
+from emberlet.core import registry
+from emberlet.core.errors import EmberletError, InputError, RequestTimeout, Unauthorized
+from emberlet.core.extras import needing
+from emberlet.core.messages import Reply, Request
 from emberlet.serving.keys import has_key
-from emberlet.serving.messages import Reply, Request
 from emberlet.serving.service import DEFAULT_TIMEOUT_SECONDS, Service
 from emberlet.settings import MEBIBYTE
 
@@ -26,8 +26,6 @@ with needing("grpc", "gRPC"):
 
 __all__ = ["Call", "Method", "start_grpc"]
 
-# Each has `METHODS`, a `Method` by its path, and is imported when the listener starts.
-_PROTOCOLS = ("angel", "mlchain")
 _CHECK, _WATCH = f"/{health.NAME}/Check", f"/{health.NAME}/Watch"
 _CODES = {
     400: "INVALID_ARGUMENT",
@@ -53,8 +51,8 @@ class Listener:
     def __init__(self, service: Service) -> None:
         self._service = service
         methods: dict[str, Method] = {}
-        for name in _PROTOCOLS:
-            methods |= import_module(f"emberlet.api.grpc.{name}").METHODS
+        for protocol in registry.PROTOCOLS.values():
+            methods |= registry.load(protocol.grpc) if protocol.grpc else {}
         self._health = health.Health(service, {path.split("/")[1] for path in methods})
         # On the wire, a unary call is a stream of one message. Taken so, none is read before its key is checked.
         handlers = {

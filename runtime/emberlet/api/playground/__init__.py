@@ -5,12 +5,12 @@ import asyncio
 import orjson
 
 from emberlet import codecs
+from emberlet.api.endpoints import logged
 from emberlet.api.exchange import Exchange
 from emberlet.api.playground.catalogue import catalogue, sample_body
 from emberlet.api.playground.document import document
-from emberlet.api.routes import logged
+from emberlet.core.messages import Reply
 from emberlet.serving.keys import check_any_key, check_model_key
-from emberlet.serving.messages import Reply
 from emberlet.serving.service import Service
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import orjson
 
 from emberlet import codecs
-from emberlet.errors import NotFound, brief
-from emberlet.logs import log
+from emberlet.core.errors import NotFound, brief
+from emberlet.core.logs import log
+from emberlet.core.messages import Description
 from emberlet.serving.managed import ManagedModel
-from emberlet.serving.messages import Description
 from emberlet.serving.samples import sample_request
 from emberlet.serving.servable import Servable
 from emberlet.serving.service import Service
@@ -57,10 +57,10 @@ def _entry(name: str, servable: Servable | None) -> dict[str, Any]:
         "loaded": servable is not None,
         **_inputs(description),
         # A ServeModel's. The one that /predictions calls is the entry itself.
-        "default_function": description.facts.get("default_function"),
+        "default_function": description.metadata.get("default_function"),
         "functions": [
             {"name": name, "example": each.example, **_inputs(each)}
-            for name, each in description.facts.get("functions", {}).items()
+            for name, each in description.metadata.get("functions", {}).items()
         ],
         "samples": samples or ([{"name": "example.json", "type": codecs.JSON}] if servable else []),
     }
@@ -73,7 +73,7 @@ def _inputs(description: Description) -> dict[str, Any]:
 
 def _describe(servable: Servable) -> Description:
     try:
-        return servable.crew.describe()
+        return servable.pool.describe()
     except Exception:  # a hint that has no schema must not hide this model, or the others
         log.warning("Cannot describe %s", servable.model.name, exc_info=True)
         return Description()

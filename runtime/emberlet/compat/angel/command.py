@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple, NoReturn
 
-from emberlet.errors import EmberletError, UsageError, brief, unknown_name
+from emberlet.core.errors import EmberletError, UsageError, brief, unknown_name
 from emberlet.settings import parsers as p
 
 HELP = "Serve models as Angel Serving does"

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from emberlet.compat.angel.text_format import reading
-from emberlet.errors import ModelError, brief, unknown_name
-from emberlet.logs import log
+from emberlet.core.errors import ModelError, brief, unknown_name
+from emberlet.core.logs import log
 from emberlet.model import remote
 from emberlet.model.config import check_name
 from emberlet.model.specs import ModelSpec, without_file_scheme

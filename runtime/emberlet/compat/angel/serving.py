@@ -10,11 +10,11 @@ from emberlet.cli.serve import run_server
 from emberlet.compat.angel import tuning
 from emberlet.compat.angel.config import location_of, platform_named
 from emberlet.compat.angel.summaries import Summaries, SummaryRules
-from emberlet.errors import UsageError
-from emberlet.logs import configure_logging, log
+from emberlet.core.errors import UsageError
+from emberlet.core.logs import configure_logging, log
+from emberlet.handlers.batching import DEFAULT_MAX_SIZE
 from emberlet.model.config import check_name
 from emberlet.model.specs import ModelSpec
-from emberlet.serving.batching import DEFAULT_MAX_SIZE
 from emberlet.serving.service import Service
 from emberlet.settings import Settings, read_settings
 
@@ -29,7 +29,7 @@ _HADOOP = {
 
 
 def serve(options: Options) -> int:
-    configure_logging(None, whole_process=True)
+    configure_logging(whole_process=True)
     if "saved_model_tags" in options:
         log.warning("--saved_model_tags has no effect: it is for TensorFlow's models")
     if os.environ.get("JAVA_OPTS"):

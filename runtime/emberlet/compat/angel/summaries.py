@@ -11,10 +11,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from emberlet.console import write_line
-from emberlet.errors import EmberletError
+from emberlet.core.console import write_line
+from emberlet.core.errors import EmberletError
+from emberlet.core.messages import Reply, Request
 from emberlet.serving.manager import Manager
-from emberlet.serving.messages import Reply, Request
 from emberlet.serving.service import Service
 
 METRICS_PATH = "/monitoring/prometheus/metrics"

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from emberlet.errors import UsageError, unknown_name
-from emberlet.extras import needing
+from emberlet.core.errors import UsageError, unknown_name
+from emberlet.core.extras import needing
+from emberlet.core.text import decode_text
 from emberlet.model import remote
 from emberlet.model.specs import without_file_scheme
 from emberlet.model.versions import local_path
 from emberlet.protos import message_class
 from emberlet.settings import Settings
-from emberlet.text import decode_text
 
 with needing("grpc", "reading protobuf"):
     from google.protobuf import text_format

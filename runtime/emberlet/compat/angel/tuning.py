@@ -5,9 +5,9 @@ from typing import Any
 
 from emberlet.compat.angel.summaries import METRICS_PATH
 from emberlet.compat.angel.text_format import reading
-from emberlet.errors import brief
-from emberlet.logs import log
-from emberlet.serving.batching import DEFAULT_MAX_SIZE
+from emberlet.core.errors import brief
+from emberlet.core.logs import log
+from emberlet.handlers.batching import DEFAULT_MAX_SIZE
 from emberlet.settings import Settings
 
 _LEAST = {"max_batch_size": 1, "batch_timeout_micros": 0, "max_enqueued_batches": 1, "num_batch_threads": 1}

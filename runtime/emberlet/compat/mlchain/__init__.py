@@ -1,1 +1,3 @@
-"""ML-Chain's command line."""
+"""ML-Chain."""
+
+VERSION = "0.3.1"  # which its replies name

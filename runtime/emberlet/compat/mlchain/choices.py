@@ -6,9 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from emberlet.compat.mlchain.gunicorn import Workers, addresses, log_level, parsed, translate_workers
-from emberlet.errors import ModelError, UsageError, nearest, unknown_name
-from emberlet.model.config import name_from
-from emberlet.model.mlchain_project import (
+from emberlet.compat.mlchain.project import (
     DEFAULT_ENTRY_FILE,
     KEYS,
     Launch,
@@ -17,6 +15,8 @@ from emberlet.model.mlchain_project import (
     find_project_file,
     read_project,
 )
+from emberlet.core.errors import ModelError, UsageError, nearest, unknown_name
+from emberlet.model.config import name_from
 from emberlet.model.specs import ModelSpec
 from emberlet.settings import parsers
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from emberlet import __version__
-from emberlet.errors import UsageError, nearest, unknown_name
-from emberlet.handlers.mlchain import VERSION
+from emberlet.compat.mlchain import VERSION
+from emberlet.core.errors import UsageError, nearest, unknown_name
 
 if TYPE_CHECKING:
     from emberlet.serving.service import Service
@@ -48,7 +48,7 @@ def _init(arguments: list[str]) -> int:
 def _run(arguments: list[str]) -> int:
     from emberlet.cli.serve import run_server
     from emberlet.compat.mlchain.choices import choose
-    from emberlet.logs import log
+    from emberlet.core.logs import log
 
     parser = _run_parser()
     known = parser._option_string_actions

@@ -5,7 +5,7 @@ import re
 from argparse import Namespace
 from typing import Any, NamedTuple
 
-from emberlet.errors import UsageError, brief
+from emberlet.core.errors import UsageError, brief
 from emberlet.settings import parsers
 
 _A_DAY = 86_400  # in place of no limit

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Sequence
 
-from emberlet.errors import UsageError
+from emberlet.core.errors import UsageError
 
 NEW_NAME = "multi-model-server"
 OLD_NAME = "mxnet-model-server"

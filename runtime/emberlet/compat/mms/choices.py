@@ -7,8 +7,8 @@ from emberlet.api.listeners import check_tls_files
 from emberlet.compat.mms import keys
 from emberlet.compat.mms.arguments import OLD_NAME, Arguments
 from emberlet.compat.mms.config import Flags, Models, listed_models, to_flags
-from emberlet.errors import EmberletError, UsageError, brief
-from emberlet.logs import log
+from emberlet.core.errors import EmberletError, UsageError, brief
+from emberlet.core.logs import log
 from emberlet.settings import parsers, read_settings
 
 _DEFAULTS_OF_1X = {
@@ -82,7 +82,7 @@ def _flags_of_04(arguments: Arguments, compat: dict[str, Any]) -> Flags:
     }
 
 
-def rotation_of(arguments: Arguments) -> parsers.Rotation:
+def rotation_of(arguments: Arguments) -> tuple[int, str]:
     try:
         return parsers.rotation(arguments.log_rotation_time or "1 H")
     except ValueError as expected:

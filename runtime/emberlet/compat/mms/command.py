@@ -5,7 +5,7 @@ import os
 import sys
 
 from emberlet.compat.mms.arguments import NEW_NAME, parse_arguments
-from emberlet.errors import EmberletError, UsageError
+from emberlet.core.errors import EmberletError, UsageError
 
 HELP = "Multi Model Server's command line"
 
@@ -47,7 +47,7 @@ def resume(text: str) -> int:
         os.chdir(launch.folder)
         arguments = parse_arguments(launch.command, launch.arguments)
         if launch.is_trial:
-            from emberlet.api.mms.plugins.finding import find_plugins
+            from emberlet.compat.mms.plugins.finding import find_plugins
 
             _, flags = choose(arguments)
             find_plugins(flags["compat"]["mms_properties"].get("plugins_path", ""))

@@ -6,9 +6,9 @@ from typing import Any
 
 from emberlet.compat.mms import keys
 from emberlet.compat.mms.models import start_up_models
-from emberlet.errors import EmberletError
-from emberlet.logs import log
-from emberlet.machine import Machine, on_lambda
+from emberlet.core.errors import EmberletError
+from emberlet.core.logs import log
+from emberlet.core.machine import Machine, on_lambda
 from emberlet.model.specs import ModelSpec, is_multi_model_endpoint
 from emberlet.serving.gpus import Gpus
 from emberlet.settings import MEBIBYTE, Settings, read_settings, sagemaker

@@ -6,7 +6,7 @@ import threading
 import time
 
 from emberlet.compat.mms.log_files import HOST_METRICS
-from emberlet.machine import Machine
+from emberlet.core.machine import Machine
 from emberlet.metrics.system import SystemSampler
 from emberlet.serving.service import Service
 

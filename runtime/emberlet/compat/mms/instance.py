@@ -17,8 +17,8 @@ from contextlib import chdir, suppress
 from typing import NamedTuple
 
 from emberlet.compat.mms.pid_file import PidFile
-from emberlet.errors import EmberletError
-from emberlet.logs import log
+from emberlet.core.errors import EmberletError
+from emberlet.core.logs import log
 
 _SOCKET = ".model_server.sock"
 _PROGRAM = "import sys; from emberlet.compat.mms.command import resume; sys.exit(resume(sys.argv[1]))"

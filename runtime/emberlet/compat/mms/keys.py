@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from emberlet.compat.mms.properties import parse_properties
-from emberlet.errors import UsageError, brief, nearest
-from emberlet.logs import log
+from emberlet.core.errors import UsageError, brief, nearest
+from emberlet.core.logs import log
 from emberlet.settings import parsers as p
 from emberlet.settings import sagemaker
 

@@ -10,11 +10,10 @@ import time
 from collections import defaultdict
 from queue import SimpleQueue
 
-from emberlet.console import write_line
-from emberlet.errors import UsageError
-from emberlet.log_file import LogFile
-from emberlet.logs import PRINTED, OwnFormat, inert, log, traceback_of
-from emberlet.settings.parsers import Rotation
+from emberlet.core.console import write_line
+from emberlet.core.errors import UsageError
+from emberlet.core.log_file import LogFile
+from emberlet.core.logs import PRINTED, OwnFormat, inert, log, traceback_of
 
 HOST_METRICS = "mms.host_metrics"
 
@@ -36,7 +35,7 @@ class RollingFile(LogFile):
     """Rolls at midnight and at 100 MB, to NAME.25-Dec.log.gz."""
 
     def __init__(self, path: str) -> None:
-        super().__init__(path, Rotation(1, "MIDNIGHT"))
+        super().__init__(path, (1, "MIDNIGHT"))
         self._most_bytes = _ROLL_BYTES
 
     def _begin(self, now: float) -> None:

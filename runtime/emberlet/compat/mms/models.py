@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from emberlet.errors import EmberletError
-from emberlet.logs import log
+from emberlet.core.errors import EmberletError
+from emberlet.core.logs import log
 from emberlet.model import remote
 from emberlet.model.config import CONFIG_FILE, check_name
 from emberlet.model.folder import visible_entries

@@ -10,7 +10,7 @@ import tempfile
 import time
 from contextlib import suppress
 
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 
 # C's `struct flock`, and the places of its type and its process id.
 _LOCK, _TYPE_AT, _PID_AT = (

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from emberlet.text import decode_text
+from emberlet.core.text import decode_text
 
 _BLANKS = " \t\f"
 _PAIR = re.compile(r"((?:[^\\=: \t\f]|\\.)*)[ \t\f]*[=:]?[ \t\f]*(.*)", re.DOTALL)

@@ -12,10 +12,10 @@ from emberlet.compat.mms.choices import choose, rotation_of
 from emberlet.compat.mms.instance import Instance, Launch
 from emberlet.compat.mms.log_files import MmsLog
 from emberlet.compat.mms.pid_file import AlreadyRunning
-from emberlet.console import share_streams
-from emberlet.errors import EmberletError, UsageError
-from emberlet.log_file import LogFile
-from emberlet.logs import log
+from emberlet.core.console import share_streams
+from emberlet.core.errors import EmberletError, UsageError
+from emberlet.core.log_file import LogFile
+from emberlet.core.logs import log
 
 if TYPE_CHECKING:
     from emberlet.serving.service import Service
@@ -50,8 +50,8 @@ def serve(arguments: Arguments, launch: Launch) -> int:
 
 def write_api(arguments: Arguments) -> int:
     """`--gen-api`. The models are loaded, since only then are their inputs known."""
-    from emberlet.api.mms.description import document
-    from emberlet.startup import prepare
+    from emberlet.compat.mms.description import document
+    from emberlet.serving.startup import prepare
 
     file = Path(_API_FILE).absolute()  # a handler may change directory
     models, flags = choose(arguments)

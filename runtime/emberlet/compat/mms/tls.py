@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from emberlet.errors import UsageError
-from emberlet.extras import needing
-from emberlet.logs import log
+from emberlet.core.errors import UsageError
+from emberlet.core.extras import needing
+from emberlet.core.logs import log
 
 _JAVA_ONLY_FORMATS = (b"\xfe\xed\xfe\xed", b"\xce\xce\xce\xce")  # how JKS and JCEKS files begin
 

@@ -15,8 +15,8 @@ import orjson
 from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
 from py4j.protocol import Py4JError, Py4JJavaError
 
-from emberlet.errors import ModelError, PredictionError, Unavailable
-from emberlet.logs import log
+from emberlet.core.errors import ModelError, PredictionError, Unavailable
+from emberlet.core.logs import log
 
 _JARS = files("pypmml") / "jars"
 # Few threads, nothing written to disk, and an end that can be noticed.

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from emberlet.errors import InputError, ModelError, brief, listing
+from emberlet.core.errors import InputError, ModelError, brief, listing
 
 NUMBERS = ("double", "float", "integer", "boolean")
 _LARGEST_EXACT = 2**53

@@ -10,17 +10,16 @@ import numpy as np
 from emberlet import codecs
 from emberlet.codecs.media import negotiate
 from emberlet.codecs.values import MANY_ROWS
-from emberlet.engines import Engine
-from emberlet.errors import InputError
+from emberlet.core.errors import InputError
+from emberlet.core.messages import Description, Measurement
+from emberlet.engines import Engine, Resources
+from emberlet.handlers.base import Builder, Call, on_all_cancelled
+from emberlet.handlers.batching import choose_batching
 from emberlet.handlers.graph.batching import RowBatcher
 from emberlet.handlers.graph.independence import MIXES_ROWS, READS_PADDING, Proof, values_of
 from emberlet.handlers.graph.inputs import Feeds, InputReader
 from emberlet.handlers.graph.layout import OutputArranger, check_size, encoded_bytes, whole
-from emberlet.metrics.custom import Measurement
 from emberlet.model.config import Config
-from emberlet.serving.batching import choose_batching
-from emberlet.serving.messages import Description
-from emberlet.serving.pipeline import Call, on_all_cancelled
 from emberlet.settings import Settings
 
 if TYPE_CHECKING:
@@ -55,13 +54,13 @@ class GraphHandler:
 
     def preprocess(self, call: Call) -> Feeds:
         feeds, layout = self._reader.read(call.body)
-        call.notes = layout, self._arranger.count_rows(feeds)
+        call.state = layout, self._arranger.count_rows(feeds)
         return feeds
 
     def adopt(self, call: Call, value: Any) -> Feeds:
         """Takes the inputs from what a handler's `preprocess` returned, in place of the body."""
         feeds, layout = self._reader.read_value(_as_decoded(value))
-        call.notes = layout, self._arranger.count_rows(feeds)
+        call.state = layout, self._arranger.count_rows(feeds)
         return feeds
 
     def group(self, calls: list[Call]) -> Iterable[list[Call]]:
@@ -84,7 +83,7 @@ class GraphHandler:
 
     def postprocess(self, call: Call) -> tuple[bytes, str]:
         outputs = call.value
-        layout, rows = call.notes
+        layout, rows = call.state
         media_type = negotiate(call.request.headers.get("accept", ""), (call.body.reply_type(), *self._offers))
         reply_format = codecs.format_of(media_type)
         if rows > _FEW_ROWS and reply_format != codecs.NPY:
@@ -184,3 +183,14 @@ def _as_decoded(value: Any) -> Any:
         named = all(isinstance(name, str) for name in value.columns)
         return _as_decoded(value.to_dict(orient="records")) if named else value.to_numpy()
     return np.asarray(value) if hasattr(value, "__array__") or hasattr(value, "__array_interface__") else value
+
+
+def load(builder: Builder, resources: Resources) -> GraphHandler:
+    def make(engine: Engine) -> GraphHandler:
+        if not engine.row_form:
+            return GraphHandler(engine, builder.model.config, builder.settings)
+        from emberlet.handlers.graph.row_forms import HANDLERS
+
+        return HANDLERS[engine.row_form.kind](engine, builder.model.config, builder.settings, engine.row_form)
+
+    return builder.for_engine(resources, make)

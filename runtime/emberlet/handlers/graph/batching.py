@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from emberlet.errors import ModelError, PredictionError
+from emberlet.core.errors import ModelError, PredictionError
+from emberlet.core.signature import Signature
 from emberlet.handlers.arrays import BadValue, to_array
-from emberlet.model.signature import Signature
-from emberlet.serving.batching import Batching
-from emberlet.serving.pipeline import Call
+from emberlet.handlers.base import Call
+from emberlet.handlers.batching import Batching
 
 Feeds = dict[str, Any]
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from emberlet.codecs.numbers import MISSING, is_number, parse_number
-from emberlet.errors import InputError, brief, listing
-from emberlet.model.signature import Column
+from emberlet.core.errors import InputError, brief, listing
+from emberlet.core.signature import Column
 
 if TYPE_CHECKING:
     from emberlet.codecs.table import Table

@@ -8,10 +8,10 @@ import numpy as np
 
 from emberlet.codecs.header import Header
 from emberlet.codecs.numbers import parse_number
-from emberlet.errors import InputError, ModelError, listing
+from emberlet.core.errors import InputError, ModelError, listing
+from emberlet.core.logs import log
+from emberlet.core.signature import Port
 from emberlet.handlers.arrays import BadValue, to_array
-from emberlet.logs import log
-from emberlet.model.signature import Port
 
 if TYPE_CHECKING:
     from emberlet.codecs.csv_text import CsvText

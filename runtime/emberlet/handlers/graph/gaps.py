@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from emberlet.core.errors import InputError, PredictionError
 from emberlet.engines import Engine
 from emberlet.engines.sparse import SparseRows
-from emberlet.errors import InputError, PredictionError
+from emberlet.handlers.base import Call
 from emberlet.handlers.graph.batching import Feeds, inputs_with_rows
 from emberlet.handlers.graph.independence import agree, run_for, values_of
 from emberlet.handlers.graph.layout import OutputArranger
-from emberlet.serving.pipeline import Call
 
 _FILLERS = (1, 0, 1000, -1)  # several, since a model may give NaN for some numbers too
 _MOST_TRIED = 4  # rows, and gaps in each

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from emberlet.codecs.values import Records
+from emberlet.core.errors import CallerLeft, EmberletError, InputError, PredictionError
+from emberlet.core.logs import log
 from emberlet.engines import OnCancel
-from emberlet.errors import CallerLeft, EmberletError, InputError, PredictionError
-from emberlet.logs import log
-from emberlet.serving.batching import warming_up
-from emberlet.serving.pipeline import Call, on_all_cancelled
+from emberlet.handlers.base import Call, on_all_cancelled
+from emberlet.handlers.batching import warming_up
 
 _Row = TypeVar("_Row")
 _Result = TypeVar("_Result")

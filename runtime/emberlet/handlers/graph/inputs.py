@@ -11,13 +11,13 @@ from emberlet import codecs
 from emberlet.codecs.body import Body
 from emberlet.codecs.form import Field, Form
 from emberlet.codecs.numbers import parse_number
-from emberlet.errors import InputError, ModelError, listing, nearest, unknown_name
+from emberlet.core.errors import InputError, ModelError, listing, nearest, unknown_name
+from emberlet.core.signature import Port
 from emberlet.handlers.arrays import BadValue, to_array
 from emberlet.handlers.graph.columns import Columns, row_width
 from emberlet.handlers.graph.layout import Layout
 from emberlet.handlers.graph.sample_header import sample_header
 from emberlet.model.config import Config
-from emberlet.model.signature import Port
 from emberlet.settings import Settings
 
 Feeds = dict[str, Any]

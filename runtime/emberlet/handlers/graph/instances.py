@@ -1,4 +1,4 @@
-"""Angel's instances: one value for each prediction, as a vector, a map of fields or a LIBSVM line."""
+"""Instances: one value for each prediction, as a vector, a map of fields or a LIBSVM line."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emberlet.codecs.numbers import parse_number
+from emberlet.core.errors import InputError, brief, listing
+from emberlet.core.signature import Port
 from emberlet.engines.sparse import SparseRows
-from emberlet.errors import InputError, brief, listing
 from emberlet.handlers.arrays import BadValue, to_array
-from emberlet.model.signature import Port
 
 SPARSE_KEYS = ("sparseIndices", "sparseValues")
 _VECTOR_FORMS = 'a list of numbers, {"values": […], "key": NAME} or {"sparseIndices": […], "sparseValues": […]}'
@@ -42,7 +42,7 @@ def vector_instance(item: Any) -> Instance:
 
 
 def unwrapped(item: dict[str, Any], kind: type) -> Instance:
-    """Angel wraps a value in an object whose other member, if any, is its name. What they are called is free."""
+    """A value may be wrapped in an object whose other member, if any, is its name. What they are called is free."""
     inner = [value for value in item.values() if isinstance(value, list | dict)]
     if len(item) > 2 or len(inner) != 1 or type(inner[0]) is not kind:
         return Instance(item)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emberlet.codecs.values import Records, records_of
-from emberlet.errors import InputError, RequestTooLarge
-from emberlet.model.signature import Signature
+from emberlet.core.errors import InputError, RequestTooLarge
+from emberlet.core.signature import Signature
 from emberlet.settings import MEBIBYTE
 
 _NUMBER_BYTES = 12  # as text

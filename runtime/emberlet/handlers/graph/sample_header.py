@@ -5,7 +5,7 @@ from contextlib import suppress
 from emberlet import codecs
 from emberlet.codecs.body import Body
 from emberlet.codecs.header import Header
-from emberlet.errors import EmberletError
+from emberlet.core.errors import EmberletError
 from emberlet.model.config import Config
 from emberlet.settings import Settings
 

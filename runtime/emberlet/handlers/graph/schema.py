@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
+from emberlet.core.signature import Column, Port, Shape, Signature
 from emberlet.handlers.graph.columns import row_width
-from emberlet.model.signature import Column, Port, Shape, Signature
 
 Schema = dict[str, Any]
 

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emberlet.codecs.values import MANY_ROWS, Records
+from emberlet.core.errors import InputError, PredictionError
+from emberlet.core.memory import give_back_memory
 from emberlet.engines import Engine
-from emberlet.errors import InputError, PredictionError
+from emberlet.handlers.base import Call
+from emberlet.handlers.batching import warming_up
 from emberlet.handlers.graph.batching import Feeds, check_rows, inputs_with_rows
 from emberlet.handlers.graph.independence import Proof, run_for
 from emberlet.handlers.graph.layout import check_size, held_bytes
 from emberlet.handlers.graph.trials import try_rows
-from emberlet.serving.batching import warming_up
-from emberlet.serving.memory import give_back_memory
-from emberlet.serving.pipeline import Call
 
 _SECONDS_A_MEBIBYTE = 1e-5  # of the budget; at some 8 GB/s, a slice can fill about a twelfth of it
 _OVERHEADS_A_SLICE = 8  # a slice's rows take at least this many times a run's fixed cost

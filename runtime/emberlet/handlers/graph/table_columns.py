@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from emberlet.errors import InputError, ModelError, brief, listing
+from emberlet.core.errors import InputError, ModelError, brief, listing
+from emberlet.core.signature import Port
 from emberlet.handlers.arrays import BadValue
 from emberlet.handlers.graph.cell_reader import BadCell, CellReader
 from emberlet.handlers.graph.columns import Columns, column_of
-from emberlet.model.signature import Port
 
 if TYPE_CHECKING:
     from emberlet.codecs.csv_text import CsvText

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from emberlet.model.signature import Signature
+from emberlet.core.signature import Signature
 
 Feeds = dict[str, Any]
 

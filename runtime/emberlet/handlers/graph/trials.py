@@ -5,12 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from emberlet.core.errors import InputError, PredictionError
 from emberlet.engines import Engine
-from emberlet.errors import InputError, PredictionError
+from emberlet.handlers.base import Call
 from emberlet.handlers.graph.batching import Feeds, RowBatcher, check_rows
 from emberlet.handlers.graph.independence import Answer, are_independent, run_for
 from emberlet.handlers.graph.trial_rows import lengthened, outliers, some_rows
-from emberlet.serving.pipeline import Call
 
 
 def try_rows(engine: Engine, calls: Sequence[Call], names: Collection[str]) -> bool | None:

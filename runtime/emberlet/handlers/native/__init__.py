@@ -6,20 +6,21 @@ from copy import deepcopy
 from typing import Any
 
 from emberlet.codecs.values import Records
-from emberlet.engines import mxnet_shim
-from emberlet.errors import ModelError, PredictionError
+from emberlet.core.errors import ModelError, PredictionError
+from emberlet.core.logs import log
+from emberlet.core.messages import Description, Measurement
+from emberlet.engines import Resources, mxnet_shim
+from emberlet.handlers.base import LAZY, Builder, Call, Pieces
+from emberlet.handlers.batching import choose_batching, mark_of
 from emberlet.handlers.graph import GraphHandler
+from emberlet.handlers.graph import load as load_graph
 from emberlet.handlers.graph.layout import whole
+from emberlet.handlers.importing import import_handler
 from emberlet.handlers.native.binding import binder_for, own_parameters
 from emberlet.handlers.native.context import Context
 from emberlet.handlers.native.loop import Loop
 from emberlet.handlers.native.results import encode_result
-from emberlet.logs import log
-from emberlet.metrics.custom import Measurement
 from emberlet.model.folder import ModelFolder
-from emberlet.serving.batching import choose_batching, mark_of
-from emberlet.serving.messages import Description
-from emberlet.serving.pipeline import LAZY, Call, Pieces
 from emberlet.settings import Settings
 
 _END = object()
@@ -127,7 +128,7 @@ class NativeHandler:
         if self._binder:
             description = describer.with_request(description, self._binder)
         if self._takes_lists:
-            description = description._replace(facts={"batches_requests": True})
+            description = description._replace(metadata={"batches_requests": True})
         last = self._postprocess or self._predict
         return (
             describer.with_response(description, last.function, one_item=self._takes_lists and last is self._predict)
@@ -191,3 +192,19 @@ class NativeHandler:
             return result
         finally:
             self._context._call = None
+
+
+def load(builder: Builder, resources: Resources) -> NativeHandler:
+    with builder.timing("imports"):
+        make_instance = builder.once(_import_class)
+    with builder.timing("load"):
+        instance = make_instance()
+    graph = None if getattr(instance, "predict", None) else load_graph(builder, resources)
+    with builder.timing("load"):
+        return NativeHandler(instance, builder.model, builder.settings, graph, resources.device)
+
+
+def _import_class(model: ModelFolder) -> Callable[[], Any]:
+    location = model.handler()
+    assert location is not None
+    return import_handler(model.path, *location)

@@ -10,7 +10,7 @@ from emberlet.codecs.body import Body
 from emberlet.codecs.form import Form, parse_fields
 from emberlet.codecs.part import NoRecords
 from emberlet.codecs.values import is_from
-from emberlet.errors import InputError, ModelError, brief, listing, unknown_name
+from emberlet.core.errors import InputError, ModelError, brief, listing, unknown_name
 from emberlet.handlers.native import hints
 from emberlet.handlers.native.parameter import OBJECT_FORMATS, Parameter
 from emberlet.model.config import Config

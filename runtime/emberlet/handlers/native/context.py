@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, MutableMapping
 from pathlib import Path
 
+from emberlet.handlers.base import Call
 from emberlet.metrics.custom import CustomMetrics
-from emberlet.serving.pipeline import Call
 
 
 class Headers(MutableMapping[str, str]):

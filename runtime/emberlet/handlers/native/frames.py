@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from emberlet.errors import InputError, RequestTooLarge, listing
+from emberlet.core.errors import InputError, RequestTooLarge, listing
 from emberlet.settings import MEBIBYTE, Settings
 
 _CELL_BYTES = 8

@@ -4,7 +4,7 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from emberlet.serving.pipeline import Call, on_all_cancelled
+from emberlet.handlers.base import Call, on_all_cancelled
 
 
 class Loop:

@@ -8,7 +8,7 @@ import numpy as np
 from emberlet import codecs
 from emberlet.codecs.body import Body
 from emberlet.codecs.form import Field, Form
-from emberlet.errors import InputError
+from emberlet.core.errors import InputError
 from emberlet.handlers.graph.sample_header import sample_header
 from emberlet.handlers.native import hints
 from emberlet.handlers.native.validators import validator_for

@@ -7,8 +7,8 @@ import numpy as np
 from emberlet import codecs
 from emberlet.codecs.media import negotiate, parse_media_type
 from emberlet.codecs.values import is_from, lines_of
-from emberlet.errors import PredictionError
-from emberlet.serving.pipeline import Call
+from emberlet.core.errors import PredictionError
+from emberlet.handlers.base import Call
 
 DATA_FORMATS = (codecs.JSON, codecs.JSON_LINES, codecs.CSV, codecs.MSGPACK)
 IMAGE_FORMATS = ("image/png", "image/jpeg", "image/webp")

@@ -8,12 +8,12 @@ from typing import Any
 import orjson
 
 from emberlet import codecs
+from emberlet.core.messages import Description
 from emberlet.handlers.native import hints
 from emberlet.handlers.native.binding import Binder, resolve_hint
 from emberlet.handlers.native.results import DATA_FORMATS, IMAGE_FORMATS
 from emberlet.handlers.native.streams import STREAM_FORMATS
 from emberlet.handlers.native.validators import Schema, Validator, validator_for
-from emberlet.serving.messages import Description
 from emberlet.settings import Settings
 
 _ONE_PIXEL_PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="

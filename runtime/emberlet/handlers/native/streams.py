@@ -8,9 +8,9 @@ from typing import Any
 from emberlet import codecs
 from emberlet.codecs.events import encode_event
 from emberlet.codecs.media import negotiate, parse_media_type
-from emberlet.errors import PredictionError
+from emberlet.core.errors import PredictionError
+from emberlet.handlers.base import Call
 from emberlet.handlers.native.results import BINARY
-from emberlet.serving.pipeline import Call
 
 STREAM_FORMATS = (codecs.JSON_LINES, codecs.EVENTS, codecs.JSON)
 

@@ -9,7 +9,7 @@ from emberlet.codecs.csv_text import CsvText
 from emberlet.codecs.footprint import DICT_BYTES, LIST_BYTES, MEMBER_BYTES, POINTER_BYTES, check_footprint
 from emberlet.codecs.header import Header
 from emberlet.codecs.table import Table
-from emberlet.errors import InputError
+from emberlet.core.errors import InputError
 from emberlet.handlers.arrays import to_array
 from emberlet.handlers.native import hints
 from emberlet.model.config import Config

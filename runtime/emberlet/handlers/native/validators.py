@@ -5,11 +5,11 @@ from typing import Any, Protocol
 
 import msgspec
 
-from emberlet.errors import InputError, ModelError, RequestTooLarge
+from emberlet.core.errors import InputError, ModelError, RequestTooLarge
 from emberlet.handlers.arrays import to_array
 from emberlet.handlers.native import hints
 from emberlet.handlers.native.frames import to_frame
-from emberlet.handlers.native.visitors import bytes_decoder, typo_check
+from emberlet.handlers.native.nested_checks import bytes_decoder, typo_check
 from emberlet.settings import Settings
 
 Schema = dict[str, Any]

@@ -7,22 +7,21 @@ from typing import Any
 
 from emberlet import codecs
 from emberlet.codecs.body import Body
+from emberlet.core.errors import ModelError, NotAcceptable, UnsupportedMediaType
+from emberlet.core.logs import log
+from emberlet.core.messages import Description, Measurement
 from emberlet.engines import Resources, mxnet_shim
-from emberlet.engines.own_modules import advice_on_main
-from emberlet.errors import ModelError, NotAcceptable, UnsupportedMediaType
-from emberlet.handlers.native.importing import import_file
+from emberlet.engines.sklearn.own_modules import advice_on_main
+from emberlet.handlers.base import Builder, Call
+from emberlet.handlers.importing import import_file
 from emberlet.handlers.sagemaker import defaults, toolkit
 from emberlet.handlers.sagemaker.context import ScriptContext
 from emberlet.handlers.sagemaker.functions import explain_import_error, functions_of
 from emberlet.handlers.sagemaker.toolkit import content_types, decoder, encoder
 from emberlet.handlers.sagemaker.toolkit.errors import UnsupportedFormatError
 from emberlet.handlers.sagemaker.toolkit.worker import Response
-from emberlet.logs import log
-from emberlet.metrics.custom import Measurement
 from emberlet.model.folder import ModelFolder
 from emberlet.model.script import find_script, libraries_of
-from emberlet.serving.messages import Description
-from emberlet.serving.pipeline import Call
 from emberlet.settings import Settings
 
 
@@ -158,3 +157,8 @@ def _as_reply(call: Call, result: Any, accept: str) -> tuple[bytes, str]:
     if not isinstance(result, str | bytes | bytearray | memoryview):  # AWS's servers wrote anything else as JSON
         result, media_type = encoder.encode(result, codecs.JSON), codecs.JSON
     return result.encode() if isinstance(result, str) else bytes(result), str.__str__(media_type)
+
+
+def load(builder: Builder, resources: Resources) -> ScriptHandler:
+    with builder.timing("load"):
+        return ScriptHandler(builder.model, builder.settings, resources)

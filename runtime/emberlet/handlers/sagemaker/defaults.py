@@ -13,7 +13,7 @@ from emberlet.codecs.body import Body
 from emberlet.codecs.header import Header
 from emberlet.codecs.media import negotiate
 from emberlet.codecs.values import is_from, lines_of
-from emberlet.errors import InputError, ModelError, brief
+from emberlet.core.errors import InputError, ModelError, brief
 from emberlet.handlers.graph.sample_header import sample_header
 from emberlet.handlers.sagemaker.toolkit import content_types, decoder, encoder
 from emberlet.model.config import Config

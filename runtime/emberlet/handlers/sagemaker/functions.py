@@ -7,9 +7,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from emberlet.errors import ModelError, nearest
+from emberlet.core.errors import ModelError, nearest
+from emberlet.core.logs import log
 from emberlet.handlers.sagemaker import toolkit
-from emberlet.logs import log
 from emberlet.model.script import CONTAINER_PACKAGES
 
 Function = Callable[..., Any]

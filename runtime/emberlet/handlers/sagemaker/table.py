@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from emberlet.codecs.body import Body
-from emberlet.engines.sklearn_table import EstimatorTable
-from emberlet.errors import InputError, ModelError
+from emberlet.core.errors import InputError, ModelError
+from emberlet.engines.sklearn.table import EstimatorTable
 from emberlet.handlers.graph.cell_reader import CellReader
 from emberlet.handlers.graph.inputs import Feeds, InputReader
 from emberlet.model.config import Config

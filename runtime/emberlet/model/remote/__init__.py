@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
 
-from emberlet.errors import unknown_name
+from emberlet.core.errors import unknown_name
 from emberlet.model.remote.faults import DownloadError, Fault, OnlyACheckpoint, explained
 from emberlet.model.remote.urls import is_remote, public, scheme_of, split_checksum
 from emberlet.settings import Settings

@@ -16,9 +16,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from emberlet import paths
+from emberlet.core import paths
+from emberlet.core.scratch import scratch_folder
 from emberlet.model.remote.transfer import fingerprint
-from emberlet.scratch import scratch_folder
 from emberlet.settings import MEBIBYTE, Settings
 
 if sys.platform != "win32":

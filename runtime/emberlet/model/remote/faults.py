@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from emberlet.errors import ModelError
-from emberlet.logs import log
+from emberlet.core.errors import ModelError
+from emberlet.core.logs import log
 from emberlet.model.remote.urls import public
 from emberlet.settings import Settings
 

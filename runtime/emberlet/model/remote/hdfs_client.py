@@ -11,7 +11,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, TypeVar
 
-from emberlet.extras import needing
+from emberlet.core.extras import needing
 from emberlet.model.remote.faults import Fault, stalled
 from emberlet.settings import Settings
 

@@ -6,7 +6,7 @@ from collections.abc import Sized
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from emberlet.engines import ENGINES
+from emberlet.core.registry import ENGINE_BY_SUFFIX
 from emberlet.model.config import CONFIG_FILE
 from emberlet.model.manifest import MANIFEST_FILE
 from emberlet.model.remote.faults import Fault
@@ -44,5 +44,5 @@ def check_count(files: Sized, noun: str, settings: Settings) -> None:
 
 
 def _marks_a_model(name: str) -> bool:
-    is_model_file = "/" not in name and PurePosixPath(name).suffix.lower() in ENGINES
+    is_model_file = "/" not in name and PurePosixPath(name).suffix.lower() in ENGINE_BY_SUFFIX
     return is_model_file or name in (CONFIG_FILE, MANIFEST_FILE, "handler.py")

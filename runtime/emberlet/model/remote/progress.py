@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from emberlet.console import write_line
-from emberlet.logs import log
+from emberlet.core.console import write_line
+from emberlet.core.logs import log
 
 _BAR_CELLS = 24
 _WORTH_A_BAR = 1_000_000

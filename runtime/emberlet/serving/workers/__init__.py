@@ -1,12 +1,12 @@
-"""Workers answer requests. A crew is the threads that carry one servable's jobs to its workers."""
+"""Workers answer requests. A pool is the threads that carry one servable's jobs to its workers."""
 
 import threading
 from collections.abc import Callable, Sequence
 from time import monotonic
 from typing import Literal, NamedTuple, Protocol
 
-from emberlet.serving.batching import Batching
-from emberlet.serving.messages import Description, Reply, Request
+from emberlet.core.messages import Description, Reply, Request
+from emberlet.handlers.batching import Batching
 from emberlet.serving.queue import Job, JobQueue
 
 GRACE_SECONDS = 0.05  # for a thread that should be about to end
@@ -52,7 +52,7 @@ class WorkerStatus(NamedTuple):
     gpu: int | None = None
 
 
-class Crew(Protocol):
+class WorkerPool(Protocol):
     queue: JobQueue
     before_start: Callable[[], None]  # raises to stop a worker that would read the files after the first load
 

@@ -7,7 +7,7 @@ import pickle
 import socket
 from typing import Any, NamedTuple
 
-from emberlet.serving.messages import Reply
+from emberlet.core.messages import Reply
 
 TAKEN = b"!"  # the worker's word that it has the requests, sent before it runs them
 CLONED = "cloned"  # the server's word, in place of requests, that both were restored from a snapshot

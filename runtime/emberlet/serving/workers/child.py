@@ -12,10 +12,10 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from emberlet.errors import EmberletError
-from emberlet.serving import clones
-from emberlet.serving.messages import Description, Reply, Request
-from emberlet.serving.workers.building import Builder, Loaded, Phases, Recipe
+from emberlet.core.errors import EmberletError
+from emberlet.core.messages import Description, Reply, Request
+from emberlet.serving import snapshot_restore as snapshot_restore
+from emberlet.serving.workers.building import Builder, Loaded, Phases, WorkerConfig
 from emberlet.serving.workers.channel import CLONED, LOG_MARK, TAKEN, Channel, Piece
 
 _PR_SET_PDEATHSIG = 1
@@ -32,24 +32,24 @@ def main() -> None:
         _serve(channel, channel.receive())
 
 
-def _serve(channel: Channel, recipe: Recipe) -> None:
-    logging.basicConfig(level=recipe.settings.log_level.upper(), handlers=[_ToServer()])
+def _serve(channel: Channel, config: WorkerConfig) -> None:
+    logging.basicConfig(level=config.settings.log_level.upper(), handlers=[_ToServer()])
     logging.captureWarnings(True)
     phases = Phases()
     try:
-        worker = Builder(recipe, phases).build(recipe.resources.gpu)
+        worker = Builder(config, phases).build(config.resources.gpu)
     except EmberletError as error:
         channel.send(error)
         return
     try:
         description = worker.describe()
     except Exception:
-        logging.getLogger("emberlet").warning("Cannot describe %s", recipe.model.name, exc_info=True)
+        logging.getLogger("emberlet").warning("Cannot describe %s", config.model.name, exc_info=True)
         description = Description()
     channel.send(Loaded(description, worker.batching, worker.load_metrics, dict(phases), worker.gpu))
     while True:
         if (message := channel.receive()) == CLONED:
-            clones.become_distinct()
+            snapshot_restore.reseed_after_restore()
             continue
         requests = [Request(*fields[:-1]) for fields in message]
         for place, can_stream in enumerate(fields[-1] for fields in message):

@@ -1,4 +1,4 @@
-"""The crew of a handler, or of a graph that cannot share threads: each worker has a thread for life."""
+"""The pool of a handler, or of a graph that cannot share threads: each worker has a thread for life."""
 
 import random
 import threading
@@ -8,9 +8,9 @@ from contextlib import suppress
 from itertools import count
 from math import inf
 
-from emberlet.errors import EmberletError, Unavailable
-from emberlet.logs import log
-from emberlet.serving.messages import Description, Reply
+from emberlet.core.errors import EmberletError, Unavailable
+from emberlet.core.logs import log
+from emberlet.core.messages import Description, Reply
 from emberlet.serving.queue import Job, JobQueue
 from emberlet.serving.workers import GRACE_SECONDS, Runner, Worker, WorkerGone, WorkerStatus
 
@@ -25,7 +25,7 @@ class _Abandoned(BaseException):
     """Raised inside a handler whose thread has been replaced."""
 
 
-class DedicatedCrew:
+class DedicatedPool:
     def __init__(self, name: str, start_worker: StartWorker, size: int, runner: Runner, lifetime: range | None) -> None:
         self.lifetime = lifetime
         self.queue = JobQueue()
@@ -35,7 +35,7 @@ class DedicatedCrew:
         self.runner = runner
         self.describe: Callable[[], Description] = Description
         self._numbers = count()
-        self._members: list[_Member] = []
+        self._members: list[_WorkerThread] = []
         self._changing = threading.Lock()
         try:
             self.resize(size)
@@ -61,7 +61,7 @@ class DedicatedCrew:
         for member in staying[size:]:
             member.leave_when_idle()
         for _ in range(size - len(staying)):  # one at a time: loading is rarely thread-safe, and has its peak in memory
-            member = _Member(self, next(self._numbers), must_start=True)
+            member = _WorkerThread(self, next(self._numbers), must_start=True)
             with self._changing:
                 self._members = [*self._members, member]
             member.start()
@@ -81,11 +81,11 @@ class DedicatedCrew:
         for member in self._members:
             member.watch_for_hang()
 
-    def replace(self, member: "_Member", jobs: list[Job]) -> None:
+    def replace(self, member: "_WorkerThread", jobs: list[Job]) -> None:
         """If it is still running those jobs."""
         if member.wanted and member.abandon(jobs):
             log.warning("A call to %s ran past its deadline and has not ended: loading a fresh worker", self.name)
-            fresh = _Member(self, next(self._numbers), must_start=False)
+            fresh = _WorkerThread(self, next(self._numbers), must_start=False)
             with self._changing:
                 if member in self._members:  # or the model has been unloaded
                     fresh.start()
@@ -112,12 +112,12 @@ class DedicatedCrew:
         return Reply.of_error(Unavailable(f"{self.name} has no worker that will start; the log has the details"))
 
 
-class _Member(threading.Thread):
+class _WorkerThread(threading.Thread):
     """A thread that starts a worker, feeds it, and replaces it if it dies."""
 
-    def __init__(self, crew: DedicatedCrew, number: int, *, must_start: bool) -> None:
-        super().__init__(name=f"emberlet-{crew.name}-{number}", daemon=True)
-        self._crew = crew
+    def __init__(self, pool: DedicatedPool, number: int, *, must_start: bool) -> None:
+        super().__init__(name=f"emberlet-{pool.name}-{number}", daemon=True)
+        self._pool = pool
         self._number = number
         self._must_start = must_start
         self._lock = threading.Lock()
@@ -158,7 +158,7 @@ class _Member(threading.Thread):
 
     def dismiss(self) -> None:
         self._dismissed.set()
-        self._crew.queue.wake_all()
+        self._pool.queue.wake_all()
 
     def leave_when_idle(self) -> None:
         jobs = self.jobs
@@ -177,7 +177,7 @@ class _Member(threading.Thread):
             if self._watchdog or not (worker and worker.pid is None and _all_cancelled(jobs)):  # a process has its own
                 return
             left = self._call_began + max(job.request.hang_seconds for job in jobs) - time.monotonic()
-            self._watchdog = threading.Timer(left, self._crew.replace, (self, jobs))
+            self._watchdog = threading.Timer(left, self._pool.replace, (self, jobs))
             self._watchdog.daemon = True
             self._watchdog.start()
 
@@ -194,43 +194,43 @@ class _Member(threading.Thread):
             if self.jobs is not jobs:
                 return False
             self._dismissed.set()
-            self._crew.runner.forgive(self.ident)
+            self._pool.runner.forgive(self.ident)
             # It takes effect at the thread's next line of Python.
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self.ident or 0), ctypes.py_object(_Abandoned))
         return True
 
     def _start_worker(self) -> Worker | None:
-        crew = self._crew
+        pool = self._pool
         try:
-            crew.before_start()
-            self._worker = crew.start_worker(crew.queue.wake_all)
+            pool.before_start()
+            self._worker = pool.start_worker(pool.queue.wake_all)
         except BaseException as error:
             self.error = error
             if self._must_start:
                 self._dismissed.set()
             else:
                 details = error.traceback if isinstance(error, EmberletError) else None
-                log.error("A worker of %s did not start again: %s", crew.name, error, extra={"traceback": details})
-                crew.refuse_waiting()
+                log.error("A worker of %s did not start again: %s", pool.name, error, extra={"traceback": details})
+                pool.refuse_waiting()
         else:
             self.error, self._started_at = None, time.time()
             if self.wanted:
-                crew.queue.batching, crew.describe = self._worker.batching, self._worker.describe
+                pool.queue.batching, pool.describe = self._worker.batching, self._worker.describe
         self._must_start = False
         self.tried.set()
         return self._worker
 
     def _serve(self, worker: Worker) -> None:
         """Returns when dismissed, or when the worker has died or done its share."""
-        left = random.choice(self._crew.lifetime) if self._crew.lifetime else inf
-        while left > 0 and (jobs := self._crew.queue.take(lambda: self.wanted and worker.alive)):
+        left = random.choice(self._pool.lifetime) if self._pool.lifetime else inf
+        while left > 0 and (jobs := self._pool.queue.take(lambda: self.wanted and worker.alive)):
             left -= len(jobs)
             self._idle.clear()
             self._call_began, self.jobs = time.monotonic(), jobs
             try:
-                replies = self._crew.runner.run(worker, jobs)
+                replies = self._pool.runner.run(worker, jobs)
             except WorkerGone:
-                self._crew.queue.put_back(jobs)
+                self._pool.queue.put_back(jobs)
                 return
             finally:
                 with self._lock:

@@ -10,14 +10,14 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-from emberlet.errors import DeadlineExceeded, EmberletError, ModelError, OutOfMemory, WorkerDied
-from emberlet.logs import log
-from emberlet.machine import on_lambda
-from emberlet.serving import clones
-from emberlet.serving.messages import Description, Reply, Request
+from emberlet.core.errors import DeadlineExceeded, EmberletError, ModelError, OutOfMemory, WorkerDied
+from emberlet.core.logs import log
+from emberlet.core.machine import on_lambda
+from emberlet.core.messages import Description, Reply, Request
+from emberlet.serving import snapshot_restore as snapshot_restore
 from emberlet.serving.workers import WorkerGone
 from emberlet.serving.workers.abort import Abort
-from emberlet.serving.workers.building import Loaded, Recipe
+from emberlet.serving.workers.building import Loaded, WorkerConfig
 from emberlet.serving.workers.channel import CLONED, TAKEN, Channel, Piece
 from emberlet.serving.workers.relay import Relay
 
@@ -29,12 +29,12 @@ class ProcessWorker:
     """On Linux the process dies with the thread that made this, so that thread must outlive it."""
 
     def __init__(
-        self, recipe: Recipe, environment: Mapping[str, str], on_exit: Callable[[], None], abort: Abort
+        self, config: WorkerConfig, environment: Mapping[str, str], on_exit: Callable[[], None], abort: Abort
     ) -> None:
-        self._name = recipe.model.name
+        self._name = config.model.name
         self._expects_exit = True
         self.alive = True
-        self._restores = clones.restores
+        self._restores = snapshot_restore.restores
         ours, theirs = socket.socketpair()
         self._channel = Channel(ours)
         with theirs:
@@ -54,7 +54,7 @@ class ProcessWorker:
         self._watcher.start()
         try:
             with abort.calling(self.kill):
-                self._description, self.batching, self.load_metrics, self.phases, self.gpu = self._load(recipe, abort)
+                self._description, self.batching, self.load_metrics, self.phases, self.gpu = self._load(config, abort)
         except BaseException:
             self.kill()
             self.close()
@@ -67,8 +67,8 @@ class ProcessWorker:
         self._channel.socket.settimeout(timeout)
         taken = False
         try:
-            if self._restores != clones.restores:
-                self._restores = clones.restores
+            if self._restores != snapshot_restore.restores:
+                self._restores = snapshot_restore.restores
                 self._channel.send(CLONED)
             self._channel.send([(*each.as_arguments(), bool(each.send_piece)) for each in requests])
             taken = self._channel.read(len(TAKEN)) == TAKEN
@@ -109,11 +109,11 @@ class ProcessWorker:
         self._channel.socket.close()
         self._wait_for_exit()
 
-    def _load(self, recipe: Recipe, abort: Abort) -> Loaded:
-        timeout = recipe.settings.load_timeout_seconds
+    def _load(self, config: WorkerConfig, abort: Abort) -> Loaded:
+        timeout = config.settings.load_timeout_seconds
         self._channel.socket.settimeout(timeout)
         try:
-            self._channel.send(recipe)
+            self._channel.send(config)
             answer: Loaded | EmberletError = self._channel.receive()
         except TimeoutError:
             raise ModelError(f"{self._name} did not load within {timeout:g} s (--load-timeout-seconds)") from None

@@ -10,8 +10,8 @@ import sys
 import threading
 from contextlib import suppress
 
-from emberlet.console import write_line
-from emberlet.logs import PRINTED
+from emberlet.core.console import write_line
+from emberlet.core.logs import PRINTED
 from emberlet.serving.workers.channel import LOG_MARK
 
 _LONGEST_LINE = 1 << 20

@@ -1,37 +1,37 @@
-"""The crew of a graph: one thread-safe worker, run by the pool that all graphs share."""
+"""The pool of a graph: one thread-safe worker, run on the threads that all graphs share."""
 
 import threading
 import time
 from collections.abc import Callable
 from time import perf_counter, thread_time
 
-from emberlet.serving.messages import Description, Reply, Request
+from emberlet.core.messages import Description, Reply, Request
 from emberlet.serving.queue import Job, JobQueue
 from emberlet.serving.workers import Runner, Worker, WorkerStatus
-from emberlet.serving.workers.pool import ThreadPool
+from emberlet.serving.workers.threads import ThreadPool
 
 _INLINE_SECONDS = 0.0002  # about what the hand-over to a thread costs
 _INLINE_BYTES = 16_384
 _QUICK_CALLS_TO_TRUST = 3
 
 
-class SharedCrew:
+class SharedPool:
     """Its size is how many of the pool's threads it may use at once. Calls that have proved quick use none."""
 
     def __init__(
-        self, worker: Worker, size: int, pool: ThreadPool, runner: Runner, cost_follows_size: Callable[[], bool]
+        self, worker: Worker, size: int, threads: ThreadPool, runner: Runner, cost_follows_size: Callable[[], bool]
     ) -> None:
         self.queue = JobQueue()
         self.queue.batching = worker.batching
         self.before_start: Callable[[], None] = lambda: None
         self._worker = worker
         self._size = size
-        self._pool = pool
+        self._threads = threads
         self._runner = runner
         self._cost_follows_size = cost_follows_size
         self._started_at = time.time()
         self._lock = threading.Lock()
-        self._turns = 0  # tasks of this crew that are in the pool
+        self._turns = 0  # its tasks that are queued or running on those threads
         self._running = 0  # jobs
         self._quick_calls = 0
         self._quick_bytes = 0
@@ -83,7 +83,7 @@ class SharedCrew:
             if self._turns >= self._size or not len(self.queue):
                 return
             self._turns += 1
-        self._pool.submit(self._take_turn)
+        self._threads.submit(self._take_turn)
 
     def _take_turn(self) -> None:
         with self._lock:

@@ -10,7 +10,7 @@ import numpy as np
 from emberlet import codecs
 from emberlet.codecs.media import parse_media_type
 from emberlet.codecs.npy import read_layout
-from emberlet.errors import EmberletError, InputError, RequestTooLarge
+from emberlet.core.errors import EmberletError, InputError, RequestTooLarge
 from emberlet.handlers.sagemaker.toolkit import content_types
 from emberlet.handlers.sagemaker.toolkit.errors import UnsupportedFormatError
 from emberlet.settings import MEBIBYTE, Settings

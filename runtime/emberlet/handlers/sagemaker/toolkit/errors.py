@@ -1,6 +1,6 @@
 """The errors by which a script chooses its reply. As with any EmberletError, the caller sees the message."""
 
-from emberlet.errors import EmberletError, brief
+from emberlet.core.errors import EmberletError, brief
 
 
 class UnsupportedFormatError(EmberletError):

@@ -6,6 +6,7 @@ from functools import partial
 
 import orjson
 
+from emberlet.core.registry import TASK_FILES
 from emberlet.model.config import name_from
 from emberlet.model.manifest import FORMAT_VERSION, MANIFEST_FILE, Origin
 from emberlet.model.remote.faults import Fault, retrying
@@ -14,7 +15,6 @@ from emberlet.model.remote.hub.client import Commit, Repository, endpoint
 from emberlet.model.remote.hub.selection import GRAPH, select, select_external_data
 from emberlet.model.remote.progress import tell
 from emberlet.model.remote.transfer import Transfer, fingerprint
-from emberlet.model.task_files import TASK_FILES
 from emberlet.settings import Settings
 
 
@@ -34,9 +34,9 @@ def download(url: str, transfer: Transfer) -> bool:
     if transfer.checksum:
         raise Fault("a checksum is for a single file; pin a repository with @COMMIT")
     # A copy from another hub, or from when tasks read other files, is no copy.
-    terms = fingerprint((endpoint(), TASK_FILES))
+    options = fingerprint((endpoint(), TASK_FILES))
     cached_terms, _, cached = (transfer.cached_revision or "").partition(" ")
-    cached = cached if cached_terms == terms else ""
+    cached = cached if cached_terms == options else ""
     if cached and (cached == address.revision or _is_offline()):
         return False
     if _is_offline():
@@ -56,7 +56,7 @@ def download(url: str, transfer: Transfer) -> bool:
     if commit.sha == cached:
         return False
     _copy(repository, address, commit, transfer)
-    transfer.revision = f"{terms} {commit.sha}"
+    transfer.revision = f"{options} {commit.sha}"
     return True
 
 

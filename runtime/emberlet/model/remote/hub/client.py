@@ -11,7 +11,7 @@ from urllib.parse import quote
 import msgspec
 from urllib3 import BaseHTTPResponse
 
-from emberlet.errors import brief
+from emberlet.core.errors import brief
 from emberlet.model.remote import http_client, progress
 from emberlet.model.remote.faults import PASSING_STATUSES, Fault, retrying
 from emberlet.model.remote.transfer import CHUNK_BYTES, Transfer

@@ -9,9 +9,9 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from emberlet.errors import brief, listing, nearest
+from emberlet.core.errors import brief, listing, nearest
+from emberlet.core.registry import TASK_FILES
 from emberlet.model.remote.faults import Fault, OnlyACheckpoint
-from emberlet.model.task_files import TASK_FILES
 
 GRAPH = "onnx/model.onnx"
 

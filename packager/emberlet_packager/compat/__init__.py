@@ -1,0 +1,1 @@
+"""The old servers' packers and settings files."""

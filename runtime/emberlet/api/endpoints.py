@@ -1,0 +1,86 @@
+"""What a route is made of."""
+
+import asyncio
+import traceback
+from collections.abc import Awaitable, Callable
+from time import monotonic
+from typing import NamedTuple, Protocol, cast
+
+from emberlet.api.exchange import Asgi, Exchange, Receive, Scope, Send
+from emberlet.core import registry
+from emberlet.core.errors import EmberletError, Unavailable
+from emberlet.core.messages import Reply
+from emberlet.serving.service import STOPPED, Service
+
+Answer = Callable[[Service, Exchange], Awaitable[Reply]]
+
+
+class Endpoint:
+    """An ASGI app for one route. Whoever matched the path leaves its parameters in the scope."""
+
+    takes: Callable[[Scope], bool] | None = None  # for a route of some models only; to the rest it does not exist
+
+    def __init__(self, answer: Answer, service: Service) -> None:
+        self._answer = answer
+        self._service = service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = Exchange(scope, receive, send)
+        try:
+            reply = await self._answer(self._service, exchange)
+        except asyncio.CancelledError:  # the time to drain is up; raising would have uvicorn send a bare 500
+            reply = Reply.of_error(Unavailable(STOPPED))
+        await exchange.respond(reply)
+
+
+class Route(NamedTuple):
+    methods: tuple[str, ...]
+    path: str
+    endpoint: Endpoint
+    summary: str | None = None  # for the OpenAPI document; routes that it types for each model have none
+    query: tuple[str, ...] = ()
+
+
+class Dialect(Protocol):
+    """A module that gives the server-wide routes, such as / and /ping, an old server's form.
+
+    It may also have `refusal(status) -> Reply`, for a path or method that matches nothing.
+    """
+
+    def routes(self, service: Service, usual: list[Route], *, management: bool) -> list[Route]:
+        """Those of one listener. The first that matches wins."""
+
+    def wrap(self, app: Asgi, service: Service, *, management: bool) -> Asgi:
+        """Stands outside everything, the API key's check included."""
+
+
+def dialect_of(service: Service) -> Dialect | None:
+    row = registry.DIALECTS.get(service.settings.dialect)
+    return cast(Dialect, registry.load(row.module)) if row else None
+
+
+def logged(action: str, answer: Answer) -> Answer:
+    """Turns an answer's failures into replies, and logs it. Predictions do both for themselves."""
+
+    async def answer_and_log(service: Service, exchange: Exchange) -> Reply:
+        started = monotonic()
+        try:
+            reply = await answer(service, exchange)
+        except EmberletError as error:
+            reply = Reply.of_error(error)
+        except Exception:
+            failure = EmberletError("internal error; the log has the details")
+            reply = Reply.of_error(failure.with_details(traceback.format_exc()))
+        service.log_reply(action, exchange.request.id, reply, monotonic() - started)
+        return reply
+
+    return answer_and_log
+
+
+def shares_listener(service: Service) -> bool:
+    """Whether the management API is on, and at the inference address."""
+    settings, address = service.settings, service.settings.management_address
+    if address is None or address.host.startswith("unix:"):
+        return address is not None and address.host == settings.host
+    hosts = {host.replace("localhost", "127.0.0.1") for host in (address.host, settings.host)}
+    return len(hosts) == 1 and address.port == settings.port != 0

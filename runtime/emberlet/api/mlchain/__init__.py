@@ -1,1 +1,0 @@
-"""ML-Chain's routes, for models that are a ServeModel."""

@@ -1,0 +1,70 @@
+"""Replies that a method shapes for itself."""
+
+import mimetypes
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from emberlet.codecs.values import is_from
+from emberlet.compat.mlchain.handler.project import Project
+from emberlet.compat.mlchain.shim.responses import FileResponse, JsonResponse, RawResponse, TemplateResponse
+from emberlet.core.errors import PredictionError
+from emberlet.core.extras import needing
+from emberlet.handlers.base import Call
+
+_HTML = "text/html; charset=utf-8"
+
+
+def own_reply(call: Call, project: Project) -> tuple[bytes, str] | None:
+    """None for a result that is plain data."""
+    result = call.value
+    if isinstance(result, TemplateResponse):
+        return _render(result, project).encode(), _HTML
+    if isinstance(result, RawResponse):
+        kind = "json" if isinstance(result, JsonResponse) else "raw"
+        body = _reply(call, kind, result.response or b"", result.status or 200, result.headers)
+        listed = call.headers.pop("content-type", _HTML)
+        return body, result.content_type or (_with_charset(result.mimetype) if result.mimetype else listed)
+    if isinstance(result, FileResponse):
+        body = _reply(call, "file", Path(result.path).read_bytes(), 200, result.headers)
+        media_type = _with_charset(
+            result.mimetype or mimetypes.guess_type(result.path)[0] or "application/octet-stream"
+        )
+        return body, call.headers.pop("content-type", media_type)
+    if not hasattr(result, "status_code"):
+        return None
+    if is_from(result, "werkzeug"):
+        body = _reply(call, "flask_raw", result.response, result.status_code, result.headers)
+    elif is_from(result, "starlette"):
+        if not hasattr(result, "body"):
+            raise PredictionError(f"Starlette's {type(result).__name__} cannot be sent: use mlchain.server's classes")
+        body = _reply(call, "starlette_raw", bytes(result.body), result.status_code, result.headers)
+    else:
+        return None
+    return body, call.headers.pop("content-type", "")
+
+
+def _reply(call: Call, kind: str, content: Any, status: int | str, headers: Any) -> bytes:
+    call.status = int(status.split()[0] if isinstance(status, str) else status)
+    if call.status not in range(200, 600):
+        raise PredictionError(f"a response's status must be from 200 to 599, not {call.status}")
+    pairs = headers.items() if isinstance(headers, Mapping) else headers
+    call.headers |= {name.lower(): value for name, value in pairs} | {"response-type": f"mlchain/{kind}"}
+    pieces = [content] if isinstance(content, str | bytes | bytearray) else content
+    return b"".join(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
+
+
+def _with_charset(media_type: str) -> str:
+    return f"{media_type}; charset=utf-8" if media_type.startswith("text/") and ";" not in media_type else media_type
+
+
+def _render(response: TemplateResponse, project: Project) -> str:
+    with needing("mlchain", "TemplateResponse"):
+        import jinja2
+
+    def url_for(endpoint: str, filename: str = "", path: str = "") -> str:
+        return f"/{project.settings.get('static_url_path', 'static').strip('/')}/{(filename or path).lstrip('/')}"
+
+    loader = jinja2.FileSystemLoader(project.folder / project.settings.get("template_folder", "templates"))
+    environment = jinja2.Environment(loader=loader, autoescape=jinja2.select_autoescape(("html", "htm", "xml", "svg")))
+    return environment.get_template(response.template_name).render({"url_for": url_for} | response.context)

@@ -1,0 +1,113 @@
+"""Imports a handler, with the `mms` modules that it may ask for, and initialises it."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from emberlet.compat.mms import shim as provided
+from emberlet.compat.mms.layout import Archive, EntryPoint, entry_point_of
+from emberlet.compat.mms.shim.context import Context
+from emberlet.core.errors import ModelError, listing
+from emberlet.handlers.importing import search_first
+from emberlet.model.folder import ModelFolder
+
+
+class Started(NamedTuple):
+    handle: Callable[[list[Any], Context], Any]
+    service: Any = None  # a 0.4 service
+
+
+class _MmsModules:
+    """An import hook that answers for `mms`, even where the real one is installed: its classes would not be ours."""
+
+    @classmethod
+    def find_spec(cls, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if fullname.partition(".")[0] != "mms":
+            return None
+        if not importlib.util.find_spec(cls._ours(fullname)):
+            raise ModuleNotFoundError(f"{fullname} is not among the mms modules that Emberlet provides", name=fullname)
+        return ModuleSpec(fullname, cls)  # type: ignore[arg-type]
+
+    @staticmethod
+    def create_module(spec: ModuleSpec) -> None:
+        return None
+
+    @classmethod
+    def exec_module(cls, module: ModuleType) -> None:
+        sys.modules[module.__name__] = importlib.import_module(cls._ours(module.__name__))
+
+    @staticmethod
+    def _ours(name: str) -> str:
+        return provided.__name__ + name.removeprefix("mms")
+
+
+def start(model: ModelFolder, archive: Archive, context: Context) -> Started:
+    entry = entry_point_of(model)
+    try:
+        module = _import(entry)
+    except SyntaxError as error:
+        if archive.runtime != "python2":
+            raise
+        raise ModelError(f"its code is Python 2, and must be ported to Python 3: {error}") from None
+    if archive.is_legacy:
+        return _start_service(module, entry, context)
+    if function := getattr(module, entry.attribute, None):
+        function(None, context)
+        return Started(function)
+    classes = _classes_of(module)
+    if len(classes) != 1 or not hasattr(classes[0], "handle"):
+        found = listing(each.__name__ for each in classes) or "none"
+        raise ModelError(
+            f"{entry.module} must have a function {entry.attribute!r}, or exactly one class, with a `handle` method "
+            f"(its classes: {found})"
+        )
+    instance = classes[0]()
+    if initialize := getattr(instance, "initialize", None):
+        initialize(context)
+    return Started(instance.handle)
+
+
+def _start_service(module: ModuleType, entry: EntryPoint, context: Context) -> Started:
+    from emberlet.compat.mms.shim.model_service.model_service import SingleNodeService
+
+    # 0.4's default service file defines this base class too, and it comes first by name.
+    classes = (each for each in _classes_of(module) if each.__name__ != "GluonImperativeBaseService")
+    service_class = next((each for each in classes if issubclass(each, SingleNodeService)), None)
+    if service_class is None:
+        raise ModelError(f"{entry.module} defines no subclass of SingleNodeService, which a 0.4 archive needs")
+    properties = context.system_properties
+    service = service_class(context.model_name, properties["model_dir"], context.manifest, properties["gpu_id"])
+    service.initialize(context)
+    return Started(service.handle, service)
+
+
+def _import(entry: EntryPoint) -> ModuleType:
+    if _MmsModules not in sys.meta_path:
+        sys.meta_path.insert(0, _MmsModules)
+    search_first(entry.search)
+    if (file := entry.file) and entry.module in sys.modules and file.stem == entry.module:
+        # The server has imported a module of the same name.
+        spec = importlib.util.spec_from_file_location(f"emberlet_handler_{entry.module}", file)
+        assert spec is not None
+        assert spec.loader is not None
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+    try:
+        return importlib.import_module(entry.module)
+    except ModuleNotFoundError as error:
+        if not f"{entry.module}.".startswith(f"{error.name}."):
+            raise
+        raise ModelError(f"the handler's module {entry.module!r} is not in the model, and is not installed") from None
+
+
+def _classes_of(module: ModuleType) -> list[Any]:
+    """Its own, by name."""
+    members = (value for _, value in sorted(vars(module).items()))
+    return list(
+        dict.fromkeys(each for each in members if isinstance(each, type) and each.__module__ == module.__name__)
+    )

@@ -1,0 +1,1 @@
+"""What every other layer shares. It imports none of them."""

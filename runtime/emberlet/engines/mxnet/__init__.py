@@ -1,0 +1,1 @@
+"""MXNet checkpoints. Only `engine` imports MXNet."""

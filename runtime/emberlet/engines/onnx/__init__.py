@@ -1,0 +1,1 @@
+"""ONNX graphs. Only `engine` imports onnxruntime."""

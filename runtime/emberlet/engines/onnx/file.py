@@ -1,0 +1,213 @@
+"""Facts about an ONNX file that onnxruntime does not report.
+
+They are read from the protobuf encoding directly, because the `onnx` package is slow to import and not in images.
+The file is never mapped: if it were cut short meanwhile, the process would die.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from emberlet.core.errors import ModelError, brief
+
+# Operators whose work or output size is set by an input's values, not by its shape.
+_VALUE_DRIVEN = (
+    b"AffineGrid BlackmanWindow CenterCropPad Col2Im ConstantOfShape DFT Expand HammingWindow HannWindow ImageDecoder "
+    b"Loop MaxUnpool MelWeightMatrix OneHot Pad Range Resize STFT Tile Upsample"
+).split()
+# Operators that turn text into numbers or into the graph's own text, and those that can read any value unseen.
+_READ_TEXT = set(
+    b"CategoryMapper DictVectorizer Equal LabelEncoder OneHotEncoder RegexFullMatch TfIdfVectorizer".split()
+)
+_WITH_SUBGRAPHS = {b"If", b"Loop", b"Scan"}
+_STRING_ELEMENTS = b"\x08\x08"  # a tensor type's first field
+_NODE, _NODE_INPUT, _NODE_OUTPUT, _OP_TYPE = 1, 1, 2, 4
+_OP_TYPE_TAG = b"\x22"  # NodeProto.op_type
+_GRAPH, _INITIALIZER, _INPUT, _OUTPUT = 7, 5, 11, 12
+_EXTERNAL_DATA, _KEY, _VALUE = 13, 1, 2
+_NAME, _TYPE, _TENSOR_TYPE, _SHAPE = 1, 2, 1, 2
+# Every way from a model to a tensor's external_data: for each kind of message, the kinds in its numbered fields.
+_WAYS_TO_DATA = {
+    "model": {_GRAPH: "graph", 25: "function"},
+    "graph": {1: "node", _INITIALIZER: "tensor", 15: "sparse"},
+    "function": {7: "node", 11: "attribute"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
+    "sparse": {1: "tensor", 2: "tensor"},
+    "tensor": {_EXTERNAL_DATA: "entry"},
+}
+_VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}  # protobuf's wire types
+_LOCATION = rb"(?s)\x0a\x08location\x12(?=(.{1,1026}))"  # an external_data entry, up to its value's length
+_CHUNK_BYTES, _LONGEST_MATCH = 1 << 20, 2048
+_LONGEST_HEAD = 20  # of a field: its tag, and its length or value
+
+
+class _Bytes:
+    """Slices of an open file."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+
+    def __len__(self) -> int:
+        return os.fstat(self._stream.fileno()).st_size
+
+    def __getitem__(self, span: slice) -> bytes:
+        self._stream.seek(span.start)
+        return self._stream.read(span.stop - span.start)
+
+    def search(self, pattern: bytes) -> Iterator[re.Match[bytes]]:
+        for start in range(0, len(self), _CHUNK_BYTES):
+            matches = re.finditer(pattern, self[start : start + _CHUNK_BYTES + _LONGEST_MATCH])
+            yield from (match for match in matches if match.start() < _CHUNK_BYTES)
+
+
+def has_value_driven_operators(file: Path) -> bool:
+    return _has_operator(file, b"|".join(re.escape(bytes([len(name)]) + name) for name in _VALUE_DRIVEN))
+
+
+def has_operators_for_nan(file: Path) -> bool:
+    """With none of these, a graph has no way to treat NaN as a case of its own."""
+    return _has_operator(file, rb"[\x05-\x16](?:IsNaN|Imputer|TreeEnsemble|LabelEncoder|Equal|Where)")
+
+
+def _has_operator(file: Path, pattern: bytes) -> bool:
+    """Searches the bytes, so subgraphs and functions count too."""
+    with _opened(file) as data:
+        return any(data.search(_OP_TYPE_TAG + b"(?:" + pattern + b")"))
+
+
+def passes_text_on(file: Path) -> bool:
+    """Whether the text of a string input can reach an output."""
+
+    def texts(span: range, *path: int) -> set[bytes]:
+        return {data[field.start : field.stop] for field in _messages(data, span, *path)}
+
+    with _opened(file) as data:
+        whole = range(len(data))
+        inputs = _messages(data, whole, _GRAPH, _INPUT)
+        reached = {name for each in inputs if not _is_numeric(data, each) for name in texts(each, _NAME)}
+        for node in _messages(data, whole, _GRAPH, _NODE):  # each comes after those that feed it
+            operator = texts(node, _OP_TYPE)
+            if operator & _WITH_SUBGRAPHS or (texts(node, _NODE_INPUT) & reached and not operator & _READ_TEXT):
+                reached |= texts(node, _NODE_OUTPUT)
+        outputs = _messages(data, whole, _GRAPH, _OUTPUT)
+        return any(texts(each, _NAME) & reached and not _is_numeric(data, each) for each in outputs)
+
+
+def _is_numeric(data: _Bytes, value: range) -> bool:
+    types = _messages(data, value, _TYPE, _TENSOR_TYPE)
+    return any(data[tensor.start : tensor.start + 2] != _STRING_ELEMENTS for tensor in types)
+
+
+def scalar_names(file: Path) -> set[str]:
+    """The graph's inputs and outputs that declare a shape with no axes."""
+    with _opened(file) as data:
+        return {
+            data[name.start : name.stop].decode()
+            for side in (_INPUT, _OUTPUT)
+            for value in _messages(data, range(len(data)), _GRAPH, side)
+            for name in _messages(data, value, _NAME)
+            if any(not shape for shape in _messages(data, value, _TYPE, _TENSOR_TYPE, _SHAPE))
+        }
+
+
+def weight_files(file: Path) -> set[Path]:
+    """Those that the main graph's weights are in, apart from `file` itself."""
+    with _opened(file) as data:
+        entries = _messages(data, range(len(data)), _GRAPH, _INITIALIZER, _EXTERNAL_DATA)
+        return {file.parent / name for name in _locations(data, entries)}
+
+
+def data_files(file: Path) -> list[Path]:
+    """All in its folder that hold its tensors. Searches the bytes, since parsing a large forest takes seconds."""
+    names = set()
+    with suppress(ModelError), _opened(file) as data:
+        for match in data.search(_LOCATION):
+            length, start = _varint(match[1], 0)
+            names.add(os.path.normpath(os.fsdecode(match[1][start : start + length])))
+    found = (name for name in sorted(names) if os.path.isfile(file.parent / name) and ".." not in Path(name).parts)
+    return [file.parent / name for name in found if not _escapes(file, name)]
+
+
+def check_data_stays_in_folder(file: Path) -> None:
+    """A graph can name any file as a tensor's data, and then give its bytes to callers."""
+    with _opened(file) as data:
+        for name in sorted(_locations(data, _all_data_entries(data))):
+            if _escapes(file, name):
+                raise ModelError(f"{file.name} has external data at {brief(name, 200)}, which escapes its folder")
+
+
+def _escapes(file: Path, name: str) -> bool:
+    folders = file.parent.resolve(), file.resolve().parent  # in Hugging Face's cache, both files are links
+    return os.path.isabs(name) or not any(map(Path(os.path.realpath(file.parent / name)).is_relative_to, folders))
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[_Bytes]:
+    try:
+        with file.open("rb") as stream:
+            if not len(data := _Bytes(stream)):
+                raise ValueError("it is empty")
+            yield data
+    except (OSError, ValueError) as error:
+        raise ModelError(f"cannot load {file.name} as ONNX: {error}") from None
+
+
+def _all_data_entries(data: _Bytes) -> Iterator[range]:
+    waiting = [("model", range(len(data)))]
+    while waiting:
+        kind, span = waiting.pop()
+        if ways := _WAYS_TO_DATA.get(kind):
+            waiting += [(ways[number], field) for number, field in _fields(data, span) if number in ways]
+        else:
+            yield span
+
+
+def _locations(data: _Bytes, entries: Iterator[range]) -> set[str]:
+    return {
+        os.fsdecode(data[value.start : value.stop])
+        for entry in entries
+        if any(data[key.start : key.stop] == b"location" for key in _messages(data, entry, _KEY))
+        for value in _messages(data, entry, _VALUE)
+    }
+
+
+def _messages(data: _Bytes, span: range, number: int, *deeper: int) -> Iterator[range]:
+    """Where the fields at a path of field numbers lie."""
+    for found, field in _fields(data, span):
+        if found == number:
+            yield from _messages(data, field, *deeper) if deeper else [field]
+
+
+def _fields(data: _Bytes, span: range) -> Iterator[tuple[int, range]]:
+    """A message's length-delimited fields, by number."""
+    position, stop = span.start, span.stop
+    while position < stop:
+        head = data[position : min(position + _LONGEST_HEAD, stop)]
+        tag, used = _varint(head, 0)
+        if (kind := tag & 7) in (_VARINT, _DELIMITED):
+            value, used = _varint(head, used)
+            length = value if kind == _DELIMITED else 0
+        else:
+            length = _FIXED_BYTES.get(kind, stop)
+        start = position + used
+        if start + length > stop or tag >> 32:
+            raise ValueError(f"its protobuf is damaged or cut short at byte {position}")
+        position = start + length
+        if kind == _DELIMITED:
+            yield tag >> 3, range(start, position)
+
+
+def _varint(data: bytes, position: int) -> tuple[int, int]:
+    value = shift = 0
+    while position < len(data) and shift < 70:
+        byte = data[position]
+        value |= (byte & 0x7F) << shift
+        position += 1
+        shift += 7
+        if byte < 0x80:
+            return value, position
+    raise ValueError("its protobuf is damaged or cut short")

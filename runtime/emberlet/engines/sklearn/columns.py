@@ -1,0 +1,191 @@
+"""What a fitted scikit-learn estimator learned of each of its columns."""
+
+from datetime import UTC, date, datetime, timezone
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emberlet.core.signature import Column, ColumnKind
+
+# Where an estimator's parts differ, the later one here wins.
+_KINDS = ("unused", "unknown", "number", "integer", "boolean", "datetime", "category", "text")
+_WRAPPED = ("best_estimator_", "_preprocessor", "regressor_", "estimator_")  # each gets its wrapper's columns
+
+
+class Learned(NamedTuple):
+    kind: ColumnKind
+    values: tuple[Any, ...] = ()  # as the estimator holds them
+    dtype: Any = None  # of an encoder's categories
+    gaps: tuple[Any, ...] = ()  # each form in which it knows a missing value
+    time_zone: str | None = None
+    is_passed_on: bool = False  # a number only for want of a step that says otherwise
+
+    def as_column(self, name: str) -> Column:
+        values: Any = map(str if self.kind == "category" else _plain, self.values)
+        return Column(name, self.kind, tuple(dict.fromkeys(values)), bool(self.gaps), self.time_zone)
+
+
+def learned_by(step: Any, width: int) -> list[Learned]:
+    """Follows the columns into the estimator, to the first part that shows what each holds."""
+    if step == "drop":
+        return [Learned("unused")] * width
+    if hasattr(step, "steps"):
+        return _in_pipeline(steps_of(step), width)
+    if hasattr(step, "build_analyzer"):
+        return [Learned("text")] * width
+    if step == "passthrough" or (type(step).__name__ == "FunctionTransformer" and step.func is None):
+        return [Learned("number", is_passed_on=True)] * width
+    if is_opaque(step):
+        return [Learned("unknown" if hasattr(step, "transform") else "number")] * width
+    if hasattr(step, "transformers_"):
+        return _merged(width, [(part, positions(step, chosen, width)) for _, part, chosen in step.transformers_])
+    if len(categories := getattr(step, "categories_", ())) == width:
+        return list(map(_from_categories, categories))
+    if len(statistics := getattr(step, "statistics_", ())) == width:
+        return [_from_imputer(step, value) for value in statistics]
+    parts = [part for part in parts_of(step) if getattr(part, "n_features_in_", width) == width]
+    return _merged(width, [(part, list(range(width))) for part in parts]) if parts else [Learned("number")] * width
+
+
+def steps_of(pipeline: Any) -> list[Any]:
+    return [part for _, part in pipeline.steps if part not in (None, "passthrough")]
+
+
+def is_opaque(step: Any) -> bool:
+    """Whether it runs the user's code, or another library's."""
+    if type(step).__name__ != "FunctionTransformer":
+        return not type(step).__module__.startswith("sklearn.")
+    function = getattr(step.func, "func", step.func)  # inside a partial
+    is_known = function is None or isinstance(function, np.ufunc) or step.validate
+    return not (is_known or getattr(function, "__module__", "").startswith("sklearn."))
+
+
+def parts_of(step: Any) -> list[Any]:
+    """The estimators inside that get its columns as they are."""
+    if hasattr(step, "transformer_list"):
+        return [part for _, part in step.transformer_list]
+    if hasattr(step, "calibrated_classifiers_"):
+        return [step.calibrated_classifiers_[0].estimator]
+    if hasattr(step, "estimators_features_"):  # each gets its own draw of them
+        return []
+    members = getattr(step, "estimators_", None)
+    inner = members if isinstance(members, list) else [getattr(step, name, None) for name in _WRAPPED]
+    itself = ["passthrough"] if getattr(step, "passthrough", False) else []
+    return [part for part in inner if hasattr(part, "get_params")] + itself
+
+
+def positions(transformer: Any, chosen: Any, width: int) -> list[int]:
+    """A ColumnTransformer's columns are names, numbers, a mask or a slice."""
+    places = {name: place for place, name in enumerate(getattr(transformer, "feature_names_in_", ()))}
+    if isinstance(chosen, slice):
+        stop = places[chosen.stop] + 1 if isinstance(chosen.stop, str) else chosen.stop  # a slice of names has its end
+        return list(range(width)[places.get(chosen.start, chosen.start) : stop : chosen.step])
+    keys = np.atleast_1d(chosen).tolist()
+    if keys and isinstance(keys[0], bool):
+        return [place for place, taken in enumerate(keys) if taken]
+    return [places.get(key, key) for key in keys]
+
+
+def _from_categories(categories: np.ndarray) -> Learned:
+    is_dates = categories.dtype.kind == "M"
+    seen = (categories.astype("datetime64[us]") if is_dates else categories).tolist()
+    values = tuple(value for value in seen if not _is_gap(value))
+    gaps = tuple(filter(_is_gap, seen))
+    return Learned(_kind_of(values), values, categories.dtype, gaps, _zone_name(values[0]) if values else None)
+
+
+def _from_imputer(imputer: Any, statistic: Any) -> Learned:
+    marker = imputer.missing_values
+    gaps = (marker,) if _is_gap(marker) or marker == "" else ()
+    is_evidence = imputer.strategy != "constant"  # a constant says nothing of the column that it fills
+    values = [value for value in (statistic if is_evidence else None, marker) if isinstance(value, str | bool)]
+    if not values:
+        return Learned("number", gaps=gaps, is_passed_on=not is_evidence)
+    return Learned(_kind_of(values), tuple(values), np.dtype(object), gaps)
+
+
+def _is_gap(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def _kind_of(values: Any) -> ColumnKind:
+    kinds: dict[ColumnKind, Any] = {"boolean": bool | np.bool_, "integer": int | np.integer, "number": Real}
+    kinds["datetime"] = date
+    for kind, types in kinds.items():
+        if values and all(isinstance(value, types) for value in values):
+            return kind
+    return "category" if values else "unknown"
+
+
+def _zone_name(value: Any) -> str | None:
+    if not (isinstance(value, datetime) and (offset := value.utcoffset()) is not None):
+        return None
+    return getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None) or str(timezone(offset))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, datetime) and value.tzinfo:
+        value = value.astimezone(UTC).replace(tzinfo=None)
+    return value.isoformat() if isinstance(value, date) else value.item() if isinstance(value, np.generic) else value
+
+
+def _joined(first: Learned, second: Learned) -> Learned:
+    best = max(first, second, key=_weight)
+    values = first.values + second.values if first.kind == second.kind else best.values
+    gaps = first.gaps + tuple(gap for gap in second.gaps if all(gap is not known for known in first.gaps))
+    return best._replace(values=values, gaps=gaps)
+
+
+def _weight(learned: Learned) -> tuple[int, bool, bool]:
+    return 0 if learned.is_passed_on else _KINDS.index(learned.kind), learned.is_passed_on, learned.dtype is not None
+
+
+def _followed(steps: list[Any], width: int) -> list[Learned]:
+    """A column that the first step hands on under its own name may show its kind only to a later one."""
+    first, columns = steps[0], learned_by(steps[0], width)
+    try:
+        handed_on = list(first.get_feature_names_out())
+    except (AttributeError, ValueError):  # it holds a step that cannot name its outputs
+        later = _in_pipeline(steps[1:], getattr(steps[1], "n_features_in_", width))
+        if all(learned.kind in ("number", "unused") for learned in later):
+            return columns
+        return [Learned("unknown", gaps=learned.gaps) if learned.is_passed_on else learned for learned in columns]
+    later = _in_pipeline(steps[1:], len(handed_on))
+    names = getattr(first, "feature_names_in_", map("x{}".format, range(width)))
+    places = {name: place for place, name in zip(range(width), names, strict=False)}
+    for name, learned in zip(handed_on, later, strict=False):
+        place = places.get(name, places.get(name.partition("__")[2]))
+        if place is not None and not _is_encoded(columns[place]):
+            columns[place] = _joined(columns[place], learned)
+    return columns
+
+
+def _is_encoded(learned: Learned) -> bool:
+    """Later steps then see its codes. An imputer's column has objects, or no dtype."""
+    return learned.dtype is not None and learned.dtype.kind != "O"
+
+
+def _in_pipeline(steps: list[Any], width: int) -> list[Learned]:
+    if len(steps) < 2 or hasattr(steps[0], "build_analyzer"):
+        return learned_by(steps[0] if steps else "passthrough", width)
+    if hasattr(steps[0], "steps") or not (is_opaque(steps[0]) or type(steps[0]).__name__ == "FunctionTransformer"):
+        return _followed(steps, width)
+    # The user's own step may read any column. One that it hands on under the same name is taken to keep its type.
+    unknown = Learned("unknown" if is_opaque(steps[0]) else "number")
+    names, later_names = (list(getattr(step, "feature_names_in_", ())) for step in steps[:2])
+    later = _in_pipeline(steps[1:], getattr(steps[1], "n_features_in_", width))
+    if names and later_names:
+        by_name = dict(zip(later_names, later, strict=True))
+        later = [by_name.get(name, unknown) for name in names]
+    if len(later) != width:
+        return [unknown] * width
+    return [unknown if learned.kind == "unused" else learned for learned in later]
+
+
+def _merged(width: int, parts: list[tuple[Any, list[int]]]) -> list[Learned]:
+    columns = [Learned("unused")] * width
+    for part, places in parts:
+        for place, learned in zip(places, learned_by(part, len(places)), strict=True):
+            columns[place] = _joined(columns[place], learned)
+    return columns

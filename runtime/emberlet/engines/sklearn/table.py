@@ -1,0 +1,202 @@
+"""An estimator's inputs: described as plain columns, and made into the table that it was fitted on."""
+
+import threading
+import warnings
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from importlib import import_module
+from typing import Any, TypeVar
+
+import numpy as np
+
+from emberlet.core.errors import EmberletError, InputError, ModelError
+from emberlet.core.signature import Port
+from emberlet.engines.sklearn.columns import Learned, is_opaque, learned_by
+
+Result = TypeVar("Result")
+
+catching_warnings = threading.Lock()  # which is not thread-safe
+
+_ROWS = "n"
+_LARGEST_EXACT_FLOAT = 2**53
+_NUMERIC = {"number": "float64", "integer": "int64", "boolean": "bool"}
+_FILLERS = {"datetime": datetime(2024, 1, 1), "date text": "2024-01-01", "category": "a", "text": "a"}
+
+
+class EstimatorTable:
+    def __init__(self, estimator: Any, shown_as: str) -> None:
+        width, names = (getattr(estimator, name, None) for name in ("n_features_in_", "feature_names_in_"))
+        learned = learned_by(estimator, width or 1)
+        if is_opaque(estimator) and not hasattr(estimator, "steps"):
+            learned = [Learned("unknown")] * len(learned)
+        self.is_guess = names is None and any(column.kind == "unknown" for column in learned)
+        self._takes_documents = width is None
+        if self._takes_documents and learned[0].kind != "text":
+            raise ModelError(f"{shown_as} does not say which columns it takes: fit it, or feed it from handler.py")
+        self._pandas = None if names is None else _import_pandas(shown_as)
+        if names is None:
+            names = ["text"] if self._takes_documents else [f"x{place}" for place in range(len(learned))]
+            learned = [column._replace(kind="number") if column.kind == "unknown" else column for column in learned]
+        self._columns = dict(zip(map(str, names), learned, strict=True))
+        if self._pandas:
+            from emberlet.engines.sklearn.probes import refined
+
+            with catching_warnings, warnings.catch_warnings(action="ignore"):
+                self._columns = refined(estimator, self._columns)
+        self._takes_matrix = not self._pandas and all(map(_fits_a_float, learned))
+        self._has_objects = any(column.dtype == np.dtype(object) for column in learned)
+        self._originals = {name: _originals(column) for name, column in self._columns.items()}
+        self.ports = self._ports()
+
+    def run(
+        self, predict: Callable[[Any], Result], feeds: Mapping[str, np.ndarray], names: Sequence[str] = ()
+    ) -> Result:
+        """`names` are what the caller knows a matrix's columns by."""
+        try:
+            return predict(self._table(feeds))
+        except (EmberletError, MemoryError):
+            raise
+        except Exception as error:
+            if gap := self._refused_gap(predict, feeds):
+                column, row = gap
+                name = repr(column) if isinstance(column, str) else repr(names[column]) if names else column
+                raise InputError(f"column {name} has no value in row {row}, and the model needs one") from None
+            if isinstance(error, ValueError | TypeError):
+                raise InputError(f"the model refused the input: {first_line(error)}") from None
+            raise
+
+    def _ports(self) -> tuple[Port, ...]:
+        if self._takes_matrix:
+            as_numbers = {
+                name: learned if learned.kind == "number" else Learned("number", gaps=learned.gaps)
+                for name, learned in self._columns.items()
+            }
+            table = tuple(learned.as_column(name) for name, learned in as_numbers.items())
+            return (Port("input", "float64", (_ROWS, len(table)), table),)
+        table = tuple(learned.as_column(name) for name, learned in self._columns.items())
+        used = [column for column in table if column.kind != "unused"]
+        # So that an array of rows fits either way.
+        shape = (_ROWS,) if len(used) > 1 or self._takes_documents else (_ROWS, 1)
+        return tuple(Port(column.name, _NUMERIC.get(column.kind, "string"), shape, table) for column in used)
+
+    def _table(self, feeds: Mapping[str, np.ndarray]) -> Any:
+        """A copy: a step with copy=False would change the feeds."""
+        first = next(iter(feeds.values()))
+        if self._takes_matrix:
+            return first.astype(object if self._has_objects else first.dtype)
+        columns = {
+            name: np.full(len(first), np.nan) if learned.kind == "unused" else self._column(name, feeds[name].ravel())
+            for name, learned in self._columns.items()
+        }
+        if self._takes_documents:
+            return columns["text"]
+        if self._pandas:
+            return self._pandas.DataFrame(columns)
+        are_integers = all(learned.dtype and learned.dtype.kind in "iu" for learned in self._columns.values())
+        return np.stack(
+            [cells if are_integers else np.asarray(cells, object) for cells in columns.values()],
+            axis=1,
+        )
+
+    def _column(self, name: str, cells: np.ndarray) -> Any:
+        learned, gaps = self._columns[name], _gaps_in(cells)
+        dtype = learned.dtype or np.dtype(float)
+        if learned.kind == "datetime":
+            return self._moments(cells, learned)
+        if learned.kind == "number" and dtype.kind != "O":
+            return cells.astype(dtype, copy=False)
+        if originals := self._originals[name]:
+            cells = np.array([originals.get(cell, cell) for cell in cells], object)
+        cells = cells.astype(object)
+        cells[gaps] = gap = _gap_of(learned)
+        if learned.kind in ("integer", "boolean") and dtype.kind != "O":
+            return _typed(cells, gaps, learned)
+        if not self._pandas:
+            return cells
+        if learned.kind == "unknown":
+            return self._pandas.Series(cells, dtype=object).infer_objects()
+        # pandas would take it for strings, and None for NaN.
+        return cells if isinstance(gap, float) else self._pandas.Series(cells, dtype=object)
+
+    def _moments(self, cells: np.ndarray, learned: Learned) -> Any:
+        pandas = import_module("pandas")
+        moments = pandas.Series(cells.astype("datetime64[us]"))
+        if learned.values and not isinstance(learned.values[0], datetime):
+            return moments.dt.date
+        is_typed = learned.dtype and learned.dtype.kind == "M"
+        moments = moments.astype(learned.dtype if is_typed else pandas.to_datetime(["2024-01-01"]).dtype)
+        if learned.time_zone:
+            zone = learned.values[0].tzinfo if learned.values else learned.time_zone
+            return moments.dt.tz_localize("UTC").dt.tz_convert(zone)
+        return moments
+
+    def _refused_gap(self, predict: Callable[[Any], Any], feeds: Mapping[str, Any]) -> tuple[str | int, int] | None:
+        """The column and row of a gap that fails rows which pass once their gaps are filled."""
+        by_column: dict[Any, np.ndarray] = (
+            dict(enumerate(feeds["input"].T)) if self._takes_matrix else {name: a.ravel() for name, a in feeds.items()}
+        )
+        first_gaps = {name: int(gaps.argmax()) for name, cells in by_column.items() if (gaps := _gaps_in(cells)).any()}
+        suspects, rows = list(first_gaps), sorted(set(first_gaps.values()))
+
+        def fails_with(count: int) -> bool:
+            columns = {name: cells[rows] for name, cells in by_column.items()}
+            for name in suspects[count:]:
+                columns[name][_gaps_in(columns[name])] = self._filler(name, by_column[name])
+            try:
+                predict(self._table({"input": np.stack(list(columns.values()), 1)} if self._takes_matrix else columns))
+            except Exception:
+                return True
+            return False
+
+        count = bisect_left(range(len(suspects) + 1), True, key=fails_with) if suspects else 0
+        return (suspects[count - 1], first_gaps[suspects[count - 1]]) if 0 < count <= len(suspects) else None
+
+    def _filler(self, name: str | int, cells: np.ndarray) -> Any:
+        learned = self._columns[name if isinstance(name, str) else f"x{name}"]
+        known = learned._replace(values=learned.values[:1]).as_column("").values
+        return next(iter(known or cells[~_gaps_in(cells)]), _FILLERS.get(learned.kind, 1))
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0].removesuffix(":") or type(error).__name__
+
+
+def _import_pandas(shown_as: str) -> Any:
+    try:
+        import pandas
+    except ModuleNotFoundError:
+        raise ModelError(f"{shown_as} was fitted on a DataFrame, so it needs pandas. Run: pip install pandas") from None
+    return pandas
+
+
+def _fits_a_float(learned: Learned) -> bool:
+    is_small = learned.kind == "integer" and max(map(abs, learned.values)) <= _LARGEST_EXACT_FLOAT
+    return is_small or learned.kind in ("number", "boolean", "unused")
+
+
+def _originals(learned: Learned) -> dict[str, Any]:
+    """Categories that are not strings, such as pandas.cut's intervals, by their text."""
+    values = learned.values if learned.kind == "category" else ()
+    return {str(value): value for value in values if not isinstance(value, str)}
+
+
+def _gaps_in(cells: np.ndarray) -> np.ndarray:
+    gaps: np.ndarray = np.equal(cells, np.array(None)) if cells.dtype == object else cells != cells
+    return gaps
+
+
+def _gap_of(learned: Learned) -> Any:
+    """The form in which the estimator learned a missing value."""
+    if not learned.gaps and learned.kind == "category" and "" in learned.values:
+        return ""
+    return next((gap for gap in learned.gaps if not isinstance(gap, float | np.floating)), np.nan)
+
+
+def _typed(cells: np.ndarray, gaps: np.ndarray, learned: Learned) -> np.ndarray:
+    """In the type that pandas gives such a column, unless that would round an integer."""
+    if learned.kind == "boolean":
+        return cells if gaps.any() else cells.astype(bool)
+    typed = np.array(cells.tolist())
+    is_rounded = typed.dtype.kind == "f" and (abs(typed) > _LARGEST_EXACT_FLOAT).any()
+    return cells if is_rounded else typed

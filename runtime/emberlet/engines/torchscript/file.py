@@ -1,0 +1,21 @@
+"""Tells TorchScript from other .pt files."""
+
+from pathlib import Path
+
+from emberlet.core.errors import ModelError
+
+
+def check(file: Path) -> None:
+    """Other .pt files are pickles. This is told without torch, so that nobody installs it only to be refused."""
+    import zipfile
+
+    try:
+        with zipfile.ZipFile(file) as archive:
+            if any(name.partition("/")[2] == "constants.pkl" for name in archive.namelist()):
+                return
+    except zipfile.BadZipFile:
+        pass
+    raise ModelError(
+        f"{file.name} is not TorchScript. It may be a state dict or a pickled module from torch.save, which Emberlet "
+        "does not unpickle. Save the model with torch.jit.script(model).save(FILE), or load it in handler.py"
+    )

@@ -1,0 +1,50 @@
+"""LIBSVM lines, as the tensors that a module for sparse rows takes."""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from emberlet.codecs.numbers import is_number
+from emberlet.core.errors import InputError, brief
+
+_VALUE = r"([+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?)"
+_PLAIN = re.compile(rf"()(\d{{1,18}}):{_VALUE}", re.ASCII)
+_WITH_FIELD = re.compile(rf"(\d{{1,18}}):(\d{{1,18}}):{_VALUE}", re.ASCII)
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+class Entries(NamedTuple):
+    """One item for each feature of each line, in the order written, which a module may depend on."""
+
+    rows: np.ndarray
+    features: np.ndarray  # from 0
+    values: np.ndarray
+    fields: np.ndarray
+
+
+def parse_lines(lines: Iterable[str], *, has_fields: bool, most_features: int | None) -> Entries:
+    """A line's label is not used, and may be left out."""
+    pattern, form = (_WITH_FIELD, "field:index:value") if has_fields else (_PLAIN, "index:value")
+    rows, features, values, fields = [], [], [], []
+    for number, line in enumerate(lines):
+        if len(line.strip().splitlines()) != 1:
+            raise InputError(f"instance {number} is {brief(line)}; expected one line: a label, then {form} pairs")
+        words = line.partition("#")[0].split()
+        for word in words[1:] if words and is_number(words[0]) else words or [line]:
+            if not (match := pattern.fullmatch(word)):
+                raise InputError(f"instance {number} has {brief(word)}, which is not {form}")
+            index, value = int(match[2]), float(match[3])
+            if not 1 <= index <= (most_features or index):
+                known = f"are 1 to {most_features}" if most_features else "start at 1"
+                raise InputError(f"instance {number} has the index {index}; the model's {known}")
+            if abs(value) > _LARGEST:
+                raise InputError(f"instance {number} has {brief(word)}, whose value is out of range for float32")
+            rows.append(number)
+            features.append(index - 1)
+            values.append(value)
+            fields.append(int(match[1] or 0))
+    return Entries(
+        np.array(rows, np.int64), np.array(features, np.int64), np.array(values, np.float32), np.array(fields, np.int64)
+    )

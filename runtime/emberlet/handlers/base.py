@@ -1,0 +1,106 @@
+"""What every handler style is adapted to, and what it is given."""
+
+import re
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager
+from types import AsyncGeneratorType, GeneratorType
+from typing import Any, Protocol, TypeVar
+
+from emberlet.codecs.body import Body
+from emberlet.core.errors import PredictionError, brief
+from emberlet.core.messages import Description, Measurement, Reply, Request
+from emberlet.engines import Engine, Resources
+from emberlet.handlers.batching import Batching
+from emberlet.model.folder import ModelFolder
+from emberlet.settings import Settings
+
+Pieces = Generator[bytes, None, None]
+LAZY = (GeneratorType, AsyncGeneratorType)
+
+_Made = TypeVar("_Made")
+_HEADER_NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+")
+_EDGE_HEADERS = ("content-length", "transfer-encoding", "connection", "x-request-id")
+
+
+class Call:
+    """One request on its way through a handler."""
+
+    __slots__ = ("body", "headers", "protocol_state", "reply", "request", "settings", "state", "status", "value")
+
+    def __init__(self, request: Request, reply: Reply, settings: Settings) -> None:
+        headers = request.headers
+        self.request = request
+        self.reply = reply
+        self.settings = settings
+        self.body = Body(request.body, headers.get("content-type", ""), settings, headers.get("content-encoding", ""))
+        self.status = 200
+        self.headers: dict[str, str] = {}
+        self.value: Any = None  # what the step before returned
+        self.state: Any = None  # the handler's own, from one step to the next
+        self.protocol_state: Any = None  # and its translator's
+
+
+def on_all_cancelled(calls: Sequence[Call], stop: Callable[[], object]) -> None:
+    """Work that several calls share is stopped only when nobody waits for it."""
+    cancellations = [call.request.cancellation for call in calls]
+    for cancellation in cancellations:
+        cancellation.on_cancel(lambda: all(each.cancelled for each in cancellations) and stop())
+
+
+class Handler(Protocol):
+    """What every handler style is adapted to. An EmberletError's message reaches the caller; no other's does."""
+
+    may_change_inputs: bool  # whether `predict` may spoil them for a second try
+
+    @property
+    def batching(self) -> Batching | None: ...
+
+    def preprocess(self, call: Call) -> Any: ...
+
+    def group(self, calls: list[Call]) -> Iterable[list[Call]]:
+        """Which of the calls in a batch can share one `predict`."""
+
+    def predict(self, calls: list[Call]) -> list[Any]:
+        """One result for each call. A result that is an exception fails its call alone."""
+
+    def postprocess(self, call: Call) -> tuple[bytes | Pieces, str]:
+        """The reply's body, whole or to be streamed, and its media type."""
+
+    def take_metrics(self) -> list[Measurement]:
+        """Custom metrics recorded since the last time."""
+
+    def describe(self) -> Description:
+        """May be called from any thread."""
+
+    def close(self) -> None: ...
+
+
+class Translator(Protocol):
+    """Takes the place of a handler's first and last steps, for a request in another server's protocol."""
+
+    def preprocess(self, handler: Handler, call: Call) -> Any: ...
+
+    def postprocess(self, handler: Handler, call: Call) -> tuple[bytes | Pieces, str]: ...
+
+
+def safe_headers(headers: dict[str, Any], content_type: str) -> dict[str, str]:
+    texts = {name: str(value).strip(" ") for name, value in headers.items() if name not in _EDGE_HEADERS}
+    for name, text in (*texts.items(), ("content-type", content_type)):
+        if not (_HEADER_NAME.fullmatch(name) and text.isascii() and text.isprintable()):
+            raise PredictionError(f"the handler's response header {brief(name)} is not printable ASCII")
+    return texts
+
+
+class Builder(Protocol):
+    """What a style's `load` is given. It builds all the workers of one model in one process."""
+
+    model: ModelFolder
+    settings: Settings
+
+    def timing(self, phase: str) -> AbstractContextManager[None]: ...
+
+    def once(self, make: Callable[[ModelFolder], _Made]) -> _Made:
+        """The same for every worker."""
+
+    def for_engine(self, resources: Resources, make: Callable[[Engine], _Made]) -> _Made:
+        """Loads the model's file. Workers that share an engine share the result, and so what its trials have found."""

@@ -1,0 +1,177 @@
+"""The graph handler for each `RowForm`, which adds to the forms that any model file takes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from emberlet import codecs
+from emberlet.core.errors import InputError
+from emberlet.core.messages import Description
+from emberlet.engines import Engine, RowForm
+from emberlet.engines.sparse import SparseRows
+from emberlet.handlers.base import Call, on_all_cancelled
+from emberlet.handlers.graph import GraphHandler
+from emberlet.handlers.graph.inputs import ENVELOPES, Feeds
+from emberlet.handlers.graph.instances import (
+    SPARSE_KEYS,
+    Instance,
+    read_fields,
+    read_lines,
+    read_vectors,
+    unwrapped,
+    vector_instance,
+)
+from emberlet.handlers.graph.layout import Layout
+from emberlet.model.config import Config
+from emberlet.settings import Settings
+
+_LIBSVM_FORMATS = (codecs.TEXT, "text/libsvm", "text/x-libsvm")
+_OBJECT_FORMATS = (codecs.JSON, codecs.JSON_LINES, codecs.MSGPACK)
+
+
+class RowFormHandler(GraphHandler):
+    def __init__(self, engine: Engine, config: Config, settings: Settings, form: RowForm) -> None:
+        super().__init__(engine, config, settings)
+        self.form = form
+
+    def feeds_of(self, values: Sequence[Any]) -> Feeds:
+        """From the values of instances."""
+        raise NotImplementedError
+
+    def instance(self, item: Any) -> Instance:
+        """From one of its JSON forms."""
+        return Instance(item)
+
+    def preprocess(self, call: Call) -> Feeds:
+        if call.body.format not in _OBJECT_FORMATS:
+            return super().preprocess(call)
+        value = call.body.decode()
+        if feeds := self._read_instances(call, value):
+            return feeds
+        feeds, layout = self._reader.read_decoded(call.body, value)
+        call.state = layout, self._arranger.count_rows(feeds)
+        return feeds
+
+    def adopt(self, call: Call, value: Any) -> Feeds:
+        return self._read_instances(call, value) or super().adopt(call, value)
+
+    def describe(self) -> Description:
+        row_shape = (self.engine.signature.inputs[0].shape or ())[1:]
+        return super().describe()._replace(metadata={"row_form": self.form, "row_shape": row_shape})
+
+    def _read_instances(self, call: Call, value: Any) -> Feeds | None:
+        """None unless the value holds instances as objects, which are answered as records are."""
+        envelope, ports = None, [port.name for port in self.engine.signature.inputs]
+        if type(value) is dict and len(value) == 1 and (key := next(iter(value))) in ENVELOPES and key not in ports:
+            envelope, value = ENVELOPES[key], value[key]
+        items = value if type(value) is list else [value]
+        if not any(type(item) is dict and self._is_instance(item) for item in items):
+            return None
+        one_row = type(value) is not list
+        call.state = Layout(keyed=True, one_row=one_row, records=not one_row, envelope=envelope), len(items)
+        return self.feeds_of([self.instance(item).value for item in items])
+
+    def _is_instance(self, item: dict[Any, Any]) -> bool:
+        return False
+
+
+class PmmlHandler(RowFormHandler):
+    """A record may have fields that the model lacks, since exporters leave out those that training did not use."""
+
+    def feeds_of(self, values: Sequence[Any]) -> Feeds:
+        ports = self.engine.signature.inputs
+        columns = read_fields(values, ports)
+        return {port.name: columns[port.name].reshape(-1, *[1] * len((port.shape or ())[1:])) for port in ports}
+
+    def instance(self, item: Any) -> Instance:
+        return unwrapped(item, dict) if type(item) is dict else Instance(item)
+
+    def _is_instance(self, item: dict[Any, Any]) -> bool:
+        fields = self.instance(item).value
+        assert isinstance(fields, dict)
+        cells = [fields.get(port.name, []) for port in self.engine.signature.inputs]
+        return all(isinstance(cell, str | int | float | None) for cell in cells)
+
+
+class LibsvmHandler(RowFormHandler):
+    """Text is one instance a line."""
+
+    def feeds_of(self, values: Sequence[Any]) -> Feeds:
+        return {self.engine.signature.inputs[0].name: read_lines(values)}
+
+    def preprocess(self, call: Call) -> Feeds:
+        body = call.body
+        if body.format not in _LIBSVM_FORMATS and not (body.is_guess and body.format == codecs.BYTES):
+            return super().preprocess(call)
+        if not (lines := body.text().rstrip().splitlines()):
+            raise InputError("the request has no body")
+        call.state = Layout(), len(lines)
+        return self.feeds_of(lines)
+
+    def describe(self) -> Description:
+        description = super().describe()
+        formats = tuple(dict.fromkeys((*description.request_formats, *_LIBSVM_FORMATS)))
+        return description._replace(request_formats=formats, example=f'["{self.form.example}"]')
+
+
+class VectorHandler(RowFormHandler):
+    """Rows may be sparse, and are then never made dense."""
+
+    def feeds_of(self, values: Sequence[Any]) -> Feeds:
+        [port] = self.engine.signature.inputs
+        return {port.name: read_vectors(values, port)}
+
+    def instance(self, item: Any) -> Instance:
+        return vector_instance(item)
+
+    def group(self, calls: list[Call]) -> Iterable[list[Call]]:
+        return self._fill(calls, self.batching.max_size) if self.batching else super().group(calls)
+
+    def _run(self, calls: list[Call]) -> list[Any]:
+        [port] = self.engine.signature.inputs
+        parts = [call.value[port.name] for call in calls]
+        if len(parts) == 1:
+            rows = parts[0]
+        elif all(isinstance(part, np.ndarray) for part in parts):
+            rows = np.concatenate(parts)
+        else:
+            rows = SparseRows.join([SparseRows.from_dense(p) if isinstance(p, np.ndarray) else p for p in parts])
+        outputs = self.engine.run({port.name: rows}, partial(on_all_cancelled, calls))
+        stops = np.cumsum([len(part) for part in parts]).tolist()
+        spans = map(slice, [0, *stops], stops)
+        return [{name: output[span] for name, output in outputs.items()} for span in spans]
+
+    def describe(self) -> Description:
+        description = super().describe()
+        indices, values = SPARSE_KEYS
+        lists = {
+            key: {"type": "array", "items": {"type": kind}} for key, kind in ((indices, "integer"), (values, "number"))
+        }
+        one = {"type": "object", "properties": lists, "required": list(SPARSE_KEYS)}
+        several = {"type": "array", "items": one}
+        wrapped = {"type": "object", "properties": {"instances": several}, "required": ["instances"]}
+        first = list(self.form.example)
+        return description._replace(
+            request={"anyOf": [*description.request["anyOf"], one, several, wrapped]},
+            example=f'[{{"{indices}": {first}, "{values}": {[1] * len(first)}}}]',
+        )
+
+    def _is_instance(self, item: dict[Any, Any]) -> bool:
+        return any(key in item and key not in self._features for key in (*SPARSE_KEYS, "values"))
+
+    def _fill(self, calls: list[Call], most_rows: int) -> Iterator[list[Call]]:
+        group: list[Call] = []
+        total = 0
+        for call in calls:
+            [rows] = map(len, call.value.values())
+            if group and total + rows > most_rows:
+                yield group
+                group, total = [], 0
+            group.append(call)
+            total += rows
+        yield group
+
+
+HANDLERS = {"sparse": VectorHandler, "fields": PmmlHandler, "libsvm": LibsvmHandler}

@@ -1,0 +1,209 @@
+"""A handler with code. It is sent requests of the usual kind: one for each row, or one for all if it takes rows."""
+
+import json
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from emberlet import codecs
+from emberlet.codecs.json import parse
+from emberlet.codecs.media import parse_media_type
+from emberlet.core.errors import InputError, PredictionError, brief
+from emberlet.core.messages import Reply, Request
+from emberlet.handlers.base import Call, Handler
+from emberlet.handlers.parts import Parts
+from emberlet.protocols import hints
+from emberlet.protocols.bodies import dumps, map_bytes
+
+# MessagePack keeps NaN and bytes. A handler that reads Accept for itself is asked only for JSON.
+_ACCEPT = f"{codecs.MSGPACK}, image/png;q=0.9, {codecs.JSON};q=0.8"
+_ABOUT_THE_BODY = ("content-", "inference-header-", "transfer-encoding")
+
+
+class _Takes(NamedTuple):
+    inputs: Mapping[str, hints.Schema]  # empty where only the code knows
+    formats: frozenset[str]
+    batches_requests: bool
+
+
+_known: WeakKeyDictionary[Handler, _Takes] = WeakKeyDictionary()
+
+
+class CodeAdapter:
+    def __init__(self, handler: Handler, call: Call) -> None:
+        if handler not in _known:
+            said = handler.describe()
+            formats = frozenset(said.request_formats if said.request else ())
+            _known[handler] = _Takes(hints.inputs_of(said), formats, bool(said.metadata.get("batches_requests")))
+        self._inputs, self._formats, self._batches_requests = _known[handler]
+        self._first = next(iter(self._inputs), None)
+        self._call = call
+        self._count = 0
+        self._row_by_row = False
+
+    def take_rows(self, rows: list[Any]) -> Parts:
+        self._count, first = len(rows), rows[0]
+        if type(first) is not dict or self._first not in first:
+            return self._all(rows) if self._wants_all(first) else self._each(rows)
+        if not self._wants_all(first[self._first]):
+            return self._each(rows)
+        for number, row in enumerate(rows):
+            if type(row) is not dict or row.keys() != first.keys():
+                raise InputError(f"instance {number} does not have the same keys as the first")
+        return self._all({name: self._stacked(name, [row[name] for row in rows]) for name in first})
+
+    def take_columns(self, value: Any) -> Parts:
+        return self._all(value)
+
+    def take_tensors(self, tensors: dict[str, np.ndarray], parameters: Mapping[str, Any]) -> Parts:
+        fixed = {name: value for name, value in parameters.items() if name in self._inputs and name not in tensors}
+        is_bare = len(tensors) == 1 and tensors.keys().isdisjoint(self._inputs)
+        if is_bare and self._first:
+            tensors, is_bare = {self._first: tensors.popitem()[1]}, False
+        lead = self._first if self._first in tensors else next(iter(tensors))
+        rows = np.atleast_1d(tensors[lead])
+        if not (count := len(rows)):
+            raise InputError(f"input {lead!r} has no rows")
+        self._count, first = count, rows[:1].tolist()[0]
+        if self._wants_all(first):
+            if len(tensors) == 1 and not fixed and rows.dtype != object and codecs.NPY in self._formats:
+                return Parts([self._request(codecs.codec(codecs.NPY).encode(rows), codecs.NPY)])  # keeps the dtype
+            values = {name: self._unwrapped(name, array) for name, array in tensors.items()}
+            return self._all(values[lead] if is_bare else values | fixed)
+        columns = {name: self._column(name, array, lead) for name, array in tensors.items()}
+        if is_bare:
+            return self._each(columns[lead])
+        return self._each(dict(zip(columns, row, strict=True)) | fixed for row in zip(*columns.values(), strict=True))
+
+    def rows(self) -> list[Any]:
+        results = self._results()
+        if self._row_by_row:
+            return results
+        [result] = results
+        if type(result) is list and len(result) == self._count:
+            return result
+        if type(result) is dict and result and all(type(v) is list and len(v) == self._count for v in result.values()):
+            return [dict(zip(result, values, strict=True)) for values in zip(*result.values(), strict=True)]
+        if self._count == 1:
+            return results
+        raise InputError(f'the handler did not give one result for each of the {self._count} instances: send "inputs"')
+
+    def columns(self) -> Any:
+        return self._results() if self._row_by_row else self._results()[0]
+
+    def outputs(self) -> dict[str, Any]:
+        result = self.columns()
+        first = result[0] if type(result) is list and result else None
+        if type(first) is dict and first and all(type(row) is dict and row.keys() == first.keys() for row in result):
+            result = {name: [row[name] for row in result] for name in first}
+        named = result if type(result) is dict else {hints.SOLE_OUTPUT: result}
+        return {str(name): value for name, value in named.items()}
+
+    def _wants_all(self, first_row: Any) -> bool:
+        """Whether the first parameter is for a list of such rows. With no hint, it is if they are numbers."""
+        schema = self._inputs.get(self._first or "", {})
+        if self._batches_requests:
+            return False
+        if schema.keys() <= {"default"}:
+            while type(first_row) is list and first_row:
+                first_row = first_row[0]
+            return type(first_row) in (int, float, bool)
+        if schema.get("type") != "array" or "prefixItems" in schema:
+            return False
+        return type(first_row) not in (list, dict) or schema.get("items", {}).get("type") not in hints.SCALARS
+
+    def _is_scalar(self, name: str) -> bool:
+        schema = self._inputs.get(name, {})
+        return schema.get("type") in hints.SCALARS or "enum" in schema
+
+    def _stacked(self, name: str, values: list[Any]) -> Any:
+        if not self._is_scalar(name):
+            return values
+        if any(value != values[0] for value in values):
+            raise InputError(f"the handler takes all the instances at once, so they must agree on {name!r}")
+        return values[0]
+
+    def _unwrapped(self, name: str, array: np.ndarray) -> Any:
+        return array.item() if array.size == 1 and self._is_scalar(name) else array.tolist()
+
+    def _column(self, name: str, array: np.ndarray, lead: str) -> list[Any]:
+        """A value for each row. One that is alone stands for every row."""
+        array = np.atleast_1d(array)
+        if array.shape[1:] == (1,) and (self._is_scalar(name) or not self._inputs.get(name)):
+            array = array[:, 0]
+        if len(array) not in (1, self._count):
+            raise InputError(f"input {name!r} has {len(array)} rows, but {lead!r} has {self._count}")
+        values: list[Any] = array.tolist()
+        if self._inputs.get(name, {}).get("type") == "object":  # a tensor can hold one only as JSON
+            values = [self._from_json(name, item) if type(item) in (str, bytes) else item for item in values]
+        return values * (self._count // len(values))
+
+    def _from_json(self, name: str, item: str | bytes) -> Any:
+        try:
+            return parse(item.encode() if isinstance(item, str) else item, self._call.settings)
+        except InputError as error:
+            raise InputError(f"input {name!r} must hold JSON: {error}") from None
+
+    def _all(self, value: Any) -> Parts:
+        return Parts([self._request(*self._body(value))])
+
+    def _each(self, values: Iterable[Any]) -> Parts:
+        self._row_by_row = True
+        return Parts((self._request(*self._body(value)) for value in values), "row" if self._count > 1 else None)
+
+    def _body(self, value: Any) -> tuple[bytes, str]:
+        if type(value) is bytes and not self._inputs:
+            return value, codecs.BYTES
+        if not self._formats:
+            return dumps(map_bytes(value, _text)), codecs.JSON
+        if type(value) is dict and not value.keys().isdisjoint(self._inputs):
+            value = {name: self._fitted(name, item) for name, item in value.items()}
+        elif type(value := self._fitted(self._first, value)) is bytes:
+            return value, codecs.BYTES
+        return codecs.codec(codecs.MSGPACK).encode(value), codecs.MSGPACK
+
+    def _fitted(self, name: str | None, value: Any) -> Any:
+        """Both protocols have one type for text and bytes."""
+        return value if hints.takes_bytes(self._inputs.get(name or "", {})) else map_bytes(value, _text)
+
+    def _request(self, body: bytes, media_type: str) -> Request:
+        whole = self._call.request
+        headers = {name: value for name, value in whole.headers.items() if not name.startswith(_ABOUT_THE_BODY)}
+        headers |= {"content-type": media_type, "accept": _ACCEPT if self._formats else codecs.JSON}
+        part = Request(body, headers, whole.query, whole.id, whole.path)
+        part.cancellation = whole.cancellation
+        part.deadline, part.timeout_seconds = whole.deadline, whole.timeout_seconds
+        return part
+
+    def _results(self) -> list[Any]:
+        replies: list[Reply] = self._call.value
+        for reply in replies:
+            self._call.headers |= {k: v for k, v in reply.headers.items() if not k.startswith(_ABOUT_THE_BODY)}
+        return [_decoded(reply) for reply in replies]
+
+
+def _text(data: bytes) -> str | bytes:
+    """If it is UTF-8."""
+    with suppress(UnicodeDecodeError):
+        return data.decode()
+    return data
+
+
+def _decoded(reply: Reply) -> Any:
+    import msgspec
+
+    reply_format = codecs.format_of(parse_media_type(reply.content_type).name)
+    try:
+        if reply_format == codecs.MSGPACK:
+            return msgspec.msgpack.decode(reply.body)
+        if reply_format == codecs.JSON:
+            return json.loads(reply.body)
+    except (ValueError, msgspec.DecodeError):
+        raise PredictionError(f"the handler's reply is not valid {reply_format}: {brief(reply.body)}") from None
+    if not reply_format and reply.body.startswith((b"{", b"[")):  # some handlers give JSON with no type
+        with suppress(ValueError):
+            return json.loads(reply.body)
+    return _text(reply.body) if reply_format.startswith("text/") or not reply_format else reply.body

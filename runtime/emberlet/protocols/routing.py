@@ -1,0 +1,58 @@
+"""What the routes of TensorFlow Serving and the Open Inference Protocol share."""
+
+import asyncio
+from typing import Any, NamedTuple
+
+import orjson
+
+from emberlet import codecs
+from emberlet.api.endpoints import Answer, Endpoint
+from emberlet.api.exchange import Exchange
+from emberlet.core.errors import Unavailable
+from emberlet.core.messages import Description, Reply
+from emberlet.serving.servable import Servable
+from emberlet.serving.service import DEFAULT_TIMEOUT_SECONDS, RequestOptions, Service
+
+
+class Found(NamedTuple):
+    servable: Servable
+    description: Description
+    versions: list[int]  # all that are loaded, newest first
+
+
+def endpoint(answer: Answer, service: Service) -> Endpoint:
+    """Both word a failure as {"error": MESSAGE}."""
+
+    async def reworded(service: Service, exchange: Exchange) -> Reply:
+        reply = await answer(service, exchange)
+        if reply.failure:
+            reply.body, reply.content_type = orjson.dumps({"error": reply.failure.message}), codecs.JSON
+            reply.failure = None
+            reply.headers = {"retry-after": "1"} if reply.status == 503 else {}
+        return reply
+
+    return Endpoint(reworded, service)
+
+
+def as_json(document: Any, status: int = 200) -> Reply:
+    return Reply(orjson.dumps(document), codecs.JSON, status)
+
+
+async def find(service: Service, options: RequestOptions, name: str, version: str | None) -> Found:
+    """What a prediction would reach now. Like one, it loads a model that is loaded on first use."""
+    manager = service.manager
+    _, settings = manager.resolve(name)
+    while not isinstance(servable := manager.acquire(name, version), Servable):
+        seconds = min(settings.timeout_seconds or DEFAULT_TIMEOUT_SECONDS, options.seconds_left or float("inf"))
+        ticket = manager.admission.admit(name)  # the load is dropped if nobody waits for it
+        try:
+            await asyncio.wait_for(asyncio.wrap_future(servable), seconds)
+        except TimeoutError:
+            raise Unavailable(f"{name} is still loading") from None
+        finally:
+            ticket.release()
+    try:
+        versions = sorted(manager.model(name).servables, reverse=True)
+        return Found(servable, await asyncio.to_thread(servable.pool.describe), versions)
+    finally:
+        servable.release()

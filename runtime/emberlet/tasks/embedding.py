@@ -1,0 +1,116 @@
+"""One vector for each text, pooled and normalised as sentence-transformers would."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from emberlet import codecs
+from emberlet.core.errors import ModelError, PredictionError, brief
+from emberlet.core.signature import Port
+from emberlet.model.folder import ModelFolder
+from emberlet.tasks.parts import Outputs, Row, Schema, choose_output
+from emberlet.tasks.side_files import SideFile, read_json
+
+_Pool = Callable[[np.ndarray], Any]  # takes one text's tokens, without padding
+
+_POOLS: dict[str, _Pool] = {
+    "cls": lambda tokens: tokens[0],
+    "max": lambda tokens: tokens.max(axis=0),
+    "mean": lambda tokens: tokens.mean(axis=0),
+    "mean_sqrt_len_tokens": lambda tokens: tokens.sum(axis=0) / len(tokens) ** 0.5,
+    "weightedmean": lambda tokens: np.average(tokens, axis=0, weights=np.arange(1, len(tokens) + 1)),
+    "lasttoken": lambda tokens: tokens[-1],
+}
+# Older files have a switch for each mode. Several are joined, in this order.
+_SWITCHES = {
+    "pooling_mode_cls_token": "cls",
+    "pooling_mode_max_tokens": "max",
+    "pooling_mode_mean_tokens": "mean",
+    "pooling_mode_mean_sqrt_len_tokens": "mean_sqrt_len_tokens",
+    "pooling_mode_weightedmean_tokens": "weightedmean",
+    "pooling_mode_lasttoken": "lasttoken",
+}
+_FINISHED = "sentence_embedding"  # the output of a graph that holds all of a sentence-transformers model's modules
+_BY_TOKEN = ("last_hidden_state", "token_embeddings")
+_POOLING_FILE = "1_Pooling/config.json"
+
+
+class EmbeddingHead:
+    parameters: Mapping[str, Schema] = {}
+    formats: tuple[str, ...] = (codecs.NPY, codecs.CSV)
+
+    def __init__(self, model: ModelFolder, trials: Iterator[Outputs]) -> None:
+        trial = next(trials)
+        table = model.config.task_tables.get("embedding", {})
+        usual = (*_BY_TOKEN, _FINISHED) if "pooling" in table else (_FINISHED, *_BY_TOKEN)
+        self.output = choose_output(trial, table, "embedding", usual)
+        shape = trial[self.output].shape
+        if len(shape) not in (2, 3) or (self.output == "logits" and "output" not in table):
+            raise ModelError(f"output {self.output!r} is not an embedding: export the model without its head")
+        if len(shape) == 2 and "pooling" in table:
+            raise ModelError(f"pooling has no effect, since output {self.output!r} is pooled already")
+        modules = _modules(model)
+        if self.output != _FINISHED and (
+            other := next(iter(modules.keys() - {"Transformer", "Pooling", "Normalize"}), None)
+        ):
+            raise ModelError(
+                f"modules.json has a {other} module, which is not built in: "
+                f"export the whole model, with the output {_FINISHED!r}, or write a handler"
+            )
+        self._pools = [_POOLS[mode] for mode in _modes(model, table, modules)] if len(shape) == 3 else []
+        self._normalize = table.get("normalize", "Normalize" in modules or not modules)
+        self._width: int = shape[-1] * max(1, len(self._pools))
+        if (kept := SideFile(model, "config_sentence_transformers.json").get("truncate_dim", int)) and kept > 0:
+            self._width = min(self._width, kept)
+        self.ports: tuple[Port, ...] = (Port("embedding", "float32", (None, self._width)),)
+        self.answer_schema: Schema = {
+            "type": "array",
+            "items": {"type": "number", "format": "float"},
+            "minItems": self._width,
+            "maxItems": self._width,
+        }
+
+    def reduce(self, output: np.ndarray, rows: Sequence[Row]) -> np.ndarray:
+        if self._pools:
+            if output.shape[1] < max(row.length for row in rows):
+                raise PredictionError(f"output {self.output!r} does not have a vector for each token")
+            texts = (tokens[: row.length] for tokens, row in zip(output, rows, strict=True))
+            output = np.array([np.concatenate([pool(tokens) for pool in self._pools]) for tokens in texts], np.float32)
+        if self._normalize:
+            output = output / np.maximum(np.linalg.norm(output, axis=1, keepdims=True), np.float32(1e-12))
+        return output[:, : self._width]
+
+    def answer_bytes(self, parameters: Mapping[str, Any]) -> int:
+        return self._width * 12  # as JSON
+
+    def answers(self, vectors: np.ndarray, parameters: Mapping[str, Any]) -> np.ndarray:
+        return vectors
+
+    def tensors(self, vectors: np.ndarray, parameters: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        return {"embedding": vectors.astype(np.float32, copy=False)}
+
+
+def _modules(model: ModelFolder) -> dict[str, str]:
+    """The folder of each sentence-transformers module, by its class."""
+    try:
+        listed = read_json(model, "modules.json", list) or []
+        return {module["type"].rpartition(".")[2]: module.get("path", "") for module in listed}
+    except (KeyError, TypeError, AttributeError):
+        raise ModelError("modules.json must list objects that each have a type") from None
+
+
+def _modes(model: ModelFolder, table: Mapping[str, Any], modules: Mapping[str, str]) -> list[str]:
+    if "pooling" in table:
+        return ["lasttoken" if table["pooling"] == "last" else table["pooling"]]
+    file = SideFile(model, _POOLING_FILE)
+    if "Pooling" in modules and not (file.values and modules["Pooling"] == "1_Pooling"):
+        raise ModelError(
+            f"modules.json has a Pooling module, but not in {_POOLING_FILE}: set pooling under [embedding]"
+        )
+    named = file.get("pooling_mode", str, list)
+    modes = [named] if type(named) is str else named or [mode for key, mode in _SWITCHES.items() if file.get(key, bool)]
+    for mode in modes:
+        if type(mode) is not str or mode not in _POOLS:
+            raise ModelError(f"{_POOLING_FILE} asks for the pooling {brief(mode)}, which is not built in")
+    return modes or ["mean"]

@@ -1,0 +1,158 @@
+"""The three steps that every task shares."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from emberlet import codecs
+from emberlet.codecs.media import negotiate
+from emberlet.core.errors import CallerLeft, PredictionError, RequestTooLarge
+from emberlet.core.messages import Description, Measurement
+from emberlet.core.signature import Port, Signature
+from emberlet.handlers.base import Call
+from emberlet.handlers.graph.independence import MIXES_ROWS, READS_PADDING, Answer, Proof, are_independent, run_for
+from emberlet.settings import MEBIBYTE, Settings
+from emberlet.tasks.parts import Head, Preprocessor, Row
+from emberlet.tasks.requests import RequestReader, TaskRequest
+from emberlet.tasks.runs import Graph
+
+TOKEN_COUNT_HEADER = "x-token-count"
+
+
+class TaskHandler:
+    """Keeps no state between calls, so any number of threads may share one."""
+
+    may_change_inputs = False
+
+    def __init__(self, preprocessor: Preprocessor, graph: Graph, head: Head, settings: Settings) -> None:
+        self.batching = graph.batching
+        self._preprocessor = preprocessor
+        self._graph = graph
+        self._head = head
+        self._independence = Proof(MIXES_ROWS)
+        self._padding = Proof(READS_PADDING)
+        self._most_bytes = settings.max_queue_mb * MEBIBYTE
+        self._reader = RequestReader(preprocessor, head.parameters, settings)
+        self._offers = (codecs.JSON, codecs.JSON_LINES, codecs.MSGPACK, *head.formats)
+        # The task as the protocols that deal in tensors see it.
+        takes = Port("text" if codecs.TEXT in preprocessor.formats else "image", "string", (None,))
+        self.signature = Signature((takes,), head.ports)
+
+    def preprocess(self, call: Call) -> list[Row]:
+        asked = self._reader.read(call.body, call.request.query)
+        media_type = negotiate(call.request.headers.get("accept", ""), (call.body.reply_type(), *self._offers))
+        return self._rows(call, asked, media_type)
+
+    def adopt(self, call: Call, items: list[Any], parameters: Mapping[str, Any]) -> list[Row]:
+        """In place of `preprocess`, for a protocol that has read the body. It is to call `tensors` at the end."""
+        own = {name: parameters[name] for name in self._head.parameters if name in parameters}
+        return self._rows(call, self._reader.checked(TaskRequest(items, own), call.request.query), codecs.JSON)
+
+    def group(self, calls: list[Call]) -> Iterable[list[Call]]:
+        return [calls]
+
+    def predict(self, calls: list[Call]) -> list[Any]:
+        rows: list[Row] = [row for call in calls for row in call.value]
+        owners = [call for call in calls for _ in call.value]
+        share = self._may_share(calls, len(rows))
+        runs = self._graph.plan(rows, pad=self._may_pad(calls, rows)) if share else ([n] for n in range(len(rows)))
+        vectors: list[Any] = [None] * len(rows)
+        for run in runs:
+            if wanted := [index for index in run if not owners[index].request.cancellation.cancelled]:
+                sharers = list({owners[index] for index in wanted})
+                with suppress(CallerLeft):  # the other runs go on
+                    reduced = self._run([rows[index] for index in wanted], sharers, fill=share)
+                    for index, vector in zip(wanted, reduced, strict=True):
+                        vectors[index] = vector
+        results, start = [], 0
+        for call in calls:
+            own = vectors[start : (start := start + len(call.value))]
+            results.append(CallerLeft("nobody waits for it") if call.request.cancellation.cancelled else np.stack(own))
+        return results
+
+    def postprocess(self, call: Call) -> tuple[bytes, str]:
+        asked, media_type = call.state
+        value = self._head.answers(_finite(call.value), asked.parameters)
+        reply_format = codecs.format_of(media_type)
+        if asked.one_item and reply_format not in (codecs.JSON_LINES, codecs.CSV):
+            value = value[0]
+        if asked.envelope and reply_format in (codecs.JSON, codecs.MSGPACK):
+            value = {asked.envelope: value}
+        options = {"own_labels": True} if reply_format == codecs.CSV else {}
+        return call.body.line_for_line(codecs.codec(reply_format).encode(value, **options), media_type), media_type
+
+    def tensors(self, call: Call) -> dict[str, np.ndarray]:
+        asked, _ = call.state
+        return self._head.tensors(_finite(call.value), asked.parameters)
+
+    def take_metrics(self) -> list[Measurement]:
+        return []
+
+    def describe(self) -> Description:
+        answer = self._head.answer_schema
+        answers = {"anyOf": [answer, {"type": "array", "items": answer}]}
+        wrapped = [
+            {"type": "object", "properties": {key: answers}, "required": [key]} for key in ("outputs", "predictions")
+        ]
+        return Description(
+            request=self._reader.schema(),
+            request_formats=self._reader.formats,
+            query=self._head.parameters,
+            response={"anyOf": [*wrapped, *answers["anyOf"]]},
+            response_formats=self._offers,
+            example=self._preprocessor.example,
+            metadata={"task_signature": self.signature},
+        )
+
+    def close(self) -> None:
+        pass
+
+    def _rows(self, call: Call, asked: TaskRequest, media_type: str) -> list[Row]:
+        # An item of a few bytes grows into a row and an answer, so the body's limit does not bound them.
+        most = max(
+            1, int(self._most_bytes / (self._preprocessor.row_bytes + self._head.answer_bytes(asked.parameters)))
+        )
+        if len(asked.items) > most:
+            raise RequestTooLarge(
+                f"the request has {len(asked.items):,} items, and at most {most:,} fit in memory (--max-queue-mb)"
+            )
+        rows = self._preprocessor.rows(asked.items, call.request.cancellation)
+        call.state = asked._replace(items=[]), media_type
+        if codecs.TEXT in self._preprocessor.formats:
+            call.headers[TOKEN_COUNT_HEADER] = str(sum(row.length for row in rows))
+        return rows
+
+    def _run(self, rows: Sequence[Row], sharers: list[Call], *, fill: bool) -> np.ndarray:
+        output = run_for(sharers, partial(self._graph.run, rows, self._head.output, fill=fill))
+        return self._head.reduce(output, rows)
+
+    def _may_share(self, calls: list[Call], rows: int) -> bool:
+        if self.batching.max_size == 1 or (rows == 1 and not self._graph.fills_one_row()):
+            return False
+        run = partial(self._trial_run, calls)
+        return self._independence.holds(lambda: are_independent(run, *self._preprocessor.rows_of_one_length()))
+
+    def _may_pad(self, calls: list[Call], rows: Sequence[Row]) -> bool:
+        """Tried rather than assumed: some models read their padding in spite of a mask."""
+        if (
+            not self._preprocessor.can_pad
+            or self._preprocessor.padded_length
+            or all(row.length == rows[0].length for row in rows)
+        ):
+            return False
+        run = partial(self._trial_run, calls)
+        return self._padding.holds(lambda: are_independent(run, self._preprocessor.trial_rows()))
+
+    def _trial_run(self, calls: list[Call], rows: Sequence[Row]) -> list[Answer]:
+        size = self.batching.max_size
+        runs = (self._run(rows[start : start + size], calls, fill=False) for start in range(0, len(rows), size))
+        return [[vector] for vectors in runs for vector in vectors]
+
+
+def _finite(vectors: np.ndarray) -> np.ndarray:
+    if not np.isfinite(vectors).all():
+        raise PredictionError("the model gave NaN or infinity for this input")
+    return vectors

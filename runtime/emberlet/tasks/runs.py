@@ -1,0 +1,96 @@
+"""Runs a graph on rows, in batches that waste little on padding and fit in memory."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from emberlet.core.errors import InputError, ModelError, PredictionError
+from emberlet.engines import Engine, OnCancel
+from emberlet.handlers.batching import Batching, choose_batching
+from emberlet.model.config import BatchConfig
+from emberlet.settings import MEBIBYTE, Settings
+from emberlet.tasks.parts import Outputs, Preprocessor, Row
+
+_MOST_TOKENS = 4096  # in one run; memory grows with this, and speed has long stopped growing
+_TOKENS_WORTH_A_RUN = 12  # a run has a fixed cost of about this many, so less padding than that is a saving
+
+
+def never_cancelled(stop: object) -> None:
+    pass
+
+
+class Graph:
+    def __init__(
+        self, engine: Engine, preprocessor: Preprocessor, config: BatchConfig | None, settings: Settings
+    ) -> None:
+        self._engine = engine
+        self._preprocessor = preprocessor
+        batching = choose_batching(settings, config, BatchConfig(preprocessor.batch_size))
+        assert batching is not None
+        fixed = tuple({port.shape[0] for port in engine.signature.inputs if port.shape and type(port.shape[0]) is int})
+        if len(fixed) > 1:
+            raise ModelError("the model's inputs differ in the size of their first axis, so it is not a batch axis")
+        self.batching = Batching(fixed[0], batching.max_delay_ms, fixed, batching.pad_value) if fixed else batching
+        self._is_fixed = bool(fixed)
+        # The activations of a run stay within the budget, unless they are on a GPU or its sizes were given.
+        is_bounded = not (self.batching.allowed_sizes or engine.on_gpu)
+        self._most_bytes = settings.max_queue_mb * MEBIBYTE if is_bounded else float("inf")
+
+    def trials(self) -> Iterator[Outputs]:
+        """The outputs that a head could use, for one made-up row after another."""
+        size = self._size(1, fill=False)
+        for row in self._preprocessor.trial_rows():
+            try:
+                outputs = self._run([row], size, never_cancelled)
+            except (InputError, PredictionError) as error:
+                raise ModelError(f"a trial of its task failed: {error}") from None
+            yield {name: value[:1] for name, value in outputs.items() if _has_rows(value, size)}
+
+    def run(self, rows: Sequence[Row], output: str, on_cancel: OnCancel, *, fill: bool) -> np.ndarray:
+        """`fill` makes the rows up to an allowed size. They are always made up to a fixed one."""
+        size = self._size(len(rows), fill=fill)
+        value: np.ndarray = self._run(rows, size, on_cancel)[output]
+        if not _has_rows(value, size):
+            raise PredictionError(f"output {output!r} does not have a row for each input")
+        return value[: len(rows)].astype(np.float32, copy=False)
+
+    def fills_one_row(self) -> bool:
+        """Whether a row that is alone would be made up to an allowed size that the graph does not need."""
+        return self._size(1, fill=True) > self._size(1, fill=False)
+
+    def plan(self, rows: Sequence[Row], *, pad: bool) -> Iterator[list[int]]:
+        """The indices of the rows in each run. Rows of like length go together."""
+        lengths = [self._preprocessor.padded_length or row.length for row in rows]
+        run: list[int] = []
+        tokens = 0
+        for index in sorted(range(len(rows)), key=lengths.__getitem__):
+            length = lengths[index]
+            if run and not self._has_room(len(run), length, length * len(run) - tokens, pad):
+                yield run
+                run, tokens = [], 0
+            run.append(index)
+            tokens += length
+        yield run
+
+    def _has_room(self, rows: int, length: int, padding: int, pad: bool) -> bool:
+        """Whether a row of `length` should join `rows` others, which would then hold that much padding."""
+        if rows >= self.batching.max_size or (padding and not pad):
+            return False
+        if (rows + 1) * self._preprocessor.activation_bytes(length) > self._most_bytes:
+            return False
+        if self.batching.filled_size(rows) > rows:  # its place would go to a filler
+            return length * self.batching.filled_size(rows) <= _MOST_TOKENS or not padding
+        tokens = length * self.batching.filled_size(rows + 1)
+        return tokens <= _MOST_TOKENS and padding <= max(_TOKENS_WORTH_A_RUN, tokens // 16)
+
+    def _size(self, rows: int, *, fill: bool) -> int:
+        return self.batching.filled_size(rows) if fill or self._is_fixed else rows
+
+    def _run(self, rows: Sequence[Row], size: int, on_cancel: OnCancel) -> dict[str, Any]:
+        fillers = [rows[-1]] * (size - len(rows))
+        return self._engine.run(self._preprocessor.feeds([*rows, *fillers]), on_cancel)
+
+
+def _has_rows(value: Any, rows: int) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.shape[:1] == (rows,)
