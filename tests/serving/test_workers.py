@@ -19,18 +19,19 @@ from support.servers import wait_for
 
 ISOLATED = ("--isolation", "process")
 HANGS = """
-import itertools, time
+import threading, time, uuid
 
-instances = itertools.count(1)
+LOCK = threading.Lock()
 
 class Hangs:
     def load(self):
-        self.number = next(instances)
+        self.id = uuid.uuid4().hex
 
     def predict(self, fault: str):
-        while fault == "loop": time.sleep(0.01)
-        if fault == "native": time.sleep(1000)
-        return self.number
+        with LOCK:
+            while fault == "loop": time.sleep(0.01)
+            if fault == "native": time.sleep(1000)
+        return self.id
 """
 FRAGILE = """
 import ctypes, logging, os, signal, subprocess, time
@@ -123,9 +124,11 @@ def test_memory_error_is_507(serve, folder, flags):
 
 def test_a_hung_call_in_the_server_gets_its_instance_replaced(serve, folder):
     server = serve(folder({"handler.py": HANGS}), "--timeout-seconds", 0.5)
-    for instance, fault in enumerate(("loop", "loop", "loop", "loop", "native"), 1):
+    instances = [call(server).json()]
+    for fault in "loop", "loop", "loop", "loop", "native":
         assert call(server, fault).status_code == 504
-        assert wait_for(lambda: (reply := call(server)).is_success and reply.json()) == instance + 1
+        instances.append(wait_for(lambda: (reply := call(server)).is_success and reply.json()))
+        assert instances[-1] not in instances[:-1]
         assert server.ping() == 200
     # Each call that cannot be ended keeps a copy of the model, so a few of them ask for a new container.
     for _ in range(2):

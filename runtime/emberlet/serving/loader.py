@@ -98,6 +98,7 @@ class Loader:
             pool = DedicatedPool(
                 model.name, self._on_assigned_gpu(start, gpus), size, self.runner, settings.worker_lifetime
             )
+            pool.on_stuck = builder.forget_code
         self._recorder.record_load(model.name, perf_counter() - started)
         return pool
 

@@ -81,6 +81,10 @@ class Builder:
         if preload := registry.STYLES[self.model.style].preload:
             registry.load(preload)(self)
 
+    def forget_code(self) -> None:
+        """The next worker imports the handler again, since a stuck call may hold a lock in its module."""
+        self._made.clear()
+
     def once(self, make: Callable[[ModelFolder], _Made]) -> _Made:
         if make not in self._made:
             self._made[make] = make(self.model)

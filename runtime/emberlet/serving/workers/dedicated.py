@@ -32,10 +32,11 @@ class DedicatedPool:
         self.name = name
         self.start_worker = start_worker
         self.before_start: Callable[[], None] = lambda: None
+        self.on_stuck: Callable[[], None] = lambda: None  # called before replacing a call that would not end
         self.runner = runner
         self.describe: Callable[[], Description] = Description
         self._numbers = count()
-        self._members: list[_WorkerThread] = []
+        self._threads: list[_WorkerThread] = []
         self._changing = threading.Lock()
         try:
             self.resize(size)
@@ -53,56 +54,59 @@ class DedicatedPool:
             self.queue.put(job)
 
     def resize(self, size: int) -> None:
-        self._members = [member for member in self._members if member.is_alive()]
-        wanted = (member for member in self._members if member.wanted)
-        staying = sorted(wanted, key=lambda member: member.status().state != "READY")
-        for member in staying[size:]:
-            member.dismiss()
-        for member in staying[size:]:
-            member.leave_when_idle()
-        for _ in range(size - len(staying)):  # one at a time: loading is rarely thread-safe, and has its peak in memory
-            member = _WorkerThread(self, next(self._numbers), must_start=True)
+        self._threads = [thread for thread in self._threads if thread.is_alive()]
+        wanted = (thread for thread in self._threads if thread.wanted)
+        kept = sorted(wanted, key=lambda thread: thread.status().state != "READY")
+        for thread in kept[size:]:
+            thread.stop()
+        for thread in kept[size:]:
+            thread.join_when_idle()
+        for _ in range(size - len(kept)):  # one at a time: loading is rarely thread-safe, and has its peak in memory
+            thread = _WorkerThread(self, next(self._numbers), must_start=True)
             with self._changing:
-                self._members = [*self._members, member]
-            member.start()
-            member.tried.wait()
-            if member.error and not member.wanted:
-                member.join()
-                raise member.error
+                self._threads = [*self._threads, thread]
+            thread.start()
+            thread.started_or_failed.wait()
+            if thread.error and not thread.wanted:
+                thread.join()
+                raise thread.error
 
     def statuses(self) -> list[WorkerStatus]:
-        return [member.status() for member in self._members if member.is_alive()]
+        return [thread.status() for thread in self._threads if thread.is_alive()]
 
     def replace_overrun(self) -> None:
-        for member in self._members:
-            self.replace(member, member.jobs)
+        for thread in self._threads:
+            self.replace(thread, thread.jobs)
 
     def watch_for_hangs(self) -> None:
-        for member in self._members:
-            member.watch_for_hang()
+        for thread in self._threads:
+            thread.watch_for_hang()
 
-    def replace(self, member: "_WorkerThread", jobs: list[Job]) -> None:
+    def replace(self, thread: "_WorkerThread", jobs: list[Job]) -> None:
         """If it is still running those jobs."""
-        if member.wanted and member.abandon(jobs):
+        if thread.wanted and thread.abandon(jobs):
             log.warning("A call to %s ran past its deadline and has not ended: loading a fresh worker", self.name)
+            thread.join(GRACE_SECONDS)
+            if thread.is_alive():
+                self.on_stuck()
             fresh = _WorkerThread(self, next(self._numbers), must_start=False)
             with self._changing:
-                if member in self._members:  # or the model has been unloaded
+                if thread in self._threads:  # or the model has been unloaded
                     fresh.start()
-                    self._members = [fresh if each is member else each for each in self._members]
+                    self._threads = [fresh if each is thread else each for each in self._threads]
 
     def close(self) -> None:
         with self._changing:
-            members, self._members = self._members, []
+            threads, self._threads = self._threads, []
         self.describe = Description
-        for member in members:
-            member.dismiss()
-        for member in members:
-            member.leave_now()
+        for thread in threads:
+            thread.stop()
+        for thread in threads:
+            thread.kill_and_join()
 
     def cannot_start(self) -> bool:
         """Whether every worker has died and failed to load again."""
-        return all(member.error for member in self._members if member.wanted)
+        return all(thread.error for thread in self._threads if thread.wanted)
 
     def refuse_waiting(self) -> None:
         for job in self.queue.drain() if self.cannot_start() else ():
@@ -121,20 +125,20 @@ class _WorkerThread(threading.Thread):
         self._number = number
         self._must_start = must_start
         self._lock = threading.Lock()
-        self._dismissed = threading.Event()
+        self._stopping = threading.Event()
         self._idle = threading.Event()
         self._worker: Worker | None = None
         self.jobs: list[Job] = []
         self._call_began = 0.0
         self._watchdog: threading.Timer | None = None
         self._started_at = time.time()
-        self._setbacks = 0
-        self.tried = threading.Event()
+        self._failures = 0
+        self.started_or_failed = threading.Event()
         self.error: BaseException | None = None
 
     @property
     def wanted(self) -> bool:
-        return not self._dismissed.is_set()
+        return not self._stopping.is_set()
 
     def status(self) -> WorkerStatus:
         worker = self._worker
@@ -145,26 +149,26 @@ class _WorkerThread(threading.Thread):
         )
 
     def run(self) -> None:
-        while not self._dismissed.wait(_BACK_OFF_SECONDS[min(max(self._setbacks - 1, 0), len(_BACK_OFF_SECONDS) - 1)]):
+        while not self._stopping.wait(_BACK_OFF_SECONDS[min(max(self._failures - 1, 0), len(_BACK_OFF_SECONDS) - 1)]):
             if worker := self._start_worker():
                 with suppress(_Abandoned):
                     self._serve(worker)
                 worker.close()
                 self._worker = worker = None
                 if time.time() - self._started_at > _STABLE_AFTER_SECONDS:
-                    self._setbacks = 0
-            self._setbacks += 1
-        self.tried.set()
+                    self._failures = 0
+            self._failures += 1
+        self.started_or_failed.set()
 
-    def dismiss(self) -> None:
-        self._dismissed.set()
+    def stop(self) -> None:
+        self._stopping.set()
         self._pool.queue.wake_all()
 
-    def leave_when_idle(self) -> None:
+    def join_when_idle(self) -> None:
         jobs = self.jobs
         self.join(GRACE_SECONDS + (jobs[0].request.timeout_seconds if jobs else 5))
 
-    def leave_now(self) -> None:
+    def kill_and_join(self) -> None:
         worker = self._worker
         if worker and self.jobs:
             worker.kill()
@@ -193,7 +197,7 @@ class _WorkerThread(threading.Thread):
         with self._lock:
             if self.jobs is not jobs:
                 return False
-            self._dismissed.set()
+            self._stopping.set()
             self._pool.runner.forgive(self.ident)
             # It takes effect at the thread's next line of Python.
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self.ident or 0), ctypes.py_object(_Abandoned))
@@ -207,7 +211,7 @@ class _WorkerThread(threading.Thread):
         except BaseException as error:
             self.error = error
             if self._must_start:
-                self._dismissed.set()
+                self._stopping.set()
             else:
                 details = error.traceback if isinstance(error, EmberletError) else None
                 log.error("A worker of %s did not start again: %s", pool.name, error, extra={"traceback": details})
@@ -217,11 +221,11 @@ class _WorkerThread(threading.Thread):
             if self.wanted:
                 pool.queue.batching, pool.describe = self._worker.batching, self._worker.describe
         self._must_start = False
-        self.tried.set()
+        self.started_or_failed.set()
         return self._worker
 
     def _serve(self, worker: Worker) -> None:
-        """Returns when dismissed, or when the worker has died or done its share."""
+        """Returns when stopped, or when the worker has died or reached its limit of requests."""
         left = random.choice(self._pool.lifetime) if self._pool.lifetime else inf
         while left > 0 and (jobs := self._pool.queue.take(lambda: self.wanted and worker.alive)):
             left -= len(jobs)
@@ -240,7 +244,7 @@ class _WorkerThread(threading.Thread):
                         self._watchdog = None
                 self._idle.set()
             if worker.alive:
-                self._setbacks = 0
+                self._failures = 0
             for job, reply in zip(jobs, replies, strict=True):
                 job.deliver(reply)
 
