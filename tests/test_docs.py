@@ -9,7 +9,7 @@ import pytest
 from emberlet.settings import FLAGGED, flag_of
 from support.tools import ROOT
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("sample_models/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("sample_models/*.md")])
 
 
 def prose(page):
@@ -47,11 +47,11 @@ def test_every_link_resolves(page):
 
 def test_the_readme_lists_every_page():
     listed = {target for target, _ in links(ROOT / "README.md")}
-    assert not set(ROOT.glob("docs/*.md")) - listed
+    assert not set(ROOT.glob("docs/**/*.md")) - listed
 
 
 def test_the_settings_table_has_the_codes_flags_and_defaults():
-    rows = re.findall(r"^\| `(--[a-z-]+)` \|([^|]*)\|", (ROOT / "docs/serving.md").read_text(), re.MULTILINE)
+    rows = re.findall(r"^\| `(--[a-z-]+)` \|([^|]*)\|", (ROOT / "docs/reference/serving.md").read_text(), re.MULTILINE)
     words = {"False": "off", "None": "", "()": ""}
     defaults = {flag_of(each.name): words.get(str(each.default), str(each.default)) for each in FLAGGED}
     assert {flag: default.strip(" `") for flag, default in rows} == defaults
@@ -59,7 +59,7 @@ def test_the_settings_table_has_the_codes_flags_and_defaults():
 
 def test_the_extras_table_has_every_extra():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    assert set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/install.md").read_text(), re.MULTILINE)) == set(extras)
+    assert set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/guides/install.md").read_text(), re.MULTILINE)) == set(extras)
 
 
 def test_every_command_in_the_manual_has_the_flags_that_it_is_shown_with():
