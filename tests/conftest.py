@@ -20,13 +20,6 @@ os.environ.update(
     EMBERLET_HOST="127.0.0.1",
 )
 
-SLOW_FOLDERS = ("conformance", "image", "infrastructure")
-SLOW_FILES = (
-    *("export", "libsvm", "mms_mxnet", "mxnet", "pmml", "sagemaker_sdk", "tasks_engines", "torchscript"),  # frameworks
-    *("check", "packager_faults", "playground", "quantize"),
-)
-ON_DEBIAN = ("angel_image", "check_image", "containers", "mlchain_image", "mxnet_image", "sam_local")  # in tests/image
-
 # The same examples in every run. `--hypothesis-profile thorough` tries many more, and new ones.
 hypothesis.settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=60)
 hypothesis.settings.register_profile("thorough", database=None, deadline=None, max_examples=3000)
@@ -34,7 +27,7 @@ hypothesis.settings.load_profile("quick")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: for `make test-slow`, as is all in SLOW_FOLDERS and SLOW_FILES")
+    config.addinivalue_line("markers", "slow")
 
 
 def pytest_make_parametrize_id(val, argname):
@@ -44,14 +37,11 @@ def pytest_make_parametrize_id(val, argname):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """In a parallel run, tests that share costly fixtures go to one worker: a file's, and each half of tests/image."""
+    """One worker runs all of a file, or of a named group, since they share fixtures. The groups are long: they start."""
+    items.sort(key=lambda item: not item.get_closest_marker("xdist_group"))
     for item in items:
-        group = item.path.stem
-        if item.path.parent.name == "image":
-            group = "on-debian" if group.removeprefix("test_") in ON_DEBIAN else "on-skeleton"
-        item.add_marker(pytest.mark.xdist_group(group))
-        if item.path.parent.name in SLOW_FOLDERS or item.path.stem.removeprefix("test_") in SLOW_FILES:
-            item.add_marker(pytest.mark.slow)
+        if not item.get_closest_marker("xdist_group"):
+            item.add_marker(pytest.mark.xdist_group(item.location[0]))
 
 
 @pytest.fixture

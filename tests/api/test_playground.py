@@ -19,6 +19,8 @@ from support.models import DOUBLE, identity, write_folder
 from support.servers import Server
 from support.tools import EMBERLET, SAMPLE_MODELS, free_port, require
 
+pytestmark = pytest.mark.slow
+
 DIGITS, SEVEN = SAMPLE_MODELS / "digits", SAMPLE_MODELS / "digit_images/samples/seven.png"
 KEY = "correct-horse"
 MARKUP = "<img src=x onerror=alert(1)>"

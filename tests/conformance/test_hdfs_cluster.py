@@ -18,7 +18,10 @@ from support.models import scaled, write_graph
 from support.servers import wait_for
 from support.tools import ROOT, emberlet
 
-pytestmark = pytest.mark.skipif(not os.environ.get("FULL_CONFORMANCE"), reason="Hadoop is slow to install and start")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not os.environ.get("FULL_CONFORMANCE"), reason="Hadoop is slow to install and start"),
+]
 
 BLOCKS = random.Random(0).randbytes(3 * MEBIBYTE + 5)
 ANGEL = ROOT.parent / "shared/data/angel"

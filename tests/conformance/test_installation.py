@@ -14,12 +14,14 @@ import httpx
 import pytest
 from uv import find_uv_bin
 
-from image.bases import skeleton
-from image.images import Built
 from support import mxnet_models, tasks
+from support.bases import skeleton
+from support.images import Built
 from support.models import write_folder
 from support.servers import Process, Server, wait_for
 from support.tools import ROOT, SAMPLE_MODELS, emberlet, free_port, missing, require
+
+pytestmark = pytest.mark.slow
 
 OWN_PYTHON = "{}.{}".format(*sys.version_info)
 PYTHONS = ("3.11", "3.12", "3.13")

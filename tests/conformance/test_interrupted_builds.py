@@ -7,11 +7,14 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from image.bases import skeleton
-from image.images import write_wheel
+from support.bases import skeleton
+from support.images import write_wheel
 from support.packing import survives_kills, write_large_graph
 
-pytestmark = pytest.mark.skipif(not os.environ.get("FULL_CONFORMANCE"), reason="each kill costs a whole build")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not os.environ.get("FULL_CONFORMANCE"), reason="each kill costs a whole build"),
+]
 
 
 @pytest.fixture

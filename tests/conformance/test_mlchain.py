@@ -12,6 +12,8 @@ from support.mlchain_servers import WORKSHOP, Run
 from support.servers import Process, wait_for
 from support.tools import ROOT, free_port, missing
 
+pytestmark = pytest.mark.slow
+
 PYTHON = ROOT / ".tools/mlchain/bin/python"
 SCRIPT = Path(mlchain_servers.__file__).with_name("real_mlchain.py")
 FLAGS = ("workshop.py", "--mode", "prod", "--colour=dark red")

@@ -13,7 +13,10 @@ from support.mms_handlers import signature
 from support.mms_servers import MmsServer, real_tool
 from support.tools import emberlet, environment, require
 
-pytestmark = pytest.mark.skipif(not os.environ.get("FULL_CONFORMANCE"), reason="it installs MXNet: make conformance")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not os.environ.get("FULL_CONFORMANCE"), reason="it installs MXNet: make conformance"),
+]
 
 # The old archiver saved a normalisation's statistics where MXNet does not look for them.
 GRAPH = """

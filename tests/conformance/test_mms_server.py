@@ -23,6 +23,8 @@ from support.models import write_folder
 from support.servers import wait_for
 from support.tools import require
 
+pytestmark = pytest.mark.slow
+
 PROPERTIES = """
 default_workers_per_model=1
 job_queue_size=2

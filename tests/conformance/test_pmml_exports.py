@@ -6,7 +6,10 @@ import pytest
 
 from support.pmml_exports import assert_agrees, export
 
-pytestmark = pytest.mark.skipif(not os.environ.get("FULL_CONFORMANCE"), reason="it takes a minute: make conformance")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not os.environ.get("FULL_CONFORMANCE"), reason="it takes a minute: make conformance"),
+]
 
 
 def test_each_export_agrees_with_scikit_learn(serve, tmp_path):

@@ -14,8 +14,12 @@ from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
+import pytest
+
 from support.servers import Process, wait_for
 from support.tools import ROOT, free_port, require
+
+pytestmark = pytest.mark.slow
 
 FULL = bool(os.environ.get("FULL_CONFORMANCE"))
 NEED_AWS_OR_DOCKER = ("emberlet deploy", "emberlet build", "docker run")

@@ -18,6 +18,8 @@ from support import tools
 from support.publishers import PAIRS, PHOTO_FOLDER, PROCESSORS, RECORDING, STRIDE, TEXTS, photos, summary
 from support.tasks import scores
 
+pytestmark = pytest.mark.slow
+
 RECORDED = json.loads(RECORDING.read_text())
 TOLERANCE = 1e-4
 TORCHVISION_TOLERANCE = 1e-2  # its resize rounds some pixels the other way from Pillow's

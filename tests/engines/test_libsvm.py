@@ -8,6 +8,8 @@ from support.angel_serving import Client
 from support.servers import Server
 from support.tools import ROOT, environment, free_port
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):

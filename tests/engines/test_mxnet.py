@@ -13,6 +13,8 @@ from support.models import write_folder
 from support.mxnet_models import make_checkpoints
 from support.tools import emberlet, environment
 
+pytestmark = pytest.mark.slow
+
 CHECKPOINTS = ["vision", "two_heads", "words", "one_row", "per_pixel", "per_step"]
 
 GLUON = """

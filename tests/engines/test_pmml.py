@@ -18,6 +18,8 @@ from support.models import write_folder
 from support.pmml_exports import assert_agrees, export
 from support.servers import Server, wait_for
 
+pytestmark = pytest.mark.slow
+
 NAMES = ["logistic", "forest", "boosted"]
 HOUSE = {"size": 2.5, "weight": 0.25, "rooms": 3, "city": "Åre"}
 

@@ -12,6 +12,8 @@ from emberlet_packager.stage import stage_model
 from support.elsewhere import ask
 from support.tools import ROOT, emberlet, environment
 
+pytestmark = pytest.mark.slow
+
 LARGE = 2**53 + 1  # no float holds it
 
 

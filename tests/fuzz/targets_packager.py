@@ -25,7 +25,7 @@ from emberlet_packager.image.reference import Reference
 from emberlet_packager.image.saved import read_saved_image
 from emberlet_packager.image.store import Store
 from emberlet_packager.requirements import requirements_of
-from image.images import Base, hard_link, symlink, tar_of
+from support.images import Base, hard_link, symlink, tar_of
 
 _SETTINGS = read_settings({"max_archive_mb": "4", "max_archive_files": "50"})
 

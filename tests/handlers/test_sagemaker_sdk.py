@@ -7,10 +7,13 @@ import sys
 
 import joblib
 import numpy as np
+import pytest
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
 
 from support.tools import ROOT, missing
+
+pytestmark = pytest.mark.slow
 
 PACKAGES = ROOT / ".tools/sagemaker"
 

@@ -16,6 +16,8 @@ from infrastructure.meaning import common_name, meaning_of, rights_of, without_h
 from infrastructure.variants import IMAGE, NEXT_IMAGE, REFUSALS, VARIANTS
 from support.tools import ROOT, emberlet, missing
 
+pytestmark = pytest.mark.slow
+
 TARGETS = ("lambda", "sagemaker", "fargate")
 
 # What cdk-nag's AWS Solutions rules may find, by rule and resource, and why that is right. SAM agrees with the CDK in

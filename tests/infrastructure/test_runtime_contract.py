@@ -12,6 +12,8 @@ from support import emf
 from support.aws_lambda import http_event
 from support.tools import SAMPLE_MODELS
 
+pytestmark = pytest.mark.slow
+
 DIGITS = SAMPLE_MODELS / "digits"
 SEVEN = (DIGITS / "samples/seven.json").read_bytes()
 JSON = {"content-type": "application/json"}

@@ -18,6 +18,8 @@ from infrastructure.sam_cli import SAM, sam_environment
 from infrastructure.variants import IMAGE, NEXT_IMAGE, REGION, STACK, VARIANTS, target_of
 from support.tools import ROOT
 
+pytestmark = pytest.mark.slow
+
 INLINE_TEMPLATE_BYTES = 51_200
 ACTIONS_WITH_NO_RESOURCE = {"ecr:GetAuthorizationToken", "cloudwatch:PutMetricData"}
 

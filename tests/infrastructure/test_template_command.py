@@ -10,6 +10,8 @@ from uv import find_uv_bin
 
 from support.tools import ROOT, emberlet
 
+pytestmark = pytest.mark.slow
+
 
 def contents(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

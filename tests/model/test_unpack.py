@@ -19,8 +19,8 @@ import emberlet
 from emberlet.core.errors import ModelError
 from emberlet.model.unpack import unpack
 from emberlet.settings import read_settings
-from image.images import tar_of
 from support.bad_tars import BAD_TARS
+from support.images import tar_of
 from support.tools import SAMPLE_MODELS
 
 GRAPH = (SAMPLE_MODELS / "digits/model.onnx").read_bytes()

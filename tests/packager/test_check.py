@@ -21,9 +21,11 @@ from emberlet_packager.check.sandbox import State, why_no_sandbox
 from emberlet_packager.check.trial import SampleRun, Trial
 from emberlet_packager.samples import environment
 from emberlet_packager.stage import stage_model
-from image.images import write_wheel
+from support.images import write_wheel
 from support.models import DOUBLE
 from support.tools import EMBERLET, ROOT, SAMPLE_MODELS, emberlet, missing
+
+pytestmark = pytest.mark.slow
 
 NO_SANDBOX = {"PATH": os.path.dirname(EMBERLET)}
 

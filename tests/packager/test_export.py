@@ -15,6 +15,8 @@ from emberlet import create_app
 from support.models import write_folder
 from support.tools import emberlet, environment
 
+pytestmark = pytest.mark.slow
+
 TEXTS = ["good", "a very dull film , not good", "bad film " * 40]
 
 # Importing torch and transformers takes longer than an export, so one process makes every model and packs it.

@@ -15,8 +15,8 @@ import pytest
 from emberlet.cli import main
 from emberlet_packager import atomic
 from emberlet_packager.image import needs
-from image.bases import skeleton
-from image.images import write_wheel
+from support.bases import skeleton
+from support.images import write_wheel
 from support.mms_handlers import PROBE, manifest
 from support.models import DOUBLE
 from support.tools import ROOT

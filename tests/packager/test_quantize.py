@@ -15,6 +15,8 @@ from support.runs import watch_runs
 from support.tasks import embedder, text_graph
 from support.tools import emberlet
 
+pytestmark = pytest.mark.slow
+
 RANDOM = np.random.default_rng(0)
 WEIGHTS = {
     "first": RANDOM.normal(0, 0.1, (128, 256)),

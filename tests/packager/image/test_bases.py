@@ -8,9 +8,11 @@ from contextlib import closing
 
 import pytest
 
-from image import bases
-from image.images import Base, hard_link, save_oci, symlink, tar_of
-from image.registries import PublicRegistry
+from support import bases
+from support.images import Base, hard_link, save_oci, symlink, tar_of
+from support.registries import PublicRegistry
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-skeleton")]
 
 
 @pytest.fixture

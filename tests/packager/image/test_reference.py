@@ -2,6 +2,8 @@ import pytest
 
 from emberlet_packager.image.reference import Reference
 
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-skeleton")]
+
 DIGEST = f"sha256:{'a' * 64}"
 
 

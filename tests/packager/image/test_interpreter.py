@@ -6,7 +6,9 @@ import tarfile
 import pytest
 
 from emberlet_packager.image.interpreter import find_interpreter
-from image.bases import tool
+from support.bases import tool
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-skeleton")]
 
 
 @pytest.mark.skipif(sys.version_info[:2] == (3, 12), reason="this Python would be used, and none fetched")

@@ -12,12 +12,13 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from image import bases
-from image.containers import run, unpacked
-from image.images import save_oci
-from support import emf
+from support import bases, emf
+from support.containers import run, unpacked
 from support.ecr import docker_registry
+from support.images import save_oci
 from support.tools import ROOT, SAMPLE_MODELS, emberlet, free_port, require
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-debian")]
 
 EVERY_IMAGE = ["on_debian", "on_default_base", "from_dockerfile"]
 

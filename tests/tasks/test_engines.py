@@ -4,11 +4,14 @@ import json
 import subprocess
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
 
 from support.tasks import VECTORS, embedder, embedding, image_file, scores, softmax
 from support.tools import environment
+
+pytestmark = pytest.mark.slow
 
 CHECKPOINT = """
 from emberlet.engines.mxnet_shim import import_mxnet

@@ -4,13 +4,16 @@ import json
 import subprocess
 from contextlib import contextmanager
 
-from image import bases
-from image.containers import run
+import pytest
+
 from infrastructure.sam_cli import SAM, sam_environment
-from support import emf
+from support import bases, emf
 from support.aws_lambda import http_event
+from support.containers import run
 from support.servers import wait_for
 from support.tools import SAMPLE_MODELS, emberlet, require
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-debian")]
 
 PODMAN_SETTINGS = """\
 [containers]

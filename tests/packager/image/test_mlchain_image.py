@@ -3,10 +3,13 @@
 import blosc
 import httpx
 import msgspec
+import pytest
 
-from image.containers import unpacked
+from support.containers import unpacked
 from support.mlchain_servers import KEY, WORKSHOP, serialized
 from support.tools import free_port
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-debian")]
 
 
 def test_an_unchanged_project_serves_from_its_image(build, debian):

@@ -6,10 +6,12 @@ import httpx
 import numpy as np
 import pytest
 
-from image.containers import unpacked
+from support.containers import unpacked
 from support.mms_servers import real_tool
 from support.mxnet_models import make_checkpoints
 from support.tools import SAMPLE_MODELS, environment, free_port
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-debian")]
 
 MODELS = "/opt/emberlet/models"
 

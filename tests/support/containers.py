@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx
 
-from image.bases import require_root
+from support.bases import require_root
 from support.tools import require
 
 START_SECONDS = 120

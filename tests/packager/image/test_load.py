@@ -6,9 +6,11 @@ import shutil
 
 import pytest
 
-from image import bases
-from image.containers import run
+from support import bases
+from support.containers import run
 from support.tools import emberlet, require
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-skeleton")]
 
 
 @pytest.fixture

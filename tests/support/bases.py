@@ -4,7 +4,7 @@ import os
 import platform
 import subprocess
 
-from image.images import Base, symlink, tar_of
+from support.images import Base, symlink, tar_of
 from support.tools import ROOT, missing, require
 
 TOOLS = ROOT / ".tools"

@@ -9,9 +9,11 @@ from emberlet.core.errors import UsageError
 from emberlet_packager.image import wheels
 from emberlet_packager.image.layout import Python
 from emberlet_packager.image.needs import image_requirements
-from image.containers import run
-from image.images import write_wheel
+from support.containers import run
+from support.images import write_wheel
 from support.tools import ROOT, require
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-skeleton")]
 
 LAMBDA_BASE = wheels.Target(Python("/var/lang/bin/python3.12", (3, 12, 0), ()), "x86_64", (2, 34))
 RELEASE = metadata.version("onnxruntime").rpartition(".")[0]

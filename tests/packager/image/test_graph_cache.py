@@ -3,9 +3,12 @@
 import os
 
 import numpy as np
+import pytest
 from onnx import TensorProto, helper, numpy_helper, save
 
 from support.tools import emberlet
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-skeleton")]
 
 ROWS = 1 << 19
 

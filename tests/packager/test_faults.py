@@ -24,11 +24,13 @@ from emberlet_packager.image import layer_entries
 from emberlet_packager.image.filesystem import Filesystem
 from emberlet_packager.image.oci import Layer, digest_of
 from emberlet_packager.image.store import Store
-from image.bases import skeleton
-from image.images import symlink, tar_of, write_wheel
 from support.bad_tars import BAD_TARS, header
+from support.bases import skeleton
+from support.images import symlink, tar_of, write_wheel
 from support.models import DOUBLE, write_graph
 from support.packing import survives_kills, write_large_graph
+
+pytestmark = pytest.mark.slow
 
 SECRET = b"twelve bytes"
 _OUTSIDE = "inside the model's folder|outside its folder|External data path validation"  # the last is onnxruntime's

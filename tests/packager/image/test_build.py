@@ -15,9 +15,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from elftools.elf.elffile import ELFFile
 
-from image import bases
-from image.images import Base, digest, tar_of
+from support import bases
+from support.images import Base, digest, tar_of
 from support.tools import ROOT, SAMPLE_MODELS, emberlet
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-skeleton")]
 
 SITE_PACKAGES = "opt/emberlet/lib/python3.11/site-packages"
 HANDLER = "class Handler:\n    def predict(self, value):\n        return {}\n"

@@ -7,9 +7,11 @@ from pathlib import Path
 import httpx
 import pytest
 
-from image.containers import unpacked
 from support.angel_models import pmml_line, sparse, write_linear
+from support.containers import unpacked
 from support.tools import free_port, require
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-debian")]
 
 
 def test_a_base_without_java_is_refused(refused, skeleton, folder):

@@ -8,6 +8,8 @@ from support.mms_handlers import manifest
 from support.mms_servers import real_tool
 from support.tools import SAMPLE_MODELS, emberlet, environment
 
+pytestmark = pytest.mark.slow
+
 GLUON = SAMPLE_MODELS / "mms_gluon_digits"
 
 # Runs one trial on the modules that the handler is given, and again on the real ones.

@@ -11,8 +11,8 @@ import trustme
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding
 
-from image.images import oci_blobs
 from support.ecr import docker_registry, serving
+from support.images import oci_blobs
 
 
 def basic(user, password):

@@ -10,12 +10,14 @@ from contextlib import ExitStack
 import httpx
 import pytest
 
-from image.cloud import Cloud
+from support.cloud import Cloud
 from support.ecr import local_ecr, serving
 from support.models import DOUBLE, scaled, write_folder
 from support.remote import Moto
 from support.servers import Process, Server, wait_for
 from support.tools import EMBERLET, emberlet, free_port
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-skeleton")]
 
 MODEL = {
     "model.onnx": DOUBLE,

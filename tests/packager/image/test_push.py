@@ -19,12 +19,14 @@ from emberlet_packager.image.oci import Image, Layer
 from emberlet_packager.image.push import push
 from emberlet_packager.image.reference import Reference
 from emberlet_packager.image.store import Store
-from image.containers import run
-from image.images import Base, digest, tar_of
-from image.registries import Proxy, TokenRegistry, basic
 from support import remote
+from support.containers import run
 from support.ecr import docker_registry, local_ecr, password_auth, serving
+from support.images import Base, digest, tar_of
+from support.registries import Proxy, TokenRegistry, basic
 from support.tools import emberlet, require
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-skeleton")]
 
 USER, PASSWORD = TokenRegistry.USER, TokenRegistry.PASSWORD
 LOGIN = {"auth": basic(USER, PASSWORD)}

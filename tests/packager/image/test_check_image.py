@@ -13,11 +13,13 @@ from emberlet_packager.check import targets
 from emberlet_packager.check.rootfs import RootFolder
 from emberlet_packager.image.saved import read_saved_image
 from emberlet_packager.image.store import Store
-from image import bases
-from image.images import Base, hard_link, oci_blobs, save_oci, symlink, tar_of
-from image.registries import PublicRegistry
+from support import bases
+from support.images import Base, hard_link, oci_blobs, save_oci, symlink, tar_of
 from support.models import write_folder
+from support.registries import PublicRegistry
 from support.tools import SAMPLE_MODELS, emberlet, require
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-debian")]
 
 SETTINGS = {"Entrypoint": ["/start"], "Env": ["EMBERLET_HOST=0.0.0.0"]}
 FOREIGN = Base([tar_of({"start": b"x" * 2000})], SETTINGS, bases.OTHER_ARCHITECTURE)

@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from image import bases
-from image.containers import run
-from image.images import Built, write_wheel
+from support import bases
+from support.containers import run
 from support.ecr import docker_registry
+from support.images import Built, write_wheel
 from support.tools import SAMPLE_MODELS, emberlet, require
 
 
