@@ -26,10 +26,6 @@ hypothesis.settings.register_profile("thorough", database=None, deadline=None, m
 hypothesis.settings.load_profile("quick")
 
 
-def pytest_configure(config):
-    config.addinivalue_line("markers", "slow")
-
-
 def pytest_make_parametrize_id(val, argname):
     """Bytes may hold the time, as gzip's do, and every worker must give a test the same name."""
     return argname if isinstance(val, bytes) else None
@@ -37,7 +33,7 @@ def pytest_make_parametrize_id(val, argname):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker runs all of a file, or of a named group, since they share fixtures. The groups are long: they start."""
+    """A file's tests share fixtures, so one worker runs them all. Named groups of files take longest, and go first."""
     items.sort(key=lambda item: not item.get_closest_marker("xdist_group"))
     for item in items:
         if not item.get_closest_marker("xdist_group"):
