@@ -40,7 +40,7 @@ network.export(sys.argv[1])
 
 
 def main() -> None:
-    from image import bases
+    from support import bases
     from support.tools import emberlet, environment
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

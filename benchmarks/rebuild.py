@@ -23,7 +23,7 @@ HANDLERS = {
     "model.onnx": "class Handler:\n    def postprocess(self, outputs):\n        return {}\n",
 }
 # A child's peak memory starts from its parent's size, so whatever is large is made in a process of its own.
-MAKE_BASE = "import sys, pathlib; from image import bases; bases.debian().save(pathlib.Path(sys.argv[1]))"
+MAKE_BASE = "import sys, pathlib; from support import bases; bases.debian().save(pathlib.Path(sys.argv[1]))"
 MAKE_WEIGHTS = """
 import os, sys
 file, size = sys.argv[1], int(sys.argv[2])
