@@ -1,4 +1,4 @@
-"""Every kind of model in support/pmml_models.py, of which tests/test_pmml.py has time for three."""
+"""Every kind of model in support/pmml_models.py, of which tests/engines/test_pmml.py has time for three."""
 
 import os
 

@@ -1,6 +1,6 @@
 """Other servers' request bodies, the model config file, and the model files that the project reads itself.
 
-tests/test_protocol_properties.py gives the same functions damaged copies of their seeds.
+tests/protocols/test_properties.py gives the same functions damaged copies of their seeds.
 """
 
 import json

@@ -15,8 +15,7 @@ from support.servers import wait_for
 
 
 @pytest.fixture(autouse=True)
-def environment(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+def environment(monkeypatch):
     monkeypatch.delenv("HADOOP_HOME", raising=False)
     monkeypatch.delenv("HADOOP_CONF_DIR", raising=False)
 
