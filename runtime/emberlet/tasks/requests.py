@@ -7,10 +7,10 @@ from emberlet import codecs
 from emberlet.codecs.body import Body
 from emberlet.codecs.form import Form, parse_fields
 from emberlet.core.errors import InputError, brief, unknown_name
+from emberlet.handlers.envelope import REPLY_KEYS, unwrap
 from emberlet.settings import Settings
 from emberlet.tasks.parts import Preprocessor, Schema
 
-_ENVELOPES = {"inputs": "outputs", "instances": "predictions"}
 _DATA_FORMATS = (codecs.JSON, codecs.JSON_LINES, codecs.MSGPACK, codecs.FORM, codecs.MULTIPART)
 
 
@@ -51,7 +51,7 @@ class RequestReader:
         parameters = {**self._parameters, "parameters": {"type": "object", "properties": self._parameters}}
         wrapped = [
             {"type": "object", "properties": {key: {"anyOf": bare}, **parameters}, "required": [key]}
-            for key in _ENVELOPES
+            for key in REPLY_KEYS
         ]
         return {"anyOf": [*wrapped, *bare]}
 
@@ -68,15 +68,11 @@ class RequestReader:
         return self._form(value) if type(value) is Form else self._value(value)
 
     def _value(self, value: Any) -> TaskRequest:
-        parameters, envelope = {}, None
-        if type(value) is dict and (key := next((key for key in _ENVELOPES if key in value), None)):
-            parameters, envelope = value, _ENVELOPES[key]
-            value = parameters.pop(key)
-            if type(nested := parameters.pop("parameters", None) or {}) is not dict:
-                raise InputError(f"parameters must be an object, not {brief(nested)}")
-            parameters |= nested
+        value, envelope, parameters = unwrap(value)
+        if type(nested := parameters.pop("parameters", None) or {}) is not dict:
+            raise InputError(f"parameters must be an object, not {brief(nested)}")
         is_list = type(value) is list
-        return TaskRequest(value if is_list else [value], parameters, not is_list, envelope)
+        return TaskRequest(value if is_list else [value], parameters | nested, not is_list, envelope)
 
     def _form(self, form: Form) -> TaskRequest:
         """Its items are its files, whatever their fields' names, and its `inputs` fields."""
@@ -103,11 +99,10 @@ class RequestReader:
 
 def _line(value: Any) -> Any:
     """A line is one item, bare or as {"inputs": item}."""
-    if type(value) is not dict or "inputs" not in value:
-        return value
-    if len(value) > 1 or type(value["inputs"]) is list:
+    item, envelope, others = unwrap(value, ["inputs"])
+    if others or (envelope and type(item) is list):
         raise InputError('a line of JSON Lines is one item, or {"inputs": ITEM}; parameters go in the query')
-    return value["inputs"]
+    return item
 
 
 def _number(data: bytes) -> Any:

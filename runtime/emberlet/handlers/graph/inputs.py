@@ -14,6 +14,7 @@ from emberlet.codecs.numbers import parse_number
 from emberlet.core.errors import InputError, ModelError, listing, nearest, unknown_name
 from emberlet.core.signature import Port
 from emberlet.handlers.arrays import BadValue, to_array
+from emberlet.handlers.envelope import unwrap_unless_input
 from emberlet.handlers.graph.columns import Columns, row_width
 from emberlet.handlers.graph.layout import Layout
 from emberlet.handlers.graph.sample_header import sample_header
@@ -22,7 +23,6 @@ from emberlet.settings import Settings
 
 Feeds = dict[str, Any]
 
-ENVELOPES = {"instances": "predictions", "inputs": "outputs"}
 _MOST_SUSPECTS = 16
 
 
@@ -65,11 +65,7 @@ class InputReader:
         return self.read_value(value)
 
     def read_value(self, value: Any) -> tuple[Feeds, Layout]:
-        envelope = None
-        if type(value) is dict and len(value) == 1:
-            [key] = value
-            if key in ENVELOPES and key not in self._ports and key not in self.features:
-                envelope, value = ENVELOPES[key], value[key]
+        value, envelope = unwrap_unless_input(value, self._names)
         if type(value) is dict:
             value = self._columns.unpacked(value, self._names)
         if type(value) is dict:
@@ -200,9 +196,8 @@ class InputReader:
             if 0 in shape[:1]:
                 raise InputError(f"input {name!r} expects {port}, but got no rows")
             for axis, size in zip(port.shape, shape, strict=True):
-                if (
-                    type(axis) is str
-                ):  # ONNX says that these are equal; unequal, they could broadcast into a wrong answer
+                # ONNX says that axes of one name are equal; unequal, they could broadcast into a wrong answer.
+                if type(axis) is str:
                     other, other_size = sizes.setdefault(axis, (name, size))
                     if other_size != size:
                         raise InputError(f"input {name!r} ({port}) has {axis} = {size}, but {other!r} has {other_size}")

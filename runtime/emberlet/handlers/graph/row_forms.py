@@ -12,8 +12,9 @@ from emberlet.core.messages import Description
 from emberlet.engines import Engine, RowForm
 from emberlet.engines.sparse import SparseRows
 from emberlet.handlers.base import Call, on_all_cancelled
+from emberlet.handlers.envelope import unwrap_unless_input
 from emberlet.handlers.graph import GraphHandler
-from emberlet.handlers.graph.inputs import ENVELOPES, Feeds
+from emberlet.handlers.graph.inputs import Feeds
 from emberlet.handlers.graph.instances import (
     SPARSE_KEYS,
     Instance,
@@ -63,9 +64,7 @@ class RowFormHandler(GraphHandler):
 
     def _read_instances(self, call: Call, value: Any) -> Feeds | None:
         """None unless the value holds instances as objects, which are answered as records are."""
-        envelope, ports = None, [port.name for port in self.engine.signature.inputs]
-        if type(value) is dict and len(value) == 1 and (key := next(iter(value))) in ENVELOPES and key not in ports:
-            envelope, value = ENVELOPES[key], value[key]
+        value, envelope = unwrap_unless_input(value, [port.name for port in self.engine.signature.inputs])
         items = value if type(value) is list else [value]
         if not any(type(item) is dict and self._is_instance(item) for item in items):
             return None

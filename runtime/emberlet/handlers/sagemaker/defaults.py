@@ -14,6 +14,7 @@ from emberlet.codecs.header import Header
 from emberlet.codecs.media import negotiate
 from emberlet.codecs.values import is_from, lines_of
 from emberlet.core.errors import InputError, ModelError, brief
+from emberlet.handlers.envelope import unwrap
 from emberlet.handlers.graph.sample_header import sample_header
 from emberlet.handlers.sagemaker.toolkit import content_types, decoder, encoder
 from emberlet.model.config import Config
@@ -113,10 +114,8 @@ class Defaults:
             except (ValueError, TypeError) as error:
                 cause = str(error).strip().partition("\n")[0]
                 raise InputError(f"the model refused the input: {cause}") from None
-        arguments: dict[str, Any] = {}
-        if isinstance(data, dict) and "inputs" in data:  # for a transformers pipeline
-            data, arguments = data["inputs"], data.get("parameters") or {}
-        if not isinstance(arguments, dict):
+        data, _, others = unwrap(data, ["inputs"])  # for a transformers pipeline
+        if not isinstance(arguments := others.get("parameters") or {}, dict):
             raise InputError("`parameters` must be an object")
         try:
             if not self._wants_tensors:

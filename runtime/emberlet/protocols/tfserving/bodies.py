@@ -8,6 +8,7 @@ import numpy as np
 from emberlet import codecs
 from emberlet.core.errors import InputError, RequestTooLarge, brief, unknown_name
 from emberlet.handlers.base import Call, Handler
+from emberlet.handlers.envelope import unwrap
 from emberlet.handlers.graph.row_forms import RowFormHandler
 from emberlet.protocols.adapters import Adapter, adapter_for
 from emberlet.protocols.adapters.graph import GraphAdapter
@@ -22,7 +23,7 @@ _KEYS = {"predict": ("instances", "inputs"), "classify": ("examples", "context")
 
 class _State(NamedTuple):
     adapter: Adapter
-    form: str  # instances, inputs, classify or regress
+    form: str  # of the reply: predictions, outputs, classify or regress
 
 
 def preprocess(handler: Handler, call: Call) -> Any:
@@ -33,11 +34,11 @@ def preprocess(handler: Handler, call: Call) -> Any:
     if verb != "predict":
         call.protocol_state = _State(adapter, verb)
         return adapter.take_rows(_examples(document, call.settings))
-    if len(document) != 1:
+    value, form, others = unwrap(document)
+    if others or not form:
         raise InputError('the body must have either "instances" or "inputs"')
-    [(form, value)] = document.items()
     call.protocol_state = _State(adapter, form)
-    if form == "inputs":
+    if form == "outputs":
         return adapter.take_columns(value)
     if not isinstance(value, list | np.ndarray) or not len(value):
         raise InputError(f'"instances" must be a list that is not empty, not {brief(value)}')
@@ -50,10 +51,8 @@ def postprocess(handler: Handler, call: Call) -> Any:
     adapter, form = call.protocol_state
     if isinstance(adapter, GraphAdapter):
         call.value = {name: _as_bytes(v) if name.endswith("_bytes") else v for name, v in call.value.items()}
-    if form == "inputs":
-        document = {"outputs": adapter.columns()}
-    elif form == "instances":
-        document = {"predictions": adapter.rows()}
+    if form in ("outputs", "predictions"):
+        document = {form: adapter.columns() if form == "outputs" else adapter.rows()}
     else:
         document = {"results": list(map(_classes if form == "classify" else _number, adapter.rows()))}
     return dumps(map_bytes(document, _b64)), codecs.JSON
