@@ -48,6 +48,8 @@ class Request:
         path: str = "",
         protocol: str | None = None,
         parameters: Mapping[str, str] = {},
+        model: str | None = None,
+        version: int | None = None,
     ) -> None:
         self.path = path  # empty where the edge has none
         self.protocol = protocol  # its translator reads the body and writes the reply
@@ -56,17 +58,18 @@ class Request:
         self.headers = headers  # by lower-case name; content-type, content-encoding and accept steer the codecs
         self.query = query
         self.id = id or new_request_id()
-        self.model: str | None = None  # the one that it means, once that is resolved
-        self.version: int | None = None  # of the model that took it, once one has
+        self.model = model  # set once its name is resolved
+        self.version = version  # set once a version of that model has taken the request
         self.cancellation = Cancellation()
-        # Set where the edge can stream. It blocks, and is False once nobody wants more.
+        # Set where the edge can stream. It blocks, and is False once the request is cancelled.
         self.send_piece: Callable[[Reply], bool] | None = None
         self.timeout_seconds = self.deadline = float("inf")  # the second is on the monotonic clock
         self.hang_seconds = float("inf")  # how long its call may run, whatever deadline its caller chose
 
     def as_arguments(self) -> tuple[Any, ...]:
-        """What makes the same request in another process."""
-        return self.body, self.headers, self.query, self.id, self.path, self.protocol, self.parameters
+        """The constructor's arguments, for a copy in another process."""
+        content = self.body, self.headers, self.query, self.id, self.path
+        return *content, self.protocol, self.parameters, self.model, self.version
 
 
 class Measurement(NamedTuple):

@@ -55,7 +55,8 @@ def postprocess(handler: Handler, call: Call) -> tuple[bytes, str]:
         raise InputError(unknown_name("output", name, outputs))
     wanted = wanted or dict.fromkeys(outputs, binary)
     written = [write_tensor(name, outputs[name], binary=as_binary) for name, as_binary in wanted.items()]
-    document = {"model_name": call.request.parameters["model"]} | ({} if request_id is None else {"id": request_id})
+    document = {"model_version": str(call.request.version), "model_name": call.request.model}
+    document |= {} if request_id is None else {"id": request_id}
     text = dumps(document | {"outputs": [tensor for tensor, _ in written]})
     if not any(wanted.values()):
         return text, codecs.JSON

@@ -13,7 +13,6 @@ from emberlet.model.folder import ModelFolder
 from emberlet.protocols.hints import UNKNOWN, signature_of
 from emberlet.protocols.routing import as_json, endpoint, find
 from emberlet.serving.service import Service
-from emberlet.serving.sources import FIXED_VERSION
 
 
 def routes(service: Service) -> list[Route]:
@@ -69,17 +68,9 @@ async def _metadata(service: Service, exchange: Exchange) -> Reply:
 
 
 async def _infer(service: Service, exchange: Exchange) -> Reply:
-    from emberlet.protocols.open_inference.bodies import JSON_BYTES_HEADER
-
     named, request = exchange.scope["path_params"], exchange.request
-    request.protocol, request.parameters = "open_inference", {"model": named["model"]}
-    reply = await service.predict(request, named["model"], named.get("version"), exchange, exchange.options)
-    if reply.status == 200:  # a worker does not know which version it is
-        start = b'{"model_version":"%d",' % int(reply.headers.get("x-model-version", FIXED_VERSION))
-        reply.body = b"".join((start, memoryview(reply.body)[1:]))
-        if length := reply.headers.get(JSON_BYTES_HEADER):
-            reply.headers[JSON_BYTES_HEADER] = str(int(length) + len(start) - 1)
-    return reply
+    request.protocol = "open_inference"
+    return await service.predict(request, named["model"], named.get("version"), exchange, exchange.options)
 
 
 async def _unserved(service: Service, exchange: Exchange) -> Reply:
