@@ -10,21 +10,37 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from emberlet.core.errors import EmberletError
-from emberlet_packager.locks import lock
 
 PARTIAL_PREFIX = ".emberlet-partial-"
 _LOCK, _WORK = "lock", "work"
 _ABANDONED_AFTER_SECONDS = 24 * 60 * 60
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # macOS's RENAME_SWAP is 2 as well
+
+if sys.platform == "win32":
+
+    def lock(file: IO[bytes], *, shared: bool = False, wait: bool = False) -> bool:
+        return False
+
+else:
+    import fcntl
+
+    def lock(file: IO[bytes], *, shared: bool = False, wait: bool = False) -> bool:
+        """Held until the file is closed or the process dies. False if it is taken, or the file system has no locks."""
+        try:
+            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+        except OSError:
+            return False
+        return True
 
 
 @contextmanager
 def atomic_output(target: Path) -> Iterator[Path]:
     """Yields a path at which to make a file or a folder. It becomes `target` only if the block succeeds."""
-    with needing_room(target.parent):
+    with reporting_full_disk(target.parent):
         target.parent.mkdir(parents=True, exist_ok=True)
         with scratch_in(target.parent) as scratch:
             yield (draft := scratch / "draft")
@@ -35,7 +51,7 @@ def atomic_output(target: Path) -> Iterator[Path]:
 def scratch_in(parent: Path) -> Iterator[Path]:
     """A folder that goes when the block is left, or, if the process is killed, with the next one in the same place."""
     remove_abandoned(parent)
-    with needing_room(parent):
+    with reporting_full_disk(parent):
         root = Path(tempfile.mkdtemp(prefix=PARTIAL_PREFIX, dir=parent))
         try:
             with (new := root / f"{_LOCK}.new").open("wb") as owner:
@@ -55,12 +71,12 @@ def remove_abandoned(parent: Path) -> None:
 
 
 @contextmanager
-def needing_room(place: Path) -> Iterator[None]:
+def reporting_full_disk(place: Path) -> Iterator[None]:
     """A failed write does not say which of the output's, the cache's and the temp folder's disks is full."""
     try:
         yield
     except OSError as error:
-        if error.errno not in _NO_ROOM:
+        if error.errno not in _DISK_FULL:
             raise
         raise EmberletError(f"there is no room to write in {place.absolute()}: {error.strerror}") from None
 

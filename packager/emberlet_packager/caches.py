@@ -13,8 +13,7 @@ from pathlib import Path
 
 from emberlet.core.paths import cache_folder
 from emberlet.settings import MEBIBYTE, read_settings
-from emberlet_packager.atomic import PARTIAL_PREFIX, remove_abandoned, scratch_in
-from emberlet_packager.locks import lock
+from emberlet_packager.atomic import PARTIAL_PREFIX, lock, remove_abandoned, scratch_in
 
 _FOLDERS = ("copies", "environments", "exporters", "graphs", "images/blobs", "images/records", "pythons")
 _SIZE_FILE = ".emberlet-size"  # in an idle entry, so that an environment's many files are counted once
@@ -25,7 +24,7 @@ def use(entry: Path) -> Path:
     """Call it before looking for a file or folder in a cache, or making it. It then stays while this process lives."""
     runs = cache_folder("runs")
     _begin_run(runs)
-    with _turn(runs, shared=True):
+    with _cache_lock(runs, shared=True):
         with suppress(OSError):
             (entry / _SIZE_FILE).unlink()
         with suppress(OSError):
@@ -35,33 +34,33 @@ def use(entry: Path) -> Path:
 
 @cache
 def _begin_run(runs: Path) -> None:
-    room = read_settings().max_cache_mb * MEBIBYTE
+    bytes_left = read_settings().max_cache_mb * MEBIBYTE
     run = ExitStack()
-    run.callback(_prune, runs, run.enter_context(scratch_in(runs)), room)
+    run.callback(_prune, runs, run.enter_context(scratch_in(runs)), bytes_left)
     atexit.register(run.close)
 
 
 @contextmanager
-def _turn(runs: Path, *, shared: bool) -> Iterator[None]:
+def _cache_lock(runs: Path, *, shared: bool) -> Iterator[None]:
     with (runs / "lock").open("a+b") as file:
         lock(file, shared=shared, wait=True)
         yield
 
 
-def _prune(runs: Path, trash: Path, room: float) -> None:
+def _prune(runs: Path, trash: Path, bytes_left: float) -> None:
     """Never fails: what is left is for the next run. An entry is renamed away, so none is ever seen half removed."""
     folders = [runs.parent / name for name in _FOLDERS]
     for folder in (runs, runs.parent / "images/scratch", *folders):
         remove_abandoned(folder)
-    with suppress(OSError), _turn(runs, shared=False):
+    with suppress(OSError), _cache_lock(runs, shared=False):
         in_use_since = min(_times(runs, f"{PARTIAL_PREFIX}*").values(), default=0)
         times = {entry: time for folder in folders for entry, time in _times(folder, "[!.]*").items()}
         for number, entry in enumerate(sorted(times, key=times.__getitem__, reverse=True)):
             with suppress(OSError):
                 is_idle = times[entry] < in_use_since
-                if room >= 0:
-                    room -= _size(entry, remember=is_idle)
-                if room < 0 and is_idle:
+                if bytes_left >= 0:
+                    bytes_left -= _size(entry, remember=is_idle)
+                if bytes_left < 0 and is_idle:
                     entry.rename(trash / str(number))
 
 

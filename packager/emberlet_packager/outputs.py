@@ -17,6 +17,7 @@ from emberlet.model.tar import BoundedTar
 from emberlet_packager.archive.checksums import sha256_of
 from emberlet_packager.atomic import atomic_output
 
+FILE_TIME = 315_619_200  # 2 January 1980, since zipfile refuses files from before that year
 _IMAGE_START = ["oci-layout", "index.json", "manifest.json", "blobs", "blobs/sha256"]
 _MOST_MANIFEST_BYTES = 64 << 20
 
@@ -110,8 +111,6 @@ def _edits_in_tar(file: Path) -> list[str]:
 
 def _edits_in_image(file: Path) -> list[str]:
     """Its blobs are named by their checksums, and a tool that rewrites any other member gives it a new time."""
-    from emberlet_packager.image.layers import FILE_TIME
-
     with BoundedTar.open(file, "r:") as archive:
         members = archive.getmembers()
         start, blobs = members[: len(_IMAGE_START)], members[len(_IMAGE_START) :]

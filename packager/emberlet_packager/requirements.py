@@ -2,18 +2,22 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from emberlet.core.errors import ModelError, brief
+from emberlet.core.extras import EXTRAS
+from emberlet.core.registry import ENGINES
 from emberlet.model.config import read_text
+from emberlet.model.engine_files import engine_of
 from emberlet.model.folder import ModelFolder
-from emberlet.model.script import find_script
-from emberlet_packager.frameworks import implied_requirements
+from emberlet_packager.hooks import engine_hooks, style_hooks
+from emberlet_packager.model_code import engine_file
 
 _MOST_MB = 4
 _MOST_FILES = 100
@@ -34,7 +38,7 @@ def parse_requirement(line: str) -> Requirement:
 def requirements_of(model: ModelFolder) -> tuple[str, ...]:
     listed = [(line, "requirements") for line in model.config.requirements]
     listed += _listed_in_files(model, set())
-    found, provided = [], ("emberlet", "mlchain") if model.style == "mlchain" else ("emberlet",)
+    found, provided = [], ("emberlet", *style_hooks(model.style).provided)
     for line, origin in listed:
         try:
             requirement = parse_requirement(line)
@@ -43,11 +47,10 @@ def requirements_of(model: ModelFolder) -> tuple[str, ...]:
             advice = "name an index with UV_INDEX instead" if is_index else "write it as name==1.2 or name @ URL"
             raise ModelError(f"{origin}: {brief(line, 200)} is not a requirement; {advice}") from None
         # The runtime comes from the installed copy. On an index, that name would be a stranger's package.
-        # It also stands in for ML-Chain, whose pins no supported Python can install.
         if canonicalize_name(requirement.name) not in provided:
             found.append(str(requirement))
     named = {canonicalize_name(Requirement(line).name) for line in found}
-    implied = [Requirement(line) for line in implied_requirements(model)]
+    implied = [Requirement(line) for line in _implied(model, named)]
     pinned = {canonicalize_name(wanted.name) for wanted in implied if wanted.specifier}
     for wanted in implied:
         name = canonicalize_name(wanted.name)
@@ -64,10 +67,31 @@ def requirements_files(model: ModelFolder) -> set[Path]:
     return {model.path / os.path.relpath(file, model.path) for file in read}
 
 
+def refuse_credentials(requirements: Iterable[str]) -> None:
+    """Anyone who can fetch an archive or a layer could read them."""
+    for requirement in map(Requirement, requirements):
+        password = urlsplit(requirement.url or "").password
+        if password and not password.startswith("${"):
+            raise ModelError(
+                f"the URL of the requirement {requirement.name} holds a password, which would be stored with the "
+                "model; put it in ~/.netrc instead"
+            )
+
+
+def _implied(model: ModelFolder, listed: Collection[str]) -> Iterator[str]:
+    yield from style_hooks(model.style).requirements(model)
+    if model.config.task and model.task.extra:
+        yield from EXTRAS[model.task.extra]
+    file = engine_file(model)
+    chosen = file and engine_of(file)
+    for row in ENGINES:
+        yield from engine_hooks(row).requirements(model, file if row is chosen else None, listed)
+
+
 def _listed_in_files(model: ModelFolder, read: set[Path]) -> list[tuple[str, str]]:
     listed: list[tuple[str, str]] = []
-    script = find_script(model.path) if model.style == "sagemaker" else None
-    for folder in () if model.is_bare_file else dict.fromkeys([model.path, script.parent if script else model.path]):
+    code_folder = style_hooks(model.style).code_folder(model)
+    for folder in () if model.is_bare_file else dict.fromkeys([model.path, code_folder]):
         if (file := folder / "requirements.txt").is_file():
             read.add(file)
             listed += _lines(file, Path(os.path.normpath(model.path)), read)

@@ -15,15 +15,16 @@ from emberlet.settings import read_settings
 from emberlet_packager import progress
 from emberlet_packager.archive.checksums import sha256_of
 from emberlet_packager.archive.config_edits import store_overrides
-from emberlet_packager.archive.graph_cache import prepare_once
-from emberlet_packager.archive.links import link_or_copy
+from emberlet_packager.archive.files import files_in, link_into, link_or_copy
 from emberlet_packager.archive.manifest import included_in, signature_of, write_manifest
-from emberlet_packager.archive.needed_files import companions, essential_files, unused_files
+from emberlet_packager.archive.needed_files import essential_files, model_and_side_files, unused_files
 from emberlet_packager.archive.selection import IGNORE_FILE, UNUSED, Selection
 from emberlet_packager.atomic import scratch_in
 from emberlet_packager.conversion import convert_to_onnx
-from emberlet_packager.frameworks import engine_file, mms
-from emberlet_packager.quantization import Errors, quantize
+from emberlet_packager.engines.onnx.graph_cache import prepare_once
+from emberlet_packager.engines.onnx.quantize import Errors, quantize
+from emberlet_packager.hooks import is_onnx, style_hooks
+from emberlet_packager.model_code import engine_file
 from emberlet_packager.requirements import requirements_of
 from emberlet_packager.samples.checking import check_samples
 from emberlet_packager.samples.recording import keep_recordings, record_samples
@@ -83,8 +84,8 @@ def stage_model(
             check_samples(staged, plain.path if optimised else None)
         errors = None if int8_tolerance is None else quantize(staged, int8_tolerance)
         origin = source.manifest.origin if source.manifest else None
-        write_manifest(staged, signature, _paths(into), origin, selection.included)
-    may_read_images = staged.has_code or staged.config.task == "image-classification"
+        write_manifest(staged, signature, origin, selection.included)
+    may_read_images = staged.has_code or bool(staged.config.task and staged.task.reads_images)
     return StagedModel(staged.name, into, requirements, may_read_images, errors)
 
 
@@ -92,7 +93,7 @@ def _select(source: ModelFolder, output: Path | None, *, to_convert: bool) -> tu
     """Also says whether the files that the model does not use are gone."""
     selection, is_final = Selection(source.path, included_in(source.manifest)), False
     if source.is_bare_file:
-        selection.files = {file.relative_to(source.path).as_posix(): file for file in companions(source)}
+        selection.files = {file.relative_to(source.path).as_posix(): file for file in model_and_side_files(source)}
     else:
         selection.add_folder(output)
     _check_weights(source, selection.files)
@@ -107,21 +108,17 @@ def _select(source: ModelFolder, output: Path | None, *, to_convert: bool) -> tu
 
 def _gather(source: ModelFolder, files: dict[str, Path], folder: Path, overrides: Overrides) -> ModelFolder:
     """The model as it was given, less what is left out, plus the overrides."""
-    if source.config.style == "mms":
-        files = files | mms.kept_files(source)
+    files = files | style_hooks(source.config.style).added_files(source)
     if not source.is_bare_file and (outside := _links_out(source, files)):
         progress.say(f"Following links out of {source.name}'s folder: {listing(outside)}")
-    folder.mkdir()
-    for path, file in files.items():
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        link_or_copy(file, folder / path)
+    link_into(folder, files)
     store_overrides(folder, overrides, source)
     return _reopen(folder, source.name)._replace(location=source.location)
 
 
 def _remove_unused(model: ModelFolder, selection: Selection) -> None:
     """For a model whose file could not be told before it was gathered or converted."""
-    selection.files = {path: model.path / path for path in _paths(model.path)}
+    selection.files = files_in(model.path)
     unused = unused_files(model, selection.files)
     selection.leave_out(unused, UNUSED)
     selection.report()
@@ -135,8 +132,8 @@ def _remove_unused(model: ModelFolder, selection: Selection) -> None:
 def _check_weights(source: ModelFolder, files: dict[str, Path]) -> None:
     """A graph may not take its weights through a link that leaves its folder, nor a bare one from a hidden file."""
     if source.is_bare_file or _links_out(source, files):
-        for graph in (file for file in files.values() if file.suffix.lower() == ".onnx"):
-            from emberlet_packager.archive.onnx_weights import own_data_files  # `onnx` is slow to import
+        for graph in filter(is_onnx, files.values()):
+            from emberlet_packager.engines.onnx.weights import own_data_files  # `onnx` is slow to import
 
             own_data_files(graph)
 
@@ -148,7 +145,7 @@ def _links_out(source: ModelFolder, files: dict[str, Path]) -> list[str]:
 
 def _prepare(plain: ModelFolder, staged: ModelFolder, optimised: bool) -> Signature | None:
     if optimised:
-        from emberlet_packager.archive.optimise import optimise  # `onnx` takes a second to import
+        from emberlet_packager.engines.onnx.optimise import optimise  # `onnx` takes a second to import
 
         optimise(plain, staged)
     return signature_of(staged)
@@ -171,8 +168,4 @@ def _should_optimise(model: ModelFolder, source: ModelFolder) -> bool:
     if not (file := engine_file(model)):
         return False
     packed_as = source.manifest and source.manifest.checksums.get(file.relative_to(model.path).as_posix())
-    return file.suffix.lower() == ".onnx" and not (packed_as and packed_as == sha256_of(file))
-
-
-def _paths(folder: Path) -> list[str]:
-    return sorted(file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
+    return is_onnx(file) and not (packed_as and packed_as == sha256_of(file))

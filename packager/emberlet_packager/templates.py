@@ -10,7 +10,7 @@ import yaml
 
 from emberlet.core.errors import UsageError, brief, unknown_name
 from emberlet.settings import KEYS_VARIABLE
-from emberlet_packager.check.targets import TARGETS
+from emberlet_packager.targets import TARGETS
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]+")  # Lambda's rule, the strictest of the three
 _MONITORED = dict.fromkeys(

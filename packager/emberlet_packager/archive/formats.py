@@ -7,6 +7,7 @@ import zipfile
 from pathlib import Path
 
 from emberlet.model.manifest import MANIFEST_FILE
+from emberlet_packager.archive.files import files_in, mode_of
 from emberlet_packager.progress import Advance
 
 FORMATS = {"mar": "{name}.mar", "sagemaker": "model.tar.gz", "tgz": "{name}.tar.gz", "dir": "{name}-packed"}
@@ -17,8 +18,7 @@ _UNIX = 3
 
 
 def write_archive(folder: Path, name: str, archive_format: str, target: Path, advance: Advance) -> None:
-    paths = (file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
-    files = {path: folder / path for path in sorted(paths, key=lambda path: (path != MANIFEST_FILE, path))}
+    files = dict(sorted(files_in(folder).items(), key=lambda item: item[0] != MANIFEST_FILE))
     if archive_format == "mar":
         _write_zip(files, target, advance)
     elif archive_format == "dir":
@@ -28,15 +28,11 @@ def write_archive(folder: Path, name: str, archive_format: str, target: Path, ad
         _write_tar({top + path: file for path, file in files.items()}, target, advance)
 
 
-def _mode(file: Path) -> int:
-    return 0o755 if file.stat().st_mode & 0o100 else 0o644
-
-
 def _write_zip(files: dict[str, Path], target: Path, advance: Advance) -> None:
     with zipfile.ZipFile(target, "w") as archive:
         for path, file in files.items():
             entry = zipfile.ZipInfo(path)
-            entry.create_system, entry.external_attr = _UNIX, (0o100000 | _mode(file)) << 16
+            entry.create_system, entry.external_attr = _UNIX, (0o100000 | mode_of(file)) << 16
             entry.file_size = file.stat().st_size
             # Weights barely shrink, and inflating them would slow every start.
             entry.compress_type = zipfile.ZIP_STORED if path.endswith(".onnx.data") else zipfile.ZIP_DEFLATED
@@ -54,7 +50,7 @@ def _write_tar(files: dict[str, Path], target: Path, advance: Advance) -> None:
     ):
         for path, file in files.items():
             entry = tarfile.TarInfo(path)
-            entry.size, entry.mode = file.stat().st_size, _mode(file)
+            entry.size, entry.mode = file.stat().st_size, mode_of(file)
             with file.open("rb") as source:
                 archive.addfile(entry, source)
             advance(entry.size)
@@ -64,7 +60,7 @@ def _write_folder(files: dict[str, Path], target: Path, advance: Advance) -> Non
     for path, file in files.items():
         (target / path).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, target / path)
-        (target / path).chmod(_mode(file))
+        (target / path).chmod(mode_of(file))
         advance(file.stat().st_size)
     for folder in (target, *(entry for entry in target.rglob("*") if entry.is_dir())):
         folder.chmod(0o755)

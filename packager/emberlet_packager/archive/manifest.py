@@ -11,13 +11,14 @@ from emberlet.engines import Resources, load_engine
 from emberlet.model.folder import ModelFolder
 from emberlet.model.manifest import FORMAT_VERSION, MANIFEST_FILE, Manifest, Origin
 from emberlet_packager.archive.checksums import sha256_of_each
+from emberlet_packager.archive.files import files_in
+from emberlet_packager.hooks import is_onnx
 
 
 def signature_of(model: ModelFolder) -> Signature | None:
-    """Only an ONNX file's: other frameworks need not be installed here, and their files can hold code."""
     try:
         file = model.model_file()
-        return load_engine(file, Resources()).signature if file.suffix.lower() == ".onnx" else None
+        return load_engine(file, Resources()).signature if is_onnx(file) else None
     except ModelError:
         if model.has_code:
             return None
@@ -29,19 +30,18 @@ def handler_of(model: ModelFolder) -> str | None:
     return model.config.handler or (found[0].name if found else None)
 
 
-def mms_manifest(name: str, handler: str, runtime: str = "python") -> dict[str, Any]:
+def mar_manifest(name: str, handler: str, runtime: str = "python") -> dict[str, Any]:
     versions = dict.fromkeys(("specificationVersion", "implementationVersion", "modelServerVersion"), "1.0")
     return versions | {"runtime": runtime, "model": {"modelName": name, "handler": handler}}
 
 
 def write_manifest(
-    model: ModelFolder, signature: Signature | None, paths: list[str], origin: Origin | None, included: Collection[str]
+    model: ModelFolder, signature: Signature | None, origin: Origin | None, included: Collection[str]
 ) -> None:
-    checksums = sha256_of_each(model.path / path for path in paths)
-    files = {
-        path: {"size": (model.path / path).stat().st_size, "sha256": checksums[model.path / path]} for path in paths
-    }
-    document: dict[str, Any] = mms_manifest(model.name, handler_of(model) or "emberlet") | {
+    paths = files_in(model.path)
+    checksums = sha256_of_each(paths.values())
+    files = {path: {"size": file.stat().st_size, "sha256": checksums[file]} for path, file in paths.items()}
+    document: dict[str, Any] = mar_manifest(model.name, handler_of(model) or "emberlet") | {
         "emberlet": {"formatVersion": FORMAT_VERSION, "signature": signature and signature.as_json(), "files": files},
     }
     if origin:

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, median
 
-from emberlet_packager.check.driver import Span
+from emberlet_packager.check.emulator import Span
 from emberlet_packager.check.options import CheckOptions
-from emberlet_packager.check.targets import LAMBDA_MB_PER_CPU
+from emberlet_packager.targets import LAMBDA_MB_PER_CPU
 
 _HEADROOM = 1.3
 _TOLERABLE_THROTTLING_SECONDS = 3

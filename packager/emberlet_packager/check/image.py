@@ -9,14 +9,14 @@ from emberlet.core.errors import EmberletError, UsageError
 from emberlet.core.paths import BAKED_MODELS
 from emberlet.model.config import CONFIG_FILE, Config, Overrides, Sample, read_config
 from emberlet_packager.check import image_form, variables
-from emberlet_packager.check.driver import Served
-from emberlet_packager.check.judge import judge
+from emberlet_packager.check.emulator import ServedModel
+from emberlet_packager.check.evaluate import evaluate
+from emberlet_packager.check.measure import measure
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Finding, Report, failure, size, warning
 from emberlet_packager.check.rootfs import RootFolder, unpacked_bytes
 from emberlet_packager.check.sandbox import Container, require_posix, special_mounts, why_no_sandbox
-from emberlet_packager.check.server_driver import sagemaker_folder
-from emberlet_packager.check.trial import run_trial
+from emberlet_packager.check.server_emulator import sagemaker_folder
 from emberlet_packager.image.base import load_base, locate_base
 from emberlet_packager.image.layout import DEFAULT_PATH
 from emberlet_packager.image.oci import MACHINES, BaseError, Image
@@ -26,7 +26,7 @@ from emberlet_packager.stage import StagedModel
 _REBUILD = "Build it with `emberlet build` or Dockerfile.cpu."
 
 
-def examine_image(
+def check_image(
     name: str, mounted: StagedModel | None, samples: Sequence[str], options: CheckOptions, scratch: Path
 ) -> Report:
     """`mounted` is a model for SageMaker to mount. Without one, `samples` add to those of the image's own model."""
@@ -41,8 +41,8 @@ def examine_image(
         raise type(error)(str(error).replace("the base ", "the image ", 1)) from None
     findings = [*image_form.findings(source, options), *variables.findings(options, image.environment)]
 
-    if obstacle := _why_not_runnable(image):
-        findings += [obstacle, *_settings(image, None, options), *_size(unpacked_bytes(image.layers, store), options)]
+    if reason := _why_not_runnable(image):
+        findings += [reason, *_settings(image, None, options), *_size(unpacked_bytes(image.layers, store), options)]
         return Report.unmeasured(name, options, findings)
     root = RootFolder(scratch / "root")
     findings += [*_size(root.unpack(image.layers, store), options), *_settings(image, root, options)]
@@ -67,7 +67,7 @@ def examine_image(
         root.disown()
     entry_point, command = (image.settings.get(key) or () for key in ("Entrypoint", "Cmd"))
     container = Container(python, entry_point, command, environment, folder, mounts)
-    return judge(name, run_trial(container, served, options, scratch), options, findings)
+    return evaluate(name, measure(container, served, options, scratch), options, findings)
 
 
 def _zstd(options: CheckOptions) -> Finding:
@@ -81,8 +81,8 @@ def _why_not_runnable(image: Image) -> Finding | None:
     if MACHINES[image.platform] != platform.machine().replace("arm64", "aarch64"):
         message = f"The image is for {image.platform} and this machine is {platform.machine()}, {skipped}."
         return warning("not-enforced", message, f"Check it on {image.platform}, and deploy it to that architecture.")
-    if obstacle := why_no_sandbox():
-        message = f"An image needs the sandbox, but {obstacle}, {skipped}."
+    if reason := why_no_sandbox():
+        message = f"An image needs the sandbox, but {reason}, {skipped}."
         return warning("not-enforced", message, "Check it on Linux with bubblewrap, or check the MODEL instead.")
     return None
 
@@ -112,11 +112,11 @@ def _settings(image: Image, root: RootFolder | None, options: CheckOptions) -> I
 
 def _models(
     root: RootFolder, mounted: StagedModel | None, extra: Sequence[Sample], options: CheckOptions, scratch: Path
-) -> tuple[list[Served], list[str]]:
+) -> tuple[list[ServedModel], list[str]]:
     """The models that the image will serve, and the mounts that they need."""
     if mounted:
         inside = str(sagemaker_folder(mounted.name, options))
-        served = Served(mounted.name, inside, read_config(mounted.folder).samples)
+        served = ServedModel(mounted.name, inside, read_config(mounted.folder).samples)
         return [served], ["--ro-bind", str(mounted.folder), root.mount_point(inside)]
 
     baked = root.find(str(BAKED_MODELS))
@@ -132,8 +132,8 @@ def _models(
         if options.mode == "multi-model":
             folder, inside = root.find(inside), str(sagemaker_folder(name, options))
             mounts += ["--ro-bind", str(folder), root.mount_point(inside)]
-        models.append(Served(name, inside, samples))
-    return models or [Served("model", "", extra)], mounts  # a variable may name one
+        models.append(ServedModel(name, inside, samples))
+    return models or [ServedModel("model", "", extra)], mounts  # a variable may name one
 
 
 def _copy_samples(root: RootFolder, model: str, into: Path) -> Sequence[Sample]:

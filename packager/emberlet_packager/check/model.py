@@ -7,19 +7,19 @@ from pathlib import Path
 from emberlet.core.errors import EmberletError
 from emberlet.core.paths import BAKED_MODELS
 from emberlet.model.config import read_config
-from emberlet_packager.archive.links import link_or_copy
+from emberlet_packager.archive.files import link_or_copy
 from emberlet_packager.check import compatibility, variables
-from emberlet_packager.check.driver import Served
+from emberlet_packager.check.emulator import ServedModel
+from emberlet_packager.check.evaluate import evaluate
 from emberlet_packager.check.interpreter import Interpreter, make_interpreter
-from emberlet_packager.check.judge import judge
+from emberlet_packager.check.measure import measure
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Finding, Report, failure, warning
 from emberlet_packager.check.sandbox import INSIDE, Container, require_posix, special_mounts, why_no_sandbox
-from emberlet_packager.check.server_driver import sagemaker_folder
-from emberlet_packager.check.targets import Rules
-from emberlet_packager.check.trial import run_trial
+from emberlet_packager.check.server_emulator import sagemaker_folder
 from emberlet_packager.image.layout import DEFAULT_PATH
 from emberlet_packager.stage import StagedModel
+from emberlet_packager.targets import Rules
 
 # No home folder is among these, so a file that the model reads from outside its own folder is missed here first.
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store", "/gnu/store")
@@ -30,7 +30,8 @@ _SYSTEM_SETTINGS = (
 _ENTRY_POINT = "from emberlet.container import main; raise SystemExit(main())"
 
 
-def examine_model(model: StagedModel, options: CheckOptions, scratch: Path) -> Report:
+def check_model(model: StagedModel, options: CheckOptions, scratch: Path) -> Report:
+    """Runs the samples itself, so `model` need not be verified. Its folder is left as it was."""
     require_posix()
     findings = [*variables.findings(options), *(compatibility.findings(model) if options.default_base else ())]
     try:
@@ -53,20 +54,18 @@ def examine_model(model: StagedModel, options: CheckOptions, scratch: Path) -> R
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTHONUNBUFFERED": "1",
     }
-    if options.mms_config is not None:  # beside the interpreter, which the sandbox can see
-        (file := interpreter.python.with_name("config.properties")).write_bytes(options.mms_config)
-        environment["EMBERLET_MMS_CONFIG"] = str(file)
+    environment |= options.server_config.write_for_samples(interpreter.python.parent)  # the sandbox can see it there
     inside = sagemaker_folder(model.name, options) if options.target == "sagemaker" else BAKED_MODELS / model.name
     mounts, working_folder = None, scratch / "python"
-    if obstacle := why_no_sandbox():
+    if reason := why_no_sandbox():
         inside = scratch / "root" / inside.relative_to("/")
         environment |= _guard(model, inside, interpreter, options, scratch)
-        findings.append(_not_enforced(obstacle, options.rules))
+        findings.append(_not_enforced(reason, options.rules))
     else:
         mounts = _mounts(model, inside, interpreter, options.rules, scratch)
     container = Container(str(interpreter.python), entry_point, (), environment, str(working_folder), mounts)
-    served = Served(model.name, str(inside), read_config(model.folder).samples)
-    return judge(model.name, run_trial(container, [served], options, scratch), options, findings)
+    served = ServedModel(model.name, str(inside), read_config(model.folder).samples)
+    return evaluate(model.name, measure(container, [served], options, scratch), options, findings)
 
 
 def _mounts(model: StagedModel, inside: Path, interpreter: Interpreter, rules: Rules, scratch: Path) -> list[str]:
@@ -97,16 +96,16 @@ def _guard(
     home.mkdir()
     writable = [os.path.realpath(folder) + os.sep for folder in (temp, "/tmp", "/dev")] if rules.unknown_user else None
     read_only = [inside] * rules.read_only_model + [home, scratch / "python"] * rules.unknown_user
-    terms = (writable, [f"{path}{os.sep}" for path in read_only], rules.network, rules.shared_memory)
+    arguments = (writable, [f"{path}{os.sep}" for path in read_only], rules.network, rules.shared_memory)
     shutil.copy(INSIDE / "guard.py", interpreter.site_packages / "_emberlet_guard.py")
     (interpreter.site_packages / "_emberlet_guard.pth").write_text(
-        f"import _emberlet_guard; _emberlet_guard.install(*{terms!a}, user={not rules.unknown_user})\n"
+        f"import _emberlet_guard; _emberlet_guard.install(*{arguments!a}, user={not rules.unknown_user})\n"
     )
     variables = {"TMPDIR": str(temp), "HOME": str(home), "SAGEMAKER_BASE_DIR": str(scratch / "root/opt/ml")}
     return variables | ({} if options.target == "sagemaker" else {"EMBERLET_MODELS": f"{model.name}={inside}"})
 
 
-def _not_enforced(obstacle: str, rules: Rules) -> Finding:
+def _not_enforced(reason: str, rules: Rules) -> Finding:
     in_python = {
         "the read-only root": rules.unknown_user,
         "the read-only model folder": rules.read_only_model,
@@ -114,7 +113,7 @@ def _not_enforced(obstacle: str, rules: Rules) -> Finding:
         "no shared memory": not rules.shared_memory,
         "no network": not rules.network,
     }
-    message = f"There is no sandbox, because {obstacle}."
+    message = f"There is no sandbox, because {reason}."
     if partly := ", ".join(rule for rule, applies in in_python.items() if applies):
         message += f" Enforced for Python code only, not for native code or other programs: {partly}."
     message += " Not enforced: that this machine's own files are out of reach"

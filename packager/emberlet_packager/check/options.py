@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from emberlet.core.errors import UsageError, unknown_name
-from emberlet_packager.check.targets import RULES, SAGEMAKER_MODES, TARGETS, Rules
+from emberlet_packager.image.server_config import ServerConfig
+from emberlet_packager.targets import RULES, SAGEMAKER_MODES, TARGETS, Rules
 
 _LEAST_AHEAD_SECONDS = 130  # for an init that no caller waits for
 
@@ -19,7 +20,7 @@ class CheckOptions:
     memory_mb: int | None = None  # the suggested size
     timeout_seconds: float | None = None  # the target's default
     environment: Mapping[str, str] = field(default_factory=dict)
-    mms_config: bytes | None = None  # the content of a config.properties that the image will have
+    server_config: ServerConfig = ServerConfig()  # that the image will have
     start_seconds: float | None = None  # the target's default
     starts_ahead: bool = False  # on Lambda: with SnapStart or provisioned concurrency
     default_base: bool = True  # whether the image will be built on the default base, whose Python is known

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from emberlet_packager.check.options import CheckOptions
-from emberlet_packager.check.targets import RULES
+from emberlet_packager.targets import RULES
 
 _WIDTH = 110
 
@@ -62,7 +62,7 @@ class Report:
     findings: list[Finding]
     start_up: StartUp | None = None
     peak_memory_mb: int | None = None
-    memory_mb: int  # the size that was judged
+    memory_mb: int  # the size that was checked
     suggested_memory_mb: int
     samples: list[SampleResult] = field(default_factory=list)
     cost_per_million_usd: float | None = None

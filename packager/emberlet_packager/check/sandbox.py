@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from emberlet.core.errors import EmberletError
-from emberlet_packager.check.targets import Rules
+from emberlet.core.scratch import scratch_folder
+from emberlet_packager.targets import Rules
 
 INSIDE = Path(__file__).with_name("inside")
 _AGENT = (INSIDE / "agent.py").read_text(encoding="utf-8")
@@ -66,6 +67,19 @@ def why_no_sandbox() -> str | None:
     return f"bubblewrap cannot start ({' '.join(done.stderr.split())})" if done.returncode else None
 
 
+@contextmanager
+def sandbox_folder() -> Iterator[Path]:
+    """Resets the permissions that a model left: before Python 3.11.8, TemporaryDirectory follows links to do so."""
+    with scratch_folder() as root:
+        try:
+            yield root.resolve()
+        finally:
+            for parent, folders, _ in os.walk(root):
+                for folder in (Path(parent, name) for name in folders):
+                    if not folder.is_symlink():
+                        folder.chmod(0o700)
+
+
 def special_mounts(rules: Rules, mount_point: Callable[[str], str] = str) -> list[str]:
     dev, proc, system, temp = map(mount_point, ("/dev", "/proc", "/sys", "/tmp"))
     shared_memory = () if rules.shared_memory else ("--remount-ro", dev)
@@ -87,10 +101,10 @@ def open_sandbox(container: Container, rules: Rules, log: Path) -> Iterator["San
     """All that is printed in the sandbox goes to `log`. Nothing in it outlives the block."""
     command = [container.python, "-I", "-S", "-B", "-c", _AGENT]
     if container.mounts is not None:
-        walls = _bubblewrap(network=rules.network, unknown_user=rules.unknown_user)
+        isolation = _bubblewrap(network=rules.network, unknown_user=rules.unknown_user)
         # These go in as options so that an image's LD_PRELOAD, say, never applies to bubblewrap itself.
         variables = (word for pair in container.environment.items() for word in ("--setenv", *pair))
-        command = [*walls, *container.mounts, *variables, "--chdir", "/", "--", *command]
+        command = [*isolation, *container.mounts, *variables, "--chdir", "/", "--", *command]
     ours, theirs = socket.socketpair()
     with theirs, log.open("ab") as output:
         process = subprocess.Popen(
@@ -116,11 +130,11 @@ class Sandbox:
 
     def socket(self) -> socket.socket:
         """A TCP socket on the model's network."""
-        return socket.socket(fileno=self._ask("socket")[1][0])
+        return socket.socket(fileno=self._send("socket")[1][0])
 
     def start(self, arguments: Sequence[str] | None, environment: Mapping[str, str]) -> None:
         container = self._container
-        answer, _ = self._ask(
+        answer, _ = self._send(
             "start",
             command=[*container.entry_point, *(container.default_arguments if arguments is None else arguments)],
             environment={**container.environment, **environment},
@@ -133,7 +147,7 @@ class Sandbox:
 
     def state(self, after: str = "nothing") -> State:
         """`after` may be `terminate` or `kill`."""
-        if answer := self._ask(after)[0]:
+        if answer := self._send(after)[0]:
             self.last = State(**answer)
         return self.last
 
@@ -142,12 +156,12 @@ class Sandbox:
         deadline = time.monotonic() + seconds
         while not is_done(_POLL_SECONDS):
             if (status := self.state().status) is not None and not is_done(_POLL_SECONDS):
-                fate = f"exited with status {status}" if status >= 0 else f"was ended by signal {-status}"
-                raise Exited(f"the process {fate}")
+                ending = f"exited with status {status}" if status >= 0 else f"was ended by signal {-status}"
+                raise Exited(f"the process {ending}")
             if time.monotonic() > deadline:
                 raise TimeoutError
 
-    def _ask(self, action: str, **details: object) -> tuple[dict[str, Any], list[int]]:
+    def _send(self, action: str, **details: object) -> tuple[dict[str, Any], list[int]]:
         try:
             self._channel.sendall(json.dumps({"do": action, **details}).encode() + b"\n")
             answer, descriptors, _, _ = socket.recv_fds(self._channel, 1 << 16, 1)

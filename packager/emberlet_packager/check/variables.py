@@ -1,4 +1,4 @@
-"""Judges the variables that a deployment would set."""
+"""Checks the variables that a deployment would set."""
 
 from collections.abc import Iterator, Mapping
 
@@ -37,7 +37,7 @@ def findings(options: CheckOptions, in_image: Mapping[str, str] | None = None) -
                 f"and {_SAGEMAKER_BYTES:,} in all. These have {len(given)}, {longest:,} and {sum(sizes):,}."
             )
             yield failure("environment", message, _SHORTER)
-    # A trial chooses its own address, so it would not notice these.
+    # A check chooses its own address, so it would not notice these.
     address = given if in_image is None else {"EMBERLET_HOST": "127.0.0.1", **in_image, **given}
     for name, needed in (("EMBERLET_HOST", ("0.0.0.0", "::")), ("EMBERLET_PORT", ("8080",))):
         if address.get(name, needed[0]) not in needed:

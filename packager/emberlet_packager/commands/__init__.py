@@ -1,1 +1,1 @@
-"""The commands that `emberlet.cli` finds through entry points."""
+"""The commands that `emberlet.cli` finds through the registry."""

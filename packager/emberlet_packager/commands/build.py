@@ -2,8 +2,10 @@
 
 import argparse
 import json
+import os
 import re
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,9 +50,8 @@ def run(args: argparse.Namespace) -> int:
     overrides = overrides_from(args)
     store = Store()
     with store.scratch() as scratch:
-        mms = options.mms_config
-        specs = mms.choose_models(args.models, scratch) if mms else args.models
-        with mms.applied_to_samples(scratch) if mms else nullcontext():
+        specs = options.server_config.choose_models(args.models, scratch)
+        with _environment(options.server_config.write_for_samples(scratch)):
             models = stage_models(specs, scratch, overrides, verify=args.verify, output=args.output)
         build = make_image(models, store, options, overrides.requirements)
     names = [model.name for model in models]
@@ -70,6 +71,17 @@ def run(args: argparse.Namespace) -> int:
         report["pushed"] = vars(pushed) | {"reference": str(pushed.reference)}
     print(json.dumps(report, indent=2) if args.json else _describe(report))
     return 0
+
+
+@contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    """Samples run in processes that inherit this one's variables."""
+    before = {name: os.environ.get(name, "") for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        os.environ.update(before)
 
 
 def _parse_tag(text: str | None, to_push: bool) -> Reference | None:

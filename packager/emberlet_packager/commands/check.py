@@ -6,9 +6,10 @@ from pathlib import Path
 
 from emberlet.cli.model_options import add_model_options, overrides_from
 from emberlet.core.errors import ModelError, UsageError
-from emberlet_packager.check import CheckOptions, Report, check_model
-from emberlet_packager.check.targets import SAGEMAKER_MODES, TARGETS
+from emberlet_packager.check.options import CheckOptions
+from emberlet_packager.check.report import Report
 from emberlet_packager.commands.pairs import read_pairs
+from emberlet_packager.targets import SAGEMAKER_MODES, TARGETS
 
 HELP = "Try a model or an image under the rules of Lambda, SageMaker or Fargate"
 _PRICES = ("price_per_gb_second", "price_per_million_requests")
@@ -21,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--target", required=True, choices=TARGETS, help="whose rules to apply")
     add("--sagemaker-mode", choices=SAGEMAKER_MODES, help="the kind of endpoint (real-time)")
     add("--env", action="append", default=[], metavar="NAME=VALUE", help="a variable to set; may be repeated")
-    add("--memory-mb", type=int, metavar="N", help="the size to judge (the suggested one)")
+    add("--memory-mb", type=int, metavar="N", help="the size to check against (the suggested one)")
     add("--timeout-seconds", type=float, metavar="N", help="how long a call may take (Lambda 30; most others 60)")
     for name in _PRICES:
         default = f"{getattr(CheckOptions, name):.10f}".rstrip("0")
@@ -31,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from emberlet_packager.check.scratch import scratch_folder
+    from emberlet_packager.check.sandbox import sandbox_folder
 
     options = _options(args)
     if not (args.model or args.image):
@@ -40,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("give a MODEL or --image, not both: only SageMaker mounts a model into an image")
     if args.image and args.requirement:
         raise UsageError("--requirement cannot add to a built image: pass it to `emberlet build`")
-    with scratch_folder() as scratch:
+    with sandbox_folder() as scratch:
         report = _check(args, options, scratch)
     print(json.dumps(report.as_json(), indent=2) if args.json else report.as_text())
     return int(report.failed)
@@ -64,11 +65,12 @@ def _options(args: argparse.Namespace) -> CheckOptions:
 
 def _check(args: argparse.Namespace, options: CheckOptions, scratch: Path) -> Report:
     from emberlet_packager.check.diagnosis import diagnose
-    from emberlet_packager.check.image import examine_image
+    from emberlet_packager.check.image import check_image
+    from emberlet_packager.check.model import check_model
     from emberlet_packager.stage import stage_model
 
     if not args.model:
-        return examine_image(args.image, None, args.sample or (), options, scratch)
+        return check_image(args.image, None, args.sample or (), options, scratch)
     try:
         model = stage_model(args.model, scratch / "model", overrides_from(args), verify=False)
     except ModelError as error:
@@ -77,4 +79,4 @@ def _check(args: argparse.Namespace, options: CheckOptions, scratch: Path) -> Re
         if finding.code != "too-new":
             raise
         return Report.unmeasured(args.model, options, [finding])
-    return examine_image(args.image, model, (), options, scratch) if args.image else check_model(model, options)
+    return check_image(args.image, model, (), options, scratch) if args.image else check_model(model, options, scratch)

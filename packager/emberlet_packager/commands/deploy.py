@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from emberlet.cli.model_options import add_model_options, overrides_from
 from emberlet.core.errors import UsageError
 from emberlet.model.config import Config, Sample, read_config
+from emberlet.settings import flag_of
 from emberlet_packager import progress
-from emberlet_packager.check.targets import SAGEMAKER_MODES, TARGETS
 from emberlet_packager.commands.pairs import read_pairs
-from emberlet_packager.image.options import ImageOptions, add_image_options, image_options
+from emberlet_packager.image.options import ImageOptions, add_image_options, image_options, server_config_setting
+from emberlet_packager.targets import SAGEMAKER_MODES, TARGETS
 
 if TYPE_CHECKING:
-    from emberlet_packager.compat.mms.config import MmsConfig
     from emberlet_packager.image.store import Store
     from emberlet_packager.stage import StagedModel
 
@@ -60,41 +60,34 @@ def run(args: argparse.Namespace) -> int:
     from emberlet_packager.image.store import Store
     from emberlet_packager.stage import stage_model
 
-    if not (args.model or args.image or args.mms_config):
+    setting = server_config_setting(args)
+    if not (args.model or args.image or setting):
         raise UsageError("give a MODEL, or --image")
-    if args.image and args.mms_config:
-        raise UsageError("--mms-config goes into an image as it is built, so give it to `build` for an --image")
+    if args.image and setting:
+        raise UsageError(f"{flag_of(setting)} goes into an image as it is built, so give it to `build` for an --image")
     options, store = image_options(args), Store()
     with store.scratch() as scratch, explaining_aws():
-        spec = _apply(options.mms_config, args, scratch) if options.mms_config else args.model
+        spec, args.timeout_seconds = options.server_config.prepare_deployment(
+            args.model, args.target, args.timeout_seconds, scratch
+        )
         model = stage_model(spec, scratch / "model", overrides_from(args), verify=False) if spec else None
         report, text = _deploy(args, model, options, store, scratch)
     print(json.dumps(report, indent=2) if args.json else text)
     return 0
 
 
-def _apply(mms_config: "MmsConfig", args: argparse.Namespace, scratch: Path) -> str:
-    """Returns the model to deploy."""
-    mms_config.fit_to(args.target)
-    args.timeout_seconds = mms_config.take_timeout_seconds(args.timeout_seconds)
-    specs = mms_config.choose_models([args.model] if args.model else [], scratch)
-    if len(specs) != 1:
-        raise UsageError(f"deploy takes one model, and load_models names {len(specs)}: give a MODEL")
-    return specs[0]
-
-
 def _deploy(
     args: argparse.Namespace, model: "StagedModel | None", options: ImageOptions, store: "Store", scratch: Path
 ) -> tuple[dict[str, Any], str]:
-    from emberlet_packager.deploy.choices import choose
     from emberlet_packager.deploy.endpoint import endpoint_of
     from emberlet_packager.deploy.plan import make_plan
     from emberlet_packager.deploy.rollout import roll_out, try_sample
+    from emberlet_packager.deploy.settings import read_deploy_settings
 
     config = read_config(model.folder) if model else overrides_from(args).apply(Config())
     flags = vars(args) | {"env": read_pairs("--env", args.env), "parameters": read_pairs("--parameter", args.parameter)}
-    choices = choose(args.target, flags, config.deploy, model.name if model else None)
-    plan = make_plan(choices, model, options, store, scratch, verify=args.verify)
+    settings = read_deploy_settings(args.target, flags, config.deploy, model.name if model else None)
+    plan = make_plan(settings, model, options, store, scratch, verify=args.verify)
     outcome = roll_out(plan, store, ask=not args.yes, dry_run=args.dry_run)
     report: dict[str, Any] = {
         "status": outcome.status,
@@ -108,7 +101,7 @@ def _deploy(
 
     outputs, sample = plan.stack.outputs, next(iter(config.samples), None)
     target_model = plan.archive.target_model if plan.archive else None
-    endpoint = endpoint_of(choices, plan.account, outputs, target_model, scratch)
+    endpoint = endpoint_of(settings, plan.account, outputs, target_model, scratch)
     tried = None
     if args.verify:  # with no change too, or a failed deployment would pass when it is run again
         if sample:
@@ -116,7 +109,7 @@ def _deploy(
         else:
             progress.warn("there was no sample to send, so the endpoint has not been tried: add one with --sample FILE")
     command = endpoint.command(*_example(args, model, sample))
-    destroy = shlex.join(["emberlet", "destroy", choices.name, "--target", choices.target, *plan.account.flags])
+    destroy = shlex.join(["emberlet", "destroy", settings.name, "--target", settings.target, *plan.account.flags])
     lines = [f"{outcome.description} {_SAMPLE_WORDS.get(tried or '', '')}".rstrip()]
     lines += [f"  {name:20}{value}" for name, value in outputs.items()]
     lines += ["", "Call it:", command, "", "Remove it:", destroy]

@@ -43,8 +43,8 @@ def _find(args: argparse.Namespace) -> tuple[str, dict[str, Callable[[], bool | 
     """Where it is, and how to remove each part, in order."""
     from emberlet_packager.deploy.account import Account
     from emberlet_packager.deploy.bucket import ArchiveBucket, Bucket
-    from emberlet_packager.deploy.choices import stack_name
     from emberlet_packager.deploy.images import OwnRepository
+    from emberlet_packager.deploy.settings import stack_name
     from emberlet_packager.deploy.stack import Stack
 
     name = stack_name(args.name, args.target)

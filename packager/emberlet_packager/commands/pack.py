@@ -9,8 +9,9 @@ from emberlet.core.errors import UsageError
 from emberlet.core.scratch import scratch_folder
 from emberlet.model.specs import parse_spec
 from emberlet_packager import progress
+from emberlet_packager.archive.files import files_in
 from emberlet_packager.archive.formats import FORMATS, write_archive
-from emberlet_packager.atomic import needing_room
+from emberlet_packager.atomic import reporting_full_disk
 from emberlet_packager.outputs import check_replaceable, replacing
 
 HELP = "Write a model's archive, after checking its samples"
@@ -34,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from emberlet_packager.archive.checksums import sha256_of
-    from emberlet_packager.image.leaks import refuse_credentials
+    from emberlet_packager.requirements import refuse_credentials
     from emberlet_packager.stage import stage_model
 
     int8_tolerance = _int8_tolerance(args)
@@ -42,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     source = Path(parse_spec(args.model).location)
     if args.output:
         _check_output(args.output, source, archive_format)
-    with needing_room(Path(tempfile.gettempdir())), scratch_folder() as scratch:
+    with reporting_full_disk(Path(tempfile.gettempdir())), scratch_folder() as scratch:
         staged = stage_model(
             args.model,
             scratch / "model",
@@ -53,11 +54,11 @@ def run(args: argparse.Namespace) -> int:
             to_onnx=args.to == "onnx",
             int8_tolerance=int8_tolerance,
         )
-        refuse_credentials(staged)
+        refuse_credentials(staged.requirements)
         output = args.output or Path(FORMATS[archive_format].format(name=staged.name))
         if not args.output:
             _check_output(output, source, archive_format)
-        sizes = [file.stat().st_size for file in staged.folder.rglob("*") if file.is_file()]
+        sizes = [file.stat().st_size for file in files_in(staged.folder).values()]
         with progress.step(f"Writing {output}", sum(sizes)) as advance, replacing(output) as draft:
             write_archive(staged.folder, staged.name, archive_format, draft, advance)
 
@@ -76,7 +77,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _int8_tolerance(args: argparse.Namespace) -> float | None:
-    from emberlet_packager.quantization import DEFAULT_TOLERANCE
+    from emberlet_packager.engines.onnx.quantize import DEFAULT_TOLERANCE
 
     if not args.quantize:
         if args.quantize_tolerance is not None:

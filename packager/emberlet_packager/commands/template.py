@@ -6,7 +6,7 @@ from pathlib import Path
 
 from emberlet.core.errors import EmberletError, listing
 from emberlet_packager.atomic import atomic_output
-from emberlet_packager.check.targets import TARGETS
+from emberlet_packager.targets import TARGETS
 from emberlet_packager.templates import cdk_app_files, template_text
 
 HELP = "Write a target's infrastructure as a SAM template or a CDK app"
@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     texts = cdk_app_files(args.target) if args.format == "cdk" else {"template.yaml": template_text(args.target)}
     files = {args.output / name: text.encode() for name, text in texts.items()}
-    _check_room(files)
+    _check_paths(files)
     changed = [path for path, content in files.items() if not path.is_file() or path.read_bytes() != content]
     taken = [path.relative_to(args.output).as_posix() for path in changed if os.path.lexists(path)]
     if taken and not args.force:
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _check_room(files: dict[Path, bytes]) -> None:
+def _check_paths(files: dict[Path, bytes]) -> None:
     for path in files:
         if path.is_dir():
             raise EmberletError(f"{path} is a folder, so nothing was written")

@@ -5,15 +5,16 @@ from importlib.util import find_spec
 
 from emberlet.core.errors import ModelError
 from emberlet.core.extras import needing
+from emberlet.core.registry import TASKS, TaskRow
 from emberlet.model.folder import ModelFolder
 from emberlet.tasks.side_files import SideFile
 from emberlet_packager import progress
 from emberlet_packager.archive.config_edits import editing
 from emberlet_packager.conversion.transformers_packages import provide_packages
-from emberlet_packager.frameworks import may_predict_itself
+from emberlet_packager.model_code import may_predict_itself
 
 _GRAPH = "model.onnx"
-_TASKS = {"ForSequenceClassification": "text-classification", "ForImageClassification": "image-classification"}
+_HEADLESS = next(task for task in TASKS.values() if not task.architecture)  # it fits any text encoder
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json")
 
 
@@ -38,7 +39,7 @@ def convert(model: ModelFolder) -> None:
     with editing(model.path) as settings:
         settings["model"] = _GRAPH
         if not model.has_code:
-            settings["task"] = task
+            settings["task"] = task.name
 
 
 def _require_no_code(model: ModelFolder, config: SideFile) -> None:
@@ -51,16 +52,16 @@ def _require_no_code(model: ModelFolder, config: SideFile) -> None:
         raise ModelError(f"{model.name} needs its own Python code (auto_map in config.json), which Emberlet never runs")
 
 
-def _task_of(model: ModelFolder, config: SideFile) -> str:
+def _task_of(model: ModelFolder, config: SideFile) -> TaskRow:
     """Another kind of head may load as a classifier's, and then give nonsense."""
-    name = str(next(iter(config.get("architectures", list) or ()), ""))
-    trained_for = next((task for head, task in _TASKS.items() if head in name), None)
+    name = kind = str(next(iter(config.get("architectures", list) or ()), ""))
     if "architecture" in config.values:  # timm's
-        name, trained_for = "a timm model", "image-classification"
-    if given := model.config.task:
-        if name and given not in (trained_for, "text-embedding"):
-            raise ModelError(f"{model.name} is {name}, which was not trained for {given}")
-        return given
+        name, kind = "a timm model", "TimmWrapperForImageClassification"
+    trained_for = next((task for task in TASKS.values() if task.architecture and task.architecture in kind), None)
+    if model.config.task:
+        if name and model.task not in (trained_for, _HEADLESS):
+            raise ModelError(f"{model.name} is {name}, which was not trained for {model.task.name}")
+        return model.task
     if trained_for:
         return trained_for
     if not name:
@@ -68,6 +69,6 @@ def _task_of(model: ModelFolder, config: SideFile) -> str:
     reads_text = any((model.path / file).is_file() for file in _TOKENIZER_FILES)
     is_bare_encoder = name.endswith("Model") and "Head" not in name
     if reads_text and (is_bare_encoder or (model.path / "1_Pooling").is_dir()):
-        return "text-embedding"
-    advice = "; --task text-embedding exports it without its head" if reads_text else ""
+        return _HEADLESS
+    advice = f"; --task {_HEADLESS.name} exports it without its head" if reads_text else ""
     raise ModelError(f"no built-in task fits {name}: --to onnx exports classifiers and text encoders{advice}")

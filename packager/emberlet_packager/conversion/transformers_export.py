@@ -15,6 +15,7 @@ import transformers
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from emberlet.core.errors import EmberletError, ModelError, listing
+from emberlet.core.registry import TaskRow
 from emberlet.engines import Resources, load_engine
 from emberlet.model.folder import ModelFolder
 from emberlet.tasks.side_files import SideFile
@@ -24,11 +25,6 @@ from emberlet_packager.conversion.transformers_probes import Feeds, Probe, image
 _TOLERANCE = 1e-3  # of the largest output; rounding alone stays a hundred times below it
 _OPSET = 18
 _LOCAL = {"local_files_only": True, "trust_remote_code": False}
-_CLASSES = {
-    "image-classification": "AutoModelForImageClassification",
-    "text-classification": "AutoModelForSequenceClassification",
-    "text-embedding": "AutoModel",
-}
 
 
 class _OneOutput(torch.nn.Module):  # type: ignore[misc]
@@ -40,20 +36,19 @@ class _OneOutput(torch.nn.Module):  # type: ignore[misc]
         return self.network(**dict(zip(self.inputs, tensors, strict=True)), return_dict=True)[self.output]
 
 
-def export(model: ModelFolder, task: str, target: Path) -> None:
+def export(model: ModelFolder, task: TaskRow, target: Path) -> None:
     """Also writes the tokenizer or the labels, in the form that the task reads."""
     with _stage("Loading", "loaded", model):
         network = _load(model, task)
-        probes = _for_images(model, network) if task == "image-classification" else _for_texts(model, network)
-    output = "last_hidden_state" if task == "text-embedding" else "logits"
-    module = _OneOutput(network, list(probes[0].feeds), output).eval()
+        probes = _for_images(model, network) if task.reads_images else _for_texts(model, network)
+    module = _OneOutput(network, list(probes[0].feeds), task.output).eval()
     with _stage("Exporting", "exported", model):
         # Largest first, since a short text switches some networks, such as BigBird, to other code for good.
         by_size = sorted(probes, key=lambda probe: -_shape(probe)[1])
         with torch.no_grad():
             answers = [(probe, module(*map(torch.from_numpy, probe.feeds.values())).numpy()) for probe in by_size]
         _write_graph(module, probes[0].feeds, target)
-    error = _compare(model, target, output, answers)
+    error = _compare(model, target, task.output, answers)
     progress.say(f"The graph matches the checkpoint on {len(probes)} inputs, to {error:.1g} of the largest output")
 
 
@@ -75,8 +70,8 @@ def _stage(title: str, done: str, model: ModelFolder) -> Iterator[None]:
             logging.disable(logging.NOTSET)
 
 
-def _load(model: ModelFolder, task: str) -> Any:
-    network, report = getattr(transformers, _CLASSES[task]).from_pretrained(
+def _load(model: ModelFolder, task: TaskRow) -> Any:
+    network, report = getattr(transformers, task.auto_class).from_pretrained(
         model.path,
         use_safetensors=True,
         dtype=torch.float32,
@@ -87,9 +82,9 @@ def _load(model: ModelFolder, task: str) -> Any:
     )
     # transformers fills these with random numbers. An embedding never passes through the pooler.
     absent = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
-    if absent := {key for key in absent if not (task == "text-embedding" and key.startswith("pooler."))}:
+    if absent := {key for key in absent if task.architecture or not key.startswith("pooler.")}:
         raise ModelError(
-            f"{model.name} was not trained for {task}, or does not fit its config.json: "
+            f"{model.name} was not trained for {task.name}, or does not fit its config.json: "
             f"its weights lack {listing(sorted(absent), 4)}"
         )
     return network

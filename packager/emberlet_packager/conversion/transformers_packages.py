@@ -26,8 +26,8 @@ def provide_packages() -> None:
     if all(_fits(Requirement(line)) for line in _NEEDED):
         return
     installed = installed_versions()
-    facts = "\n".join([sys.version, *_NEEDED, *installed])
-    folder = cache_folder("exporters") / hashlib.sha256(facts.encode()).hexdigest()[:24]
+    key = "\n".join([sys.version, *_NEEDED, *installed])
+    folder = cache_folder("exporters") / hashlib.sha256(key.encode()).hexdigest()[:24]
     if not use(folder).exists():
         python = ["--python", sys.executable]
         with progress.step("Installing transformers for the export"), atomic_output(folder) as draft:

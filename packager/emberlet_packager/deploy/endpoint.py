@@ -16,10 +16,10 @@ from emberlet.settings import KEYS_VARIABLE
 from emberlet.settings.parsers import keys
 from emberlet_packager.deploy.account import Account, code_of
 from emberlet_packager.deploy.bucket import OWN_FOLDER, Bucket
-from emberlet_packager.deploy.choices import Choices
+from emberlet_packager.deploy.settings import DeploySettings
 from emberlet_packager.samples.running import Answer
 
-_PATIENCE_SECONDS = 900  # no target's first answer takes longer
+_TIMEOUT_SECONDS = 900  # no target's first answer takes longer
 _POLL_SECONDS = 3
 _TRIES = 5
 _STILL_STARTING = (429, 503, 504)
@@ -45,15 +45,15 @@ class Endpoint(Protocol):
 
 
 def endpoint_of(
-    choices: Choices, account: Account, outputs: Mapping[str, str], target_model: str | None, scratch: Path
+    settings: DeploySettings, account: Account, outputs: Mapping[str, str], target_model: str | None, scratch: Path
 ) -> Endpoint:
-    if choices.sagemaker_mode == "asynchronous":
+    if settings.sagemaker_mode == "asynchronous":
         return _Asynchronous(account, outputs["EndpointName"], Bucket(account, outputs["BucketName"]), scratch)
-    if choices.sagemaker_mode:
+    if settings.sagemaker_mode:
         return _SageMaker(account, outputs["EndpointName"], target_model)
-    signed_as = "execute-api" if choices.parameters.get("Endpoint") == "http-api" else "lambda"
-    key = keys(choices.env[KEYS_VARIABLE])[0] if KEYS_VARIABLE in choices.env else ""
-    return _Http(account, f"{outputs['Url']}invocations", signed_as if choices.target == "lambda" else None, key)
+    signed_as = "execute-api" if settings.parameters.get("Endpoint") == "http-api" else "lambda"
+    key = keys(settings.env[KEYS_VARIABLE])[0] if KEYS_VARIABLE in settings.env else ""
+    return _Http(account, f"{outputs['Url']}invocations", signed_as if settings.target == "lambda" else None, key)
 
 
 class _Http:
@@ -105,7 +105,7 @@ class _Http:
             self._url,
             content=call.body,
             headers=dict(request.headers),
-            timeout=httpx.Timeout(_PATIENCE_SECONDS, connect=5),
+            timeout=httpx.Timeout(_TIMEOUT_SECONDS, connect=5),
             trust_env=bool(self._signed_as),  # no proxy can reach an internal load balancer
         )
 
@@ -119,7 +119,7 @@ class _SageMaker:
     def send(self, call: Call) -> Answer:
         client = self._account.client("sagemaker-runtime", read_timeout=70)
         fields = _fields(call) | ({"TargetModel": self._target_model} if self._target_model else {})
-        give_up_at = time.monotonic() + _PATIENCE_SECONDS
+        give_up_at = time.monotonic() + _TIMEOUT_SECONDS
         while True:
             try:
                 reply = client.invoke_endpoint(EndpointName=self._name, Body=call.body, **fields)
@@ -151,13 +151,13 @@ class _Asynchronous:
                 EndpointName=self._name, InputLocation=f"s3://{bucket.name}/{key}", **_fields(call)
             )
             output, failure = (places[kind].split("/", 3)[3] for kind in ("OutputLocation", "FailureLocation"))
-            for _ in range(_PATIENCE_SECONDS // _POLL_SECONDS):
+            for _ in range(_TIMEOUT_SECONDS // _POLL_SECONDS):
                 if bucket.has(output):
                     return Answer(*bucket.take(output))
                 if bucket.has(failure):
                     raise CallFailed(bucket.take(failure)[0][:1000].decode(errors="replace"))
                 time.sleep(_POLL_SECONDS)
-            raise CallFailed(f"no answer came to {places['OutputLocation']} in {_PATIENCE_SECONDS} s")
+            raise CallFailed(f"no answer came to {places['OutputLocation']} in {_TIMEOUT_SECONDS} s")
         finally:
             bucket.delete(key)
 

@@ -1,11 +1,11 @@
-"""The template's parameters for a set of choices, and what of the result is billed by the hour."""
+"""The template's parameters for a deployment's settings, and what of the result is billed by the hour."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from emberlet.core.errors import UsageError, listing, unknown_name
-from emberlet_packager.check.targets import FARGATE_TASK_SIZES
-from emberlet_packager.deploy.choices import Choices
+from emberlet_packager.deploy.settings import DeploySettings
+from emberlet_packager.targets import FARGATE_TASK_SIZES
 
 Parameters = dict[str, str]
 
@@ -22,23 +22,23 @@ _IN_ORDER = (("MinInstances", "MaxInstances"), ("MinTasks", "MaxTasks"), ("Timeo
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "arm64"}
 
 
-def chosen_parameters(choices: Choices, template: Mapping[str, Any]) -> Parameters:
+def chosen_parameters(settings: DeploySettings, template: Mapping[str, Any]) -> Parameters:
     """All that are known before the build, the template's defaults included. Raises for one that it would refuse."""
     declared = template["Parameters"]
-    for name in choices.parameters:
+    for name in settings.parameters:
         if name not in declared:
             raise UsageError(unknown_name("parameter", name, (known for known in declared if known not in _OWN_FLAGS)))
         if name in _OWN_FLAGS:
             raise UsageError(f"the parameter {name} is set with {_OWN_FLAGS[name]}")
-    service = f"{choices.name}-{choices.target}"  # so that one model on two targets does not share its alarms
-    own = {"Name": service, "Mode": choices.sagemaker_mode, "InstanceType": choices.instance_type}
+    service = f"{settings.name}-{settings.target}"  # so that one model on two targets does not share its alarms
+    own = {"Name": service, "Mode": settings.sagemaker_mode, "InstanceType": settings.instance_type}
     values = {name: rule["Default"] for name, rule in declared.items() if "Default" in rule}
     values |= {name: value for name, value in own.items() if value}
-    if choices.timeout_seconds and "TimeoutSeconds" in declared:
-        values["TimeoutSeconds"] = choices.timeout_seconds
+    if settings.timeout_seconds and "TimeoutSeconds" in declared:
+        values["TimeoutSeconds"] = settings.timeout_seconds
     if "QueueVisibilitySeconds" in declared:  # AWS's advice, so that a throttled batch is not delivered twice
         values["QueueVisibilitySeconds"] = max(values["QueueVisibilitySeconds"], 6 * values["TimeoutSeconds"])
-    parameters = {name: str(value) for name, value in (values | dict(choices.parameters)).items()}
+    parameters = {name: str(value) for name, value in (values | dict(settings.parameters)).items()}
     for name, value in parameters.items():
         if declared[name]["Type"] == "Number" and not value.isdecimal():
             raise UsageError(f"the parameter {name} must be a whole number, not {value!r}")
@@ -46,7 +46,7 @@ def chosen_parameters(choices: Choices, template: Mapping[str, Any]) -> Paramete
             raise UsageError(f"the parameter {name} must be one of {listing(allowed, 30)}, not {value!r}")
     if (
         parameters.get("InstanceType", "").startswith(("ml.t2", "ml.t3", "ml.t4"))
-        and "MaxInstances" not in choices.parameters
+        and "MaxInstances" not in settings.parameters
     ):
         parameters["MaxInstances"] = str(max(1, int(parameters["MinInstances"])))  # burstable types cannot autoscale
     for low, high in _IN_ORDER:
@@ -55,23 +55,23 @@ def chosen_parameters(choices: Choices, template: Mapping[str, Any]) -> Paramete
     return parameters
 
 
-def image_parameters(choices: Choices, uri: str, architecture: str) -> Parameters:
-    if choices.target != "sagemaker":
+def image_parameters(settings: DeploySettings, uri: str, architecture: str) -> Parameters:
+    if settings.target != "sagemaker":
         return {"ImageUri": uri, "Architecture": _ARCHITECTURES[architecture]}
-    if f"linux/{architecture}" != choices.instance_platform:
-        raise UsageError(f"the image is for {architecture}, and this endpoint runs {choices.instance_platform}")
+    if f"linux/{architecture}" != settings.instance_platform:
+        raise UsageError(f"the image is for {architecture}, and this endpoint runs {settings.instance_platform}")
     return {"ImageUri": uri}
 
 
-def size_parameters(choices: Choices, suggested_mb: int) -> Parameters:
-    memory_mb = choices.memory_mb or suggested_mb
-    if choices.target != "fargate":
-        return {"MemoryMb": str(memory_mb)} if choices.is_sized_by_memory else {}
-    cpu = choices.parameters.get("Cpu")
+def size_parameters(settings: DeploySettings, suggested_mb: int) -> Parameters:
+    memory_mb = settings.memory_mb or suggested_mb
+    if settings.target != "fargate":
+        return {"MemoryMb": str(memory_mb)} if settings.is_sized_by_memory else {}
+    cpu = settings.parameters.get("Cpu")
     for units, sizes in FARGATE_TASK_SIZES.items():
         enough = next((size for size in sizes if size >= memory_mb), None)
         # A suggestion may grow to fit the CPU that was asked for.
-        if cpu in (None, str(units)) and enough and (enough == memory_mb or (cpu and not choices.memory_mb)):
+        if cpu in (None, str(units)) and enough and (enough == memory_mb or (cpu and not settings.memory_mb)):
             return {"Cpu": str(units), "MemoryMb": str(enough)}
     raise UsageError(f"Fargate sells no task with {memory_mb} MB" + (f" and Cpu={cpu}" if cpu else ""))
 

@@ -8,10 +8,12 @@ from emberlet.core.errors import EmberletError, UsageError
 from emberlet_packager import progress
 from emberlet_packager.archive.checksums import sha256_of
 from emberlet_packager.archive.formats import write_archive
-from emberlet_packager.check import CheckOptions, Report, check_model
+from emberlet_packager.check.model import check_model
+from emberlet_packager.check.options import CheckOptions
+from emberlet_packager.check.report import Report
+from emberlet_packager.check.sandbox import sandbox_folder
 from emberlet_packager.deploy.account import Account
 from emberlet_packager.deploy.bucket import OWN_FOLDER, ArchiveBucket, Bucket
-from emberlet_packager.deploy.choices import Choices, stack_name
 from emberlet_packager.deploy.images import OwnRepository, pin_existing
 from emberlet_packager.deploy.network import network_parameters
 from emberlet_packager.deploy.parameters import (
@@ -20,6 +22,7 @@ from emberlet_packager.deploy.parameters import (
     image_parameters,
     size_parameters,
 )
+from emberlet_packager.deploy.settings import DeploySettings, stack_name
 from emberlet_packager.deploy.stack import Stack
 from emberlet_packager.deploy.updates import check_update, variable_changes
 from emberlet_packager.image.build import make_image
@@ -52,7 +55,7 @@ class Archive:
 
 @dataclass(frozen=True)
 class Plan:
-    choices: Choices
+    settings: DeploySettings
     account: Account
     stack: Stack
     template: dict[str, Any]
@@ -64,23 +67,28 @@ class Plan:
 
 
 def make_plan(
-    choices: Choices, model: StagedModel | None, options: ImageOptions, store: Store, scratch: Path, *, verify: bool
+    settings: DeploySettings,
+    model: StagedModel | None,
+    options: ImageOptions,
+    store: Store,
+    scratch: Path,
+    *,
+    verify: bool,
 ) -> Plan:
     """What is quick to refuse comes first: the settings, then the account, then the model."""
-    target, is_multi_model = choices.target, choices.sagemaker_mode == "multi-model"
-    if options.gpu and not choices.has_gpu:
+    target, is_multi_model = settings.target, settings.sagemaker_mode == "multi-model"
+    if options.gpu and not settings.has_gpu:
         raise UsageError("--gpu needs --target sagemaker, with an --instance-type that begins ml.g or ml.p")
-    if options.mms_config:
-        options.mms_config.check_variables(choices.env)
-    template = with_environment(load_template(target), target, _variables(choices))
-    parameters = chosen_parameters(choices, template)
+    options.server_config.check_variables(settings.env)
+    template = with_environment(load_template(target), target, _variables(settings))
+    parameters = chosen_parameters(settings, template)
     check_options = CheckOptions(
         target=target,
-        sagemaker_mode=choices.sagemaker_mode,
-        memory_mb=choices.memory_mb,
-        timeout_seconds=choices.timeout_seconds,
-        environment=choices.env,
-        mms_config=options.mms_config.for_trials() if options.mms_config else None,
+        sagemaker_mode=settings.sagemaker_mode,
+        memory_mb=settings.memory_mb,
+        timeout_seconds=settings.timeout_seconds,
+        environment=settings.env,
+        server_config=options.server_config,
         default_base=str(options.base) == DEFAULT_BASE,
         start_seconds=int(parameters["HealthGraceSeconds"]) if target == "fargate" else None,
         starts_ahead=parameters.get("SnapStart") == "true" or parameters.get("ProvisionedConcurrency", "0") != "0",
@@ -88,46 +96,49 @@ def make_plan(
     if is_multi_model and not (parameters["ModelDataUrl"].endswith("/") or (model and not parameters["ModelDataUrl"])):
         raise UsageError("a multi-model endpoint needs a MODEL, or --parameter ModelDataUrl=s3://BUCKET/PREFIX/")
 
-    account = Account(choices.profile, choices.region)
-    stack = Stack(account, stack_name(choices.name, target))
+    account = Account(settings.profile, settings.region)
+    stack = Stack(account, stack_name(settings.name, target))
     stack.check_updatable()
-    check_update(choices, stack.parameters, parameters)
-    changes = variable_changes(choices, stack.template(), template)
+    check_update(settings, stack.parameters, parameters)
+    changes = variable_changes(settings, stack.template(), template)
     repository = OwnRepository(account, stack.name)
     if target == "fargate":
-        parameters |= network_parameters(account, choices.parameters)
+        parameters |= network_parameters(account, settings.parameters)
 
     suggested_mb = _checked(model, check_options, parameters).suggested_memory_mb if model and verify else None
     image = None
-    if choices.image:
-        pinned = pin_existing(choices.image, target, account)
+    if settings.image:
+        pinned = pin_existing(settings.image, target, account)
     else:
         assert model is not None
         baked, extra = ([], model.requirements) if is_multi_model else ([model], ())
-        options = replace(options, gpu=choices.has_gpu, platform=options.platform or choices.instance_platform)
+        options = replace(options, gpu=settings.has_gpu, platform=options.platform or settings.instance_platform)
         image = make_image(baked, store, options, extra, account.session).image
         pinned = repository.pinned(image)
-    parameters |= image_parameters(choices, *pinned)
+    parameters |= image_parameters(settings, *pinned)
     # A measurement varies, so the same image keeps its size.
     if suggested_mb is None or stack.parameters.get("ImageUri") == pinned.uri:
         suggested_mb = int(stack.parameters.get("MemoryMb") or parameters["MemoryMb"])
-    parameters |= size_parameters(choices, suggested_mb)
+    parameters |= size_parameters(settings, suggested_mb)
     archive = None
     if model and is_multi_model:
-        own, named = ArchiveBucket(account, choices.name), parameters["ModelDataUrl"]
+        own, named = ArchiveBucket(account, settings.name), parameters["ModelDataUrl"]
         parameters["ModelDataUrl"] = named or own.url
         name, prefix = parameters["ModelDataUrl"].split("/", 3)[2:]
         archive = Archive(*_packed(model, scratch), Bucket(account, name) if named else own, prefix)
-    return Plan(choices, account, stack, template, parameters, repository, image, archive, changes)
+    return Plan(settings, account, stack, template, parameters, repository, image, archive, changes)
 
 
-def _variables(choices: Choices) -> dict[str, str]:
-    has_no_parameter = choices.target == "sagemaker" and choices.timeout_seconds
-    return ({"EMBERLET_TIMEOUT_SECONDS": str(choices.timeout_seconds)} if has_no_parameter else {}) | dict(choices.env)
+def _variables(settings: DeploySettings) -> dict[str, str]:
+    has_no_parameter = settings.target == "sagemaker" and settings.timeout_seconds
+    return ({"EMBERLET_TIMEOUT_SECONDS": str(settings.timeout_seconds)} if has_no_parameter else {}) | dict(
+        settings.env
+    )
 
 
 def _checked(model: StagedModel, options: CheckOptions, parameters: Parameters) -> Report:
-    report = check_model(model, options)
+    with sandbox_folder() as scratch:
+        report = check_model(model, options, scratch)
     if parameters.get("OutputPrefix") or parameters.get("BucketTrigger") == "true":  # which a check cannot reach
         fix = "None is needed: such a reply goes to S3, and its caller is sent there."
         report.findings = [

@@ -85,4 +85,4 @@ def _describe(plan: Plan, change_set: ChangeSet, uploads: bool) -> Iterator[str]
         if value != before.get(name, ""):
             was = f" (was {before[name] or 'empty'})" if name in stack.parameters and name != "ImageUri" else ""
             yield f"  {'Set':8}{name} = {value or 'empty'}{was}"
-    yield billing(plan.choices.target, plan.parameters)
+    yield billing(plan.settings.target, plan.parameters)

@@ -5,14 +5,14 @@ from typing import Any
 
 from emberlet.core.errors import UsageError
 from emberlet.settings import KEYS_VARIABLE
-from emberlet_packager.deploy.choices import Choices
 from emberlet_packager.deploy.parameters import Parameters
+from emberlet_packager.deploy.settings import DeploySettings
 from emberlet_packager.templates import environment_of
 
 
-def check_update(choices: Choices, before: Parameters, after: Parameters) -> None:
+def check_update(settings: DeploySettings, before: Parameters, after: Parameters) -> None:
     for trigger in ("QueueTrigger", "BucketTrigger"):
-        if before.get(trigger) == "true" and trigger not in choices.parameters:
+        if before.get(trigger) == "true" and trigger not in settings.parameters:
             raise UsageError(
                 f"the stack has {trigger}=true: pass that again, or --parameter {trigger}=false to remove the trigger "
                 "and lose the messages in its queues"
@@ -30,16 +30,20 @@ def check_update(choices: Choices, before: Parameters, after: Parameters) -> Non
         )
 
 
-def variable_changes(choices: Choices, deployed: Mapping[str, Any] | None, template: Mapping[str, Any]) -> list[str]:
+def variable_changes(
+    settings: DeploySettings, deployed: Mapping[str, Any] | None, template: Mapping[str, Any]
+) -> list[str]:
     """By name alone, since a value may be a secret."""
-    before = environment_of(deployed, choices.target) if deployed else {}
-    after = environment_of(template, choices.target)
+    before = environment_of(deployed, settings.target) if deployed else {}
+    after = environment_of(template, settings.target)
     flag = f"--env {KEYS_VARIABLE}="
-    if before.get(KEYS_VARIABLE) and KEYS_VARIABLE not in after and not choices.removes_keys:
+    if before.get(KEYS_VARIABLE) and KEYS_VARIABLE not in after and not settings.removes_keys:
         raise UsageError(f"the stack has API keys: pass {flag}KEY again, or {flag} to remove them")
-    if choices.removes_keys and not deployed:
+    if settings.removes_keys and not deployed:
         raise UsageError(f"{flag} holds no key, and a new stack has none to remove: give a key, or leave the flag off")
-    changed = [name for name, value in after.items() if before.get(name) != value and (deployed or name in choices.env)]
+    changed = [
+        name for name, value in after.items() if before.get(name) != value and (deployed or name in settings.env)
+    ]
     return [
         *(f"Set     variable {name}" for name in changed),
         *(f"Unset   variable {name}" for name in before.keys() - after),

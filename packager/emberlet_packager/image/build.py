@@ -5,10 +5,10 @@ from typing import Any
 
 from emberlet_packager.image.base import load_base
 from emberlet_packager.image.builder import Build, Builder
-from emberlet_packager.image.leaks import refuse_credentials
-from emberlet_packager.image.needs import image_requirements
 from emberlet_packager.image.options import ImageOptions
+from emberlet_packager.image.requirements import image_requirements
 from emberlet_packager.image.store import Store
+from emberlet_packager.requirements import refuse_credentials
 from emberlet_packager.stage import StagedModel
 
 
@@ -21,9 +21,8 @@ def make_image(
 ) -> Build:
     """The image's layers are left in `store`. `aws_session` is a boto3 session, for a base that is in ECR."""
     for model in models:
-        refuse_credentials(model)
-    mms = options.mms_config
-    files, variables, more = (mms.files(), mms.variables, mms.requirements) if mms else ({}, {}, ())
+        refuse_credentials(model.requirements)
+    files, variables, more = options.server_config.image_contents()
     requirements = image_requirements(models, [*extra_requirements, *more], gpu=options.gpu)
     builder = Builder(load_base(options.base, options.platform, store, aws_session), store)
     return builder.build(models, requirements, options.allowed_missing_libraries, files, variables, gpu=options.gpu)

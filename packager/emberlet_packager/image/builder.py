@@ -9,9 +9,9 @@ from packaging.requirements import Requirement
 from emberlet_packager import progress
 from emberlet_packager.dependencies import chosen_builds, installed_versions
 from emberlet_packager.image import wheels
+from emberlet_packager.image.base_info import inspect_base
 from emberlet_packager.image.bytecode import bytecode_for
 from emberlet_packager.image.config import assemble
-from emberlet_packager.image.facts import facts_of
 from emberlet_packager.image.files import File, Files
 from emberlet_packager.image.filesystem import Filesystem
 from emberlet_packager.image.interpreter import find_interpreter
@@ -49,30 +49,30 @@ class Builder:
     def __init__(self, base: Image, store: Store) -> None:
         self._base, self._store = base, store
         self._base_files = Filesystem(base.layers, store)
-        self._facts = facts_of(base, self._base_files, store)
-        self._target = wheels.Target(self._facts.python, MACHINES[base.platform], self._facts.glibc)
-        self._interpreter = find_interpreter(self._facts.python.version[:2])
+        self._info = inspect_base(base, self._base_files, store)
+        self._target = wheels.Target(self._info.python, MACHINES[base.platform], self._info.glibc)
+        self._interpreter = find_interpreter(self._info.python.version[:2])
         self._compiler = self._interpreter.build if self._interpreter else None
 
     def build(
         self,
         models: Sequence[StagedModel],
         requirements: Sequence[Requirement],
-        excused_libraries: Collection[str],
+        allowed_missing: Collection[str],
         settings_files: Files,
         variables: Mapping[str, str],
         *,
         gpu: bool,
     ) -> Build:
-        check_java(requirements, self._base.environment, self._base_files.file, excused_libraries)
+        check_java(requirements, self._base.environment, self._base_files.file, allowed_missing)
         if not self._interpreter:
             self._warn_of_missing_bytecode()
         locked = self._lock(requirements)
         dependencies = self._dependencies(locked)
-        check_libraries(dependencies.libraries, {*self._facts.libraries, *excused_libraries})
+        check_libraries(dependencies.libraries, {*self._info.libraries, *allowed_missing})
 
         added = {}
-        if self._interpreter and self._facts.uncompiled:
+        if self._interpreter and self._info.uncompiled:
             key = ("stdlib", self._base.digest, self._compiler)
             added["standard library bytecode"] = self._store.layer(key, self._stdlib_layer)
         added |= dependencies.layers
@@ -80,54 +80,54 @@ class Builder:
         last_layers = _model_layers(models) | {"settings": settings_files}
         added |= {title: self._layer(title, files) for title, files in last_layers.items() if files}
         image = assemble(self._base, added, variables, gpu=gpu)
-        return Build(image, added, self._facts.python, wheels.pins_in(locked), bool(self._interpreter))
+        return Build(image, added, self._info.python, wheels.pins_in(locked), bool(self._interpreter))
 
     def _layer(self, title: str, files: Files) -> Layer:
-        return make_layer(files | bytecode_for(files, HOME, self._interpreter), self._facts.home, title, self._store)
+        return make_layer(files | bytecode_for(files, HOME, self._interpreter), self._info.home, title, self._store)
 
     def _runtime_layer(self) -> Layer:
-        files = runtime_files(self._facts.python)
-        key = ("runtime", fingerprint(files), self._facts.home, self._compiler)  # found without compiling it first
+        files = runtime_files(self._info.python)
+        key = ("runtime", fingerprint(files), self._info.home, self._compiler)  # found without compiling it first
         return self._store.layer(key, lambda: self._layer("runtime", files))
 
     def _lock(self, requirements: Sequence[Requirement]) -> str:
         asked, installed = [str(requirement) for requirement in requirements], installed_versions()
-        key = ("lock", asked, installed, chosen_builds(), self._target.uv_options, self._facts.packages)
-        if known := self._store.recall(key, str):
+        key = ("lock", asked, installed, chosen_builds(), self._target.uv_options, self._info.packages)
+        if known := self._store.load_record(key, str):
             return known
         with progress.step(f"Resolving requirements for {self._target}"):
-            locked = wheels.lock_wheels(requirements, self._target, self._facts.packages)
+            locked = wheels.lock_wheels(requirements, self._target, self._info.packages)
         # No new release can change a version that was asked for or is installed here, so the index need not be asked.
         if all(pin in installed or ("==" in pin and pin in asked) for pin in wheels.pins_in(locked)):
-            self._store.remember(key, locked)
+            self._store.save_record(key, locked)
         return locked
 
     def _dependencies(self, locked: str) -> _Dependencies:
-        supplied = lacking_for_mxnet(wheels.pins_in(locked), self._target.machine, self._facts.libraries.__contains__)
-        key = ("dependencies", locked, supplied, self._target.uv_options, self._facts.home, self._compiler)
-        known = self._store.recall(key, _Dependencies)
+        supplied = lacking_for_mxnet(wheels.pins_in(locked), self._target.machine, self._info.libraries.__contains__)
+        key = ("dependencies", locked, supplied, self._target.uv_options, self._info.home, self._compiler)
+        known = self._store.load_record(key, _Dependencies)
         if known and all(self._store.has(layer) for _, layer in known.layers):
             return known
         with self._store.scratch() as scratch:
             with progress.step(f"Installing {len(wheels.pins_in(locked))} packages"):
-                files = wheels.install(locked, self._facts.python, scratch, self._target.uv_options)
-            files |= supply(supplied, self._facts.python, scratch)
-            parts = _dependency_layers(files, self._facts.python)
+                files = wheels.install(locked, self._info.python, scratch, self._target.uv_options)
+            files |= supply(supplied, self._info.python, scratch)
+            parts = _dependency_layers(files, self._info.python)
             with progress.step("Compiling dependencies"):
                 parts = {title: part | bytecode_for(part, HOME, self._interpreter) for title, part in parts.items()}
-            layers = [(title, make_layer(part, self._facts.home, title, self._store)) for title, part in parts.items()]
-            return self._store.remember(key, _Dependencies(layers, needed_libraries(files)))
+            layers = [(title, make_layer(part, self._info.home, title, self._store)) for title, part in parts.items()]
+            return self._store.save_record(key, _Dependencies(layers, needed_libraries(files)))
 
     def _stdlib_layer(self) -> Layer:
-        stdlib = self._facts.stdlib
-        content = self._base_files.read(f"{stdlib}/{name}" for name in self._facts.uncompiled)
-        sources: Files = {name: File(content[f"{stdlib}/{name}"]) for name in self._facts.uncompiled}
+        stdlib = self._info.stdlib
+        content = self._base_files.read(f"{stdlib}/{name}" for name in self._info.uncompiled)
+        sources: Files = {name: File(content[f"{stdlib}/{name}"]) for name in self._info.uncompiled}
         with progress.step("Compiling the standard library"):
             compiled = bytecode_for(sources, stdlib, self._interpreter)
         return make_layer(compiled, Place(stdlib, existing=stdlib), "standard library bytecode", self._store)
 
     def _warn_of_missing_bytecode(self) -> None:
-        version = self._facts.python.short_version
+        version = self._info.python.short_version
         progress.warn(
             f"no Python {version} was found or could be fetched, so the image gets no bytecode, and every cold start "
             f"will take a second or two longer. Put python{version} on PATH and build again."

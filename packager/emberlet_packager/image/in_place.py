@@ -20,10 +20,10 @@ from emberlet_packager.image.files import File, Files, Folder, Link
 from emberlet_packager.image.interpreter import this_interpreter
 from emberlet_packager.image.java import check_java
 from emberlet_packager.image.layout import HOME, Python, model_files, runtime_files
-from emberlet_packager.image.leaks import refuse_credentials
 from emberlet_packager.image.models import stage_models
 from emberlet_packager.image.mxnet_libraries import lacking_for_mxnet, supply
-from emberlet_packager.image.needs import image_requirements
+from emberlet_packager.image.requirements import image_requirements
+from emberlet_packager.requirements import refuse_credentials
 
 
 def main() -> None:
@@ -40,7 +40,7 @@ def main() -> None:
     with scratch_folder() as scratch:
         models = stage_models(args.models, scratch, overrides, verify=args.verify)
         for model in models:
-            refuse_credentials(model)
+            refuse_credentials(model.requirements)
         requirements = image_requirements(models, overrides.requirements, gpu=args.gpu)
         check_java(requirements, os.environ, os.path.isfile, ["java"])  # only warns: a later stage may add Java
         with progress.step("Installing packages"):

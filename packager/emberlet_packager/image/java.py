@@ -13,7 +13,7 @@ def check_java(
     requirements: Sequence[Requirement],
     environment: Mapping[str, str],
     base_has: Callable[[str], object],
-    excused: Collection[str] = (),
+    allowed_missing: Collection[str] = (),
 ) -> None:
     """Looks where the PMML engine will, by the base's own variables."""
     if not any(requirement.name.lower() == "pypmml" for requirement in requirements):
@@ -24,7 +24,7 @@ def check_java(
         progress.say(f"PMML models need Java: the image will use {found}/java")
         return
     problem = f"PMML models need Java, but the base has no java in its {'JAVA_HOME' if home else 'PATH'}"
-    if "java" not in excused:
+    if "java" not in allowed_missing:
         raise EmberletError(
             f"{problem}. Choose a --base that has Python and a Java runtime, or install one in Dockerfile.cpu and "
             "build with that. If Java is added to the image later, pass --allow-missing-library java."

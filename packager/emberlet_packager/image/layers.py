@@ -13,8 +13,8 @@ from emberlet_packager.image.compress import gzip_chunks
 from emberlet_packager.image.files import Entry, File, Files, Folder, Link
 from emberlet_packager.image.oci import Layer, digest_of
 from emberlet_packager.image.store import DigestMismatch, Store, verified
+from emberlet_packager.outputs import FILE_TIME
 
-FILE_TIME = 315_619_200  # 2 January 1980, since zipfile refuses files from before that year
 TAR_END = bytes(2 * tarfile.BLOCKSIZE)
 
 

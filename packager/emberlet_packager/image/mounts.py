@@ -7,10 +7,10 @@ from emberlet_packager.image.store import Store
 
 def note_holder(image: Image, reference: Reference, store: Store) -> None:
     for layer in image.layers:
-        store.remember(("holder", reference.registry, layer.digest), reference.repository)
+        store.save_record(("holder", reference.registry, layer.digest), reference.repository)
 
 
 def other_holder(digest: str, reference: Reference, store: Store) -> str | None:
     """Only a hint: the registry checks it."""
-    holder = store.recall(("holder", reference.registry, digest), str)
+    holder = store.load_record(("holder", reference.registry, digest), str)
     return holder if holder != reference.repository else None

@@ -3,14 +3,14 @@
 import argparse
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from emberlet.core.registry import OLD_SERVERS, load_from_packager
+from emberlet.settings import flag_of
 from emberlet_packager.image.reference import Reference
-
-if TYPE_CHECKING:
-    from emberlet_packager.compat.mms.config import MmsConfig
+from emberlet_packager.image.server_config import ServerConfig
 
 DEFAULT_BASE = "public.ecr.aws/lambda/python:3.12"
+_SERVER_CONFIGS = {row.settings_file.setting: row.packager for row in OLD_SERVERS if row.settings_file and row.packager}
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class ImageOptions:
     platform: str | None = None
     gpu: bool = False
     allowed_missing_libraries: tuple[str, ...] = ()
-    mms_config: "MmsConfig | None" = None
+    server_config: ServerConfig = ServerConfig()
 
 
 def add_image_options(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +28,8 @@ def add_image_options(parser: argparse.ArgumentParser) -> None:
     add("--mirror", metavar="HOST[/PREFIX]", help="pull the base from this registry instead of its own")
     add("--platform", choices=("linux/amd64", "linux/arm64"), help="default: the base's only one, or linux/amd64")
     add("--gpu", action="store_true", help="for NVIDIA GPUs: add CUDA and cuDNN, and refuse to run on the CPU")
-    add("--mms-config", metavar="FILE", help="apply Multi Model Server's config.properties wherever the image runs")
+    for setting, reference in _SERVER_CONFIGS.items():
+        add(flag_of(setting), metavar="FILE", help=load_from_packager(reference).HELP)
     add(
         "--allow-missing-library",
         action="append",
@@ -38,9 +39,14 @@ def add_image_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def server_config_setting(args: argparse.Namespace) -> str | None:
+    """The one that was given."""
+    return next((setting for setting in _SERVER_CONFIGS if getattr(args, setting)), None)
+
+
 def image_options(args: argparse.Namespace) -> ImageOptions:
-    from emberlet_packager.compat.mms.config import MmsConfig
     from emberlet_packager.image.base import locate_base
 
-    base, mms_config = locate_base(args.base, args.mirror), MmsConfig(args.mms_config) if args.mms_config else None
-    return ImageOptions(base, args.platform, args.gpu, tuple(args.allow_missing_library), mms_config)
+    base, setting = locate_base(args.base, args.mirror), server_config_setting(args)
+    config = load_from_packager(_SERVER_CONFIGS[setting])(getattr(args, setting)) if setting else ServerConfig()
+    return ImageOptions(base, args.platform, args.gpu, tuple(args.allow_missing_library), config)

@@ -42,7 +42,7 @@ def pull(reference: Reference, platform: str | None, store: Store, aws_session: 
 def _look_up(reference: Reference, repository: Callable[[], Repository], store: Store) -> Descriptor:
     """What the name stands for. A tag can move, so the registry is asked whenever it can be reached."""
     key = ("reference", str(reference))
-    known = store.recall(key, Descriptor)
+    known = store.load_record(key, Descriptor)
     if known and reference.digest:
         return known
     try:
@@ -54,4 +54,4 @@ def _look_up(reference: Reference, repository: Callable[[], Repository], store: 
             raise
         progress.warn(f"{error}; using the copy of {reference} that was pulled before")
         return known
-    return store.remember(key, store.put([manifest], reference.digest))
+    return store.save_record(key, store.put([manifest], reference.digest))

@@ -67,13 +67,13 @@ class Store:
             self.path(digest).unlink(missing_ok=True)
             raise EmberletError(f"the cached copy of {digest} was damaged and is now removed; build again") from None
 
-    def recall(self, key: object, kind: type[T]) -> T | None:
+    def load_record(self, key: object, kind: type[T]) -> T | None:
         try:
             return msgspec.json.decode(self._record(key).read_bytes(), type=kind)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
-    def remember(self, key: object, value: T) -> T:
+    def save_record(self, key: object, value: T) -> T:
         with self.scratch() as scratch:
             (scratch / "record").write_bytes(encode(value))
             os.replace(scratch / "record", self._record(key))
@@ -81,8 +81,8 @@ class Store:
 
     def layer(self, key: object, make: Callable[[], Layer]) -> Layer:
         """The layer that `make` gave for `key` before, or else a new one."""
-        known = self.recall(key, Layer)
-        return known if known and self.has(known) else self.remember(key, make())
+        known = self.load_record(key, Layer)
+        return known if known and self.has(known) else self.save_record(key, make())
 
     def _record(self, key: object) -> Path:
         return use(self._records / digest_of(encode([_builder_digest(), key])).removeprefix("sha256:"))
@@ -105,4 +105,4 @@ def verified(chunks: Iterable[bytes], expected: str) -> Iterator[bytes]:
 @cache
 def _builder_digest() -> str:
     """Records hold only for the code that made them."""
-    return digest_of(b"".join(source.read_bytes() for source in sorted(Path(__file__).parent.glob("*.py"))))
+    return digest_of(b"".join(source.read_bytes() for source in sorted(Path(__file__).parents[1].rglob("*.py"))))

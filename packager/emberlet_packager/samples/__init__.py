@@ -1,1 +1,1 @@
-"""Runs a model's samples as its image would, and judges the answers."""
+"""Runs a model's samples as its image would, and checks the answers."""

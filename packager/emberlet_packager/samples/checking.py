@@ -6,6 +6,7 @@ from emberlet.core.errors import EmberletError
 from emberlet.model.config import Sample
 from emberlet.model.folder import ModelFolder
 from emberlet_packager import progress
+from emberlet_packager.hooks import is_onnx
 from emberlet_packager.requirements import requirements_of
 from emberlet_packager.samples.comparison import first_difference
 from emberlet_packager.samples.environment import environment_for
@@ -15,7 +16,7 @@ from emberlet_packager.samples.running import Answer, run_samples
 def check_samples(staged: ModelFolder, before_optimising: Path | None) -> None:
     """A sample with no `expect` must still run, and get the answer that the model gave before it was optimised."""
     samples = staged.config.samples
-    if not samples and staged.style == "graph" and staged.model_file().suffix.lower() == ".onnx":
+    if not samples and staged.style == "graph" and is_onnx(staged.model_file()):
         progress.say(f"{staged.name} loads, but has no sample to try: add one with --sample FILE")
         return
     environment = environment_for(requirements_of(staged))

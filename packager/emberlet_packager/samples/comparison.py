@@ -14,9 +14,9 @@ from emberlet_packager.samples.running import Answer
 _SETTINGS = Settings(max_nesting_levels=200)
 
 
-class Gap(NamedTuple):
+class Difference(NamedTuple):
     size: float  # the least tolerance that allows it
-    words: str
+    message: str
 
 
 def first_difference(answer: Answer, expected: bytes, tolerance: float) -> str | None:
@@ -26,12 +26,15 @@ def first_difference(answer: Answer, expected: bytes, tolerance: float) -> str |
         wanted = _value(Answer(expected, answer.content_type))
     except InputError as error:
         return f"the expected answer is not {answer.content_type}: {error}"
-    return next((gap.words for gap in _gaps(_value(answer), wanted, "$") if gap.size > tolerance), None)
+    return next(
+        (difference.message for difference in _differences(_value(answer), wanted, "$") if difference.size > tolerance),
+        None,
+    )
 
 
-def largest_gap(answer: Answer, expected: Answer) -> Gap:
+def largest_difference(answer: Answer, expected: Answer) -> Difference:
     """Ranked labels are matched by name, since near ties may change places."""
-    return max(_gaps(_value(answer), _value(expected), "$", by_label=True), default=Gap(0, ""))
+    return max(_differences(_value(answer), _value(expected), "$", by_label=True), default=Difference(0, ""))
 
 
 def _value(answer: Answer) -> Any:
@@ -52,25 +55,25 @@ def _cell(text: str) -> Any:
         return text
 
 
-def _gaps(actual: Any, expected: Any, place: str, *, by_label: bool = False) -> Iterator[Gap]:
+def _differences(actual: Any, expected: Any, place: str, *, by_label: bool = False) -> Iterator[Difference]:
     if by_label and (ours := _scores(actual)) and (theirs := _scores(expected)):
         # A label that is not listed scored no more than the last that is.
         actual = dict.fromkeys(theirs, min(ours.values())) | ours
         expected = dict.fromkeys(ours, min(theirs.values())) | theirs
     if isinstance(actual, dict) and isinstance(expected, dict):
         if actual.keys() != expected.keys():
-            yield Gap(math.inf, f"{place} has the keys {brief(list(actual))}, not {brief(list(expected))}")
+            yield Difference(math.inf, f"{place} has the keys {brief(list(actual))}, not {brief(list(expected))}")
         else:
             for key in actual:
-                yield from _gaps(actual[key], expected[key], f"{place}.{key}", by_label=by_label)
+                yield from _differences(actual[key], expected[key], f"{place}.{key}", by_label=by_label)
     elif isinstance(actual, list) and isinstance(expected, list):
         if len(actual) != len(expected):
-            yield Gap(math.inf, f"{place} has {len(actual)} items, not {len(expected)}")
+            yield Difference(math.inf, f"{place} has {len(actual)} items, not {len(expected)}")
         else:
             for index, pair in enumerate(zip(actual, expected, strict=True)):
-                yield from _gaps(*pair, f"{place}[{index}]", by_label=by_label)
+                yield from _differences(*pair, f"{place}[{index}]", by_label=by_label)
     elif size := _distance(actual, expected):
-        yield Gap(size, f"{place} is {brief(actual)}, not {brief(expected)}")
+        yield Difference(size, f"{place} is {brief(actual)}, not {brief(expected)}")
 
 
 def _scores(value: Any) -> dict[str, float]:

@@ -40,9 +40,9 @@ def environment_for(requirements: Sequence[str]) -> Environment:
         raise EmberletError(
             "MXNet needs Python 3.11 or 3.12: run Emberlet on one of those, or skip the samples with --no-verify"
         )
-    facts = [sys.version, sys.base_prefix, *sorted(requirements), *(f"{n}=={p.version}" for n, p in runtime.items())]
-    facts += chosen_builds()
-    folder = cache_folder("environments") / hashlib.sha256("\n".join(facts).encode()).hexdigest()[:24]
+    key = [sys.version, sys.base_prefix, *sorted(requirements), *(f"{n}=={p.version}" for n, p in runtime.items())]
+    key += chosen_builds()
+    folder = cache_folder("environments") / hashlib.sha256("\n".join(key).encode()).hexdigest()[:24]
     if not _python_of(use(folder)).exists():
         with progress.step(f"Installing {', '.join(requirements)} for the samples"), atomic_output(folder) as draft:
             try:

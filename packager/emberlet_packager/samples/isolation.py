@@ -15,8 +15,10 @@ from emberlet.model.config import read_config
 from emberlet.model.folder import ModelFolder
 from emberlet_packager import progress
 from emberlet_packager.archive.checksums import LARGE_BYTES, sha256_of
+from emberlet_packager.archive.files import mode_of
 from emberlet_packager.atomic import scratch_in
 from emberlet_packager.caches import use
+from emberlet_packager.hooks import is_onnx
 
 _LONG_AGO = (10**9, 10**9)  # so that a write changes the time, however coarse the file system's clock
 
@@ -26,7 +28,7 @@ _warn_once = cache(progress.warn)
 @contextmanager
 def isolated(folder: Path, name: str) -> Iterator[Path]:
     model = ModelFolder(name, folder, read_config(folder))
-    if not model.has_code and model.model_file().suffix.lower() == ".onnx":  # a graph cannot write
+    if not model.has_code and is_onnx(model.model_file()):  # a graph cannot write
         yield folder
         return
     copies, cached = cache_folder("copies"), {}
@@ -40,7 +42,7 @@ def isolated(folder: Path, name: str) -> Iterator[Path]:
                     entry.rename(target)
         if not os.path.exists(target):
             shutil.copyfile(source, target)
-        os.chmod(target, 0o755 if os.stat(source).st_mode & 0o100 else 0o644)
+        os.chmod(target, mode_of(source))
         os.utime(target, _LONG_AGO)
 
     with scratch_in(copies) as scratch:

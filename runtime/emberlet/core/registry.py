@@ -1,7 +1,7 @@
 """Every engine, task, handler style, protocol and old server, as plain data.
 
 A reference is "module" or "module:name", relative to `emberlet`, and `load` imports it on first use. So the cold path
-pays for no row that it does not use. A `packager` is a module of `emberlet_packager`, and is absent from images.
+pays for no row that it does not use. A `packager` is a class in `emberlet_packager`, and is absent from images.
 """
 
 import os
@@ -122,7 +122,7 @@ _OLD_SERVERS = (
                 failures="compat.mms.failures:translate",
                 declared="compat.mms.layout:declared",
                 shim_imports="compat.mms.layout:package_behind",
-                packager="compat.mms.style",
+                packager="compat.mms.style:Hooks",
             ),
         ),
         sinks={"csv": "compat.mms.csv_sink"},
@@ -130,7 +130,7 @@ _OLD_SERVERS = (
             "model-archiver": "compat.mms.model_archiver",
             "mxnet-model-export": "compat.mms.mxnet_model_export",
         },
-        packager="compat.mms.config",
+        packager="compat.mms.config:MmsConfig",
     ),
     OldServerRow(
         "angel",
@@ -175,7 +175,7 @@ _OLD_SERVERS = (
                 in_config=True,
                 entry_file="compat.mlchain.layout:entry_file",
                 has_keys=True,
-                packager="compat.mlchain.style",
+                packager="compat.mlchain.style:Hooks",
             ),
         ),
         exports={"ServeModel": "compat.mlchain.shim.serve_model:ServeModel"},
@@ -192,7 +192,6 @@ ENGINES = (
         side_files="engines.onnx.file:data_files",
         maps_side_files=True,
         platform="onnx_onnxv1",
-        packager="engines.onnx",
     ),
     EngineRow(
         "torchscript",
@@ -208,7 +207,7 @@ ENGINES = (
         ".joblib",
         extra="sklearn",
         platform="sklearn_joblib",
-        packager="engines.sklearn",
+        packager="engines.sklearn:Hooks",
     ),
     EngineRow(
         "mxnet",
@@ -219,7 +218,7 @@ ENGINES = (
         imported_by="engines.mxnet.code:file_importing_mxnet",
         side_files="engines.mxnet.symbol:side_files",
         platform="mxnet_mxnetv1",
-        packager="engines.mxnet",
+        packager="engines.mxnet:Hooks",
     ),
     *(engine for server in OLD_SERVERS for engine in server.engines),
     EngineRow(
@@ -228,7 +227,7 @@ ENGINES = (
         ".pmml",
         detect=("[!.]*.txt", "engines.pmml.file:is_pmml"),
         extra="pmml",
-        packager="engines.pmml",
+        packager="engines.pmml:Hooks",
     ),
 )
 ENGINE_BY_SUFFIX = {engine.suffix: engine for engine in ENGINES if engine.suffix}
@@ -276,7 +275,9 @@ _STYLES = (
     StyleRow("graph", "handlers.graph:load", has_code=False),
     StyleRow("task", "tasks:load", preload="tasks:preload", has_code=False),
     StyleRow("native", "handlers.native:load"),
-    StyleRow("sagemaker", "handlers.sagemaker:load", entry_file="model.script:script_of", packager="styles.sagemaker"),
+    StyleRow(
+        "sagemaker", "handlers.sagemaker:load", entry_file="model.script:script_of", packager="styles.sagemaker:Hooks"
+    ),
     *(style for server in OLD_SERVERS for style in server.styles),
 )
 STYLES = {style.name: style for style in _STYLES}

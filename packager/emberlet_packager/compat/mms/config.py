@@ -23,23 +23,26 @@ from emberlet.model.specs import parse_spec
 from emberlet.settings import read_settings
 from emberlet_packager import progress
 from emberlet_packager.archive.config_edits import editing, unused_path
-from emberlet_packager.archive.links import link_or_copy
+from emberlet_packager.archive.files import link_or_copy
 from emberlet_packager.archive.selection import Selection
 from emberlet_packager.image.files import File, Files
 from emberlet_packager.image.layout import HOME
+from emberlet_packager.image.server_config import ServerConfig
 
 _FOLDER = "mms"  # within HOME
 _VARIABLE = "EMBERLET_MMS_CONFIG"
 _TIMEOUTS = ("default_response_timeout", "default_response_timeout_seconds")
-# What changes a model's answers or its memory, and so has to hold in its trials too.
-_TRIED = (
+# What changes a model's answers or its memory, and so has to hold while its samples run too.
+_FOR_SAMPLES = (
     *("decode_input_request", "max_request_size", "max_response_size"),
     *("blacklist_env_vars", "default_workers_per_model"),
 )
 _SET_BY_AWS = ("AWS_", "SAGEMAKER_", "ECS_", "LAMBDA_")
 
 
-class MmsConfig:
+class MmsConfig(ServerConfig):
+    HELP = "apply Multi Model Server's config.properties wherever the image runs"
+
     def __init__(self, path: str) -> None:
         written = {key: text.strip() for key, text in keys.read_file(path).items() if text.strip()}
         with _warnings_as_progress():
@@ -63,16 +66,19 @@ class MmsConfig:
             self._properties.pop("model_store", None)
         return [self._with_handler(spec, scratch / f"unhandled-{number}") for number, spec in enumerate(named)]
 
-    def fit_to(self, target: str) -> None:
+    def prepare_deployment(
+        self, model: str | None, target: str, timeout_seconds: int | None, scratch: Path
+    ) -> tuple[str, int | None]:
         self._leave_out(NOT_ON_LAMBDA if target == "lambda" else LISTENER_KEYS, f"the {target} target decides that")
-
-    def take_timeout_seconds(self, given: int | None) -> int | None:
-        """A deployment has one timeout, which the platform must know too."""
-        seconds = given or self._values.get("default_response_timeout_seconds") or None
-        if seconds and not given:
+        # A deployment has one timeout, which the platform must know too.
+        seconds = timeout_seconds or self._values.get("default_response_timeout_seconds") or None
+        if seconds and not timeout_seconds:
             del self._properties["default_response_timeout_seconds"]
         self._leave_out(_TIMEOUTS, "a deployment's timeout is --timeout-seconds")
-        return seconds
+        specs = self.choose_models([model] if model else [], scratch)
+        if len(specs) != 1:
+            raise UsageError(f"deploy takes one model, and load_models names {len(specs)}: give a MODEL")
+        return specs[0], seconds
 
     def check_variables(self, given: Mapping[str, str]) -> None:
         for key, text in self._properties.items():
@@ -80,31 +86,18 @@ class MmsConfig:
                 if name not in given and not name.startswith(_SET_BY_AWS):
                     raise UsageError(f"{key} needs the variable {name} where the image runs: add --env {name}=VALUE")
 
-    def for_trials(self) -> bytes:
-        return format_properties({key: text for key in _TRIED if _is_literal(text := self._properties.get(key, ""))})
+    def write_for_samples(self, folder: Path) -> dict[str, str]:
+        literal = {key: text for key in _FOR_SAMPLES if _is_literal(text := self._properties.get(key, ""))}
+        (file := folder / "config.properties").write_bytes(format_properties(literal))
+        return {_VARIABLE: str(file)}
 
-    @contextmanager
-    def applied_to_samples(self, scratch: Path) -> Iterator[None]:
-        """They run in processes that inherit this one's variables."""
-        (file := scratch / "config.properties").write_bytes(self.for_trials())
-        before, os.environ[_VARIABLE] = os.environ.get(_VARIABLE, ""), str(file)
-        try:
-            yield
-        finally:
-            os.environ[_VARIABLE] = before
-
-    @property
-    def variables(self) -> dict[str, str]:
-        return {_VARIABLE: f"{HOME}/{_FOLDER}/config.properties"}
-
-    @property
-    def requirements(self) -> tuple[str, ...]:
+    def image_contents(self) -> tuple[Files, dict[str, str], Sequence[str]]:
         is_secure = any(self._properties.get(key, "").lower().startswith("https") for key in LISTENER_KEYS)
         has_pem_files = "certificate_file" in self._properties and "keystore" not in self._properties
-        return EXTRAS["keystore"] if is_secure and not has_pem_files else ()
+        requirements = EXTRAS["keystore"] if is_secure and not has_pem_files else ()
+        return self._files(), {_VARIABLE: f"{HOME}/{_FOLDER}/config.properties"}, requirements
 
-    def files(self) -> Files:
-        """Relative to HOME."""
+    def _files(self) -> Files:
         properties = dict(self._properties)
         code: dict[str, Path] = {}
         if _is_literal(properties.get("keystore_pass", "")):

@@ -8,8 +8,8 @@ from emberlet.core.scratch import scratch_folder
 from emberlet.core.text import decode_text
 from emberlet.engines.mxnet.signature import SIGNATURE_FILE, read_declared
 from emberlet_packager import progress
-from emberlet_packager.archive.onnx_weights import data_files, read_graph
-from emberlet_packager.conversion.mxnet import MXNETS_ONNX
+from emberlet_packager.engines.mxnet.convert import MXNETS_ONNX
+from emberlet_packager.engines.onnx.weights import data_files, read_graph
 from emberlet_packager.samples.environment import environment_for
 from emberlet_packager.samples.running import run_script
 

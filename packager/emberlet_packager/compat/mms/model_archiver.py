@@ -61,11 +61,11 @@ def main(arguments: list[str]) -> int:
 
 
 def _write_manifest(folder: Path, args: argparse.Namespace) -> None:
-    from emberlet_packager.archive.manifest import mms_manifest
+    from emberlet_packager.archive.manifest import mar_manifest
 
     (folder / KEPT_MANIFEST_FILE).unlink(missing_ok=True)
     with atomic_output(folder / MANIFEST_FILE) as draft:  # the earlier one may be a hard link to the user's
-        draft.write_text(json.dumps(mms_manifest(args.model_name, args.handler, args.runtime), indent=2))
+        draft.write_text(json.dumps(mar_manifest(args.model_name, args.handler, args.runtime), indent=2))
 
 
 def _merge(folder: Path, output: Path) -> None:

@@ -9,8 +9,8 @@ from pathlib import Path
 from emberlet.compat.mms.layout import KEPT_MANIFEST_FILE, LEGACY_MANIFEST_FILE
 from emberlet.core.errors import ModelError, listing
 from emberlet_packager import progress
+from emberlet_packager.archive.files import files_in, link_into
 from emberlet_packager.archive.formats import write_archive
-from emberlet_packager.archive.links import link_or_copy
 from emberlet_packager.archive.selection import Selection
 from emberlet_packager.atomic import atomic_output, scratch_in
 
@@ -46,15 +46,12 @@ def gathered(source: Path, output: Path) -> Iterator[Path]:
     selection.leave_out_credentials([file for file in selection.files.values() if file.suffix == ".py"])
     selection.report()
     with scratch_in(output.parent) as scratch:
-        (folder := Path(scratch, "model").absolute()).mkdir()
-        for path, file in selection.files.items():
-            (copy := folder / path).parent.mkdir(parents=True, exist_ok=True)
-            link_or_copy(file, copy)
+        link_into(folder := scratch.absolute() / "model", selection.files)
         yield folder
 
 
 def write(folder: Path, name: str, archive_format: str, output: Path) -> None:
-    size = sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+    size = sum(file.stat().st_size for file in files_in(folder).values())
     with progress.step(f"Writing {output}", size) as advance, atomic_output(output) as draft:
         write_archive(folder, name, archive_format, draft, advance)
 

@@ -13,11 +13,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple
 
 from emberlet.core.messages import Request
-from emberlet_packager.check.driver import Refused, Response, Served, Span, Stopwatch, prediction_path
+from emberlet_packager.check.emulator import Response, RuntimeFailure, ServedModel, Span, Stopwatch, prediction_path
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Finding
 from emberlet_packager.check.sandbox import Sandbox
-from emberlet_packager.check.targets import LAMBDA_MB_PER_CPU
+from emberlet_packager.targets import LAMBDA_MB_PER_CPU
 
 _FUNCTION, _REGION = "emberlet-check", "us-east-1"
 _TEXT_TYPES = ("text/", "application/json", "application/xml")
@@ -78,9 +78,9 @@ class _Routes(BaseHTTPRequestHandler):
         pass
 
 
-class LambdaDriver:
+class LambdaEmulator:
     def __init__(
-        self, sandbox: Sandbox, served: Sequence[Served], options: CheckOptions, environment: Mapping[str, str]
+        self, sandbox: Sandbox, served: Sequence[ServedModel], options: CheckOptions, environment: Mapping[str, str]
     ) -> None:
         self._sandbox, self._served, self._options, self._environment = sandbox, served, options, environment
         self._api = _RuntimeApi(sandbox.socket(), options.call_seconds)
@@ -101,7 +101,7 @@ class LambdaDriver:
         # An init that overruns its window is run again, within the first call's timeout.
         message = self._receive(max(self._options.rules.start_seconds, self._options.call_seconds))
         if message.kind != "next":
-            raise Refused(_error_in(message.body))
+            raise RuntimeFailure(_error_in(message.body))
         return stopwatch.until(message.moment)
 
     def request_bytes(self, model: str, request: Request) -> int:
@@ -126,8 +126,8 @@ class LambdaDriver:
         self._api.events.put(event)
         result = self._receive(self._options.call_seconds)
         if result.kind != "response":
-            raise Refused(_error_in(result.body))
-        span = stopwatch.until(self._receive(self._options.call_seconds).moment)  # Lambda bills until the next ask
+            raise RuntimeFailure(_error_in(result.body))
+        span = stopwatch.until(self._receive(self._options.call_seconds).moment)  # Lambda bills until /next
         try:
             reply = json.loads(result.body)
             text = reply.get("body") or ""
@@ -135,14 +135,14 @@ class LambdaDriver:
             headers = {name.lower(): value for name, value in (reply.get("headers") or {}).items()}
             return Response(int(reply["statusCode"]), headers.get("content-type", ""), body, len(result.body), span)
         except (ValueError, LookupError, AttributeError, TypeError):
-            raise Refused(f"the result is not an HTTP reply: {result.body[:200]!r}") from None
+            raise RuntimeFailure(f"the result is not an HTTP reply: {result.body[:200]!r}") from None
 
     def _receive(self, seconds: float) -> _Message:
         received: list[_Message] = []
 
-        def has_come(patience: float) -> bool:
+        def has_come(timeout: float) -> bool:
             with suppress(queue.Empty):
-                received.append(self._api.messages.get(timeout=patience))
+                received.append(self._api.messages.get(timeout=timeout))
             return bool(received)
 
         self._sandbox.wait(has_come, seconds)

@@ -20,8 +20,9 @@ from emberlet.core.paths import cache_folder
 from emberlet.core.signature import Signature
 from emberlet.model.folder import ModelFolder
 from emberlet_packager.archive.checksums import LARGE_BYTES, sha256_of_each
-from emberlet_packager.archive.links import link_or_copy
+from emberlet_packager.archive.files import files_in, link_or_copy
 from emberlet_packager.caches import use
+from emberlet_packager.hooks import is_onnx
 
 _NOT_WEIGHTS = (".py", ".toml", ".json", ".txt", ".md")
 _RECORD = "record.json"
@@ -85,14 +86,13 @@ def _save(entry: Path, folder: Path, record: _Record) -> None:
 
 def _graph_of(model: ModelFolder) -> str | None:
     with suppress(ModelError):
-        if (file := model.model_file()).suffix.lower() == ".onnx":
+        if is_onnx(file := model.model_file()):
             return file.relative_to(model.path).as_posix()
     return None
 
 
 def _weights(folder: Path) -> dict[str, Path]:
-    files = (file for file in sorted(folder.rglob("*")) if file.is_file() and file.suffix not in _NOT_WEIGHTS)
-    return {file.relative_to(folder).as_posix(): file for file in files}
+    return {path: file for path, file in files_in(folder).items() if file.suffix not in _NOT_WEIGHTS}
 
 
 def _others(folder: Path) -> set[Path]:
@@ -106,5 +106,5 @@ def _checksums(folder: Path) -> dict[str, str]:
 
 def _tools() -> list[str]:
     """All else that decides the result."""
-    sources = [file for module in (__file__, engines.__file__) for file in sorted(Path(module).parent.glob("*.py"))]
+    sources = [file for module in (__file__, engines.__file__) for file in sorted(Path(module).parent.rglob("*.py"))]
     return [platform.machine(), *map(metadata.version, ("onnx", "onnxruntime")), *sha256_of_each(sources).values()]

@@ -10,8 +10,8 @@ from emberlet.core.scratch import scratch_folder
 from emberlet.engines.onnx.engine import save_optimised
 from emberlet.model.folder import ModelFolder
 from emberlet_packager import progress
-from emberlet_packager.archive.onnx_weights import data_files, graphs, read_graph, write_with_external_data
-from emberlet_packager.atomic import needing_room
+from emberlet_packager.atomic import reporting_full_disk
+from emberlet_packager.engines.onnx.weights import data_files, graphs, read_graph, write_with_external_data
 
 _HALF_TYPES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 _MOST_GROWTH = 1.25  # folding constants can turn a small recipe into a large table
@@ -31,7 +31,7 @@ def optimise(plain: ModelFolder, copy: ModelFolder) -> None:
 
 
 def _rewrite(original: onnx.ModelProto, source: Path, target: Path, size_before: int) -> None:
-    with scratch_folder() as scratch, needing_room(temp := Path(tempfile.gettempdir())):
+    with scratch_folder() as scratch, reporting_full_disk(temp := Path(tempfile.gettempdir())):
         draft = scratch / "model.onnx"
         try:
             save_optimised(source, draft)

@@ -1,30 +1,33 @@
-"""The packages that a SageMaker script imports without listing them, because AWS's container had them."""
+"""What can be told of a model's code by reading it, since packing may not run it."""
 
 import ast
 from collections.abc import Iterator
 from pathlib import Path
 
 from emberlet.core.errors import ModelError
+from emberlet.handlers.importing import STEPS
 from emberlet.model.folder import ModelFolder
-from emberlet.model.script import CONTAINER_PACKAGES, find_script, libraries_of
-
-_PICKLES = (".pkl", ".pickle", ".joblib", ".sav")
-_PICKLED_PACKAGES = ("sklearn", "xgboost")
 
 
-def requirements(model: ModelFolder) -> list[str]:
-    if model.style != "sagemaker" or not (script := find_script(model.path)):
-        return []
-    modules = outside_modules(script, [script.parent, *libraries_of(model.path, script), model.path])
-    for file in sorted(model.path.iterdir()):  # loading a model imports what the script itself never names
-        if file.suffix in (".pt", ".pth") and b"model_fn" not in script.read_bytes():
-            modules.add("torch")
-        elif file.suffix in _PICKLES and file.is_file():
-            with file.open("rb") as stream:
-                start = stream.read(4096)
-            modules.update(name for name in _PICKLED_PACKAGES if f"{name}.".encode() in start)
-    modules.discard("mxnet")  # frameworks.mxnet knows its other builds
-    return [package for module, package in CONTAINER_PACKAGES.items() if module in modules]
+def engine_file(model: ModelFolder) -> Path | None:
+    """The model file that Emberlet itself will open. None where the model's own code may do the predicting."""
+    return None if may_predict_itself(model) else model.model_file()
+
+
+def may_predict_itself(model: ModelFolder) -> bool:
+    has_code, handler = model.has_code, model.handler()
+    return _may_define_predict(*handler) if handler else has_code
+
+
+def _may_define_predict(file: Path, class_name: str | None) -> bool:
+    """In doubt, as with a base class, the answer is yes."""
+    tree = _parse(file)
+    classes = [node for node in tree.body if isinstance(node, ast.ClassDef) and class_name in (None, node.name)]
+    handlers = [node for node in classes if any(getattr(member, "name", None) in STEPS for member in node.body)]
+    if len(handlers) != 1 or handlers[0].bases:
+        return True
+    names = (getattr(node, field, None) for node in ast.walk(handlers[0]) for field in ("name", "id", "attr"))
+    return "predict" in names
 
 
 def outside_modules(script: Path, search: list[Path]) -> set[str]:
@@ -37,12 +40,7 @@ def imported_modules(sources: list[Path], search: list[Path]) -> dict[str, list[
     seen: dict[str, list[Path]] = {}
     waiting = list(sources)
     while waiting:
-        file = waiting.pop()
-        try:
-            tree = ast.parse(file.read_bytes(), file.name)
-        except SyntaxError as error:
-            raise ModelError(f"{file.name} is not valid Python: {error}") from None
-        for name in set(_imports(tree)) - seen.keys():
+        for name in set(_imports(_parse(waiting.pop()))) - seen.keys():
             seen[name] = module_files(name, search)
             waiting += seen[name]
     return seen
@@ -60,3 +58,10 @@ def _imports(node: ast.AST) -> Iterator[str]:
     elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"):
         for child in ast.iter_child_nodes(node):
             yield from _imports(child)
+
+
+def _parse(file: Path) -> ast.Module:
+    try:
+        return ast.parse(file.read_bytes(), file.name)
+    except SyntaxError as error:
+        raise ModelError(f"{file.name} is not valid Python: {error}") from None

@@ -17,8 +17,8 @@ from onnx import helper, numpy_helper
 
 from emberlet.core.errors import ModelError
 from emberlet.engines.onnx.engine import QUANTIZED_KEY
-from emberlet_packager.archive.links import link_or_copy
-from emberlet_packager.archive.onnx_weights import data_files, graphs, read_graph, read_values, write_with_external_data
+from emberlet_packager.archive.files import link_or_copy
+from emberlet_packager.engines.onnx.weights import data_files, graphs, read_graph, read_values, write_with_external_data
 
 _FEWEST_WEIGHTS = 16_384  # in one matrix; below it, scaling the rows costs more than int8 saves
 _LARGEST_WEIGHT = 64  # with more, two products can overflow 16 bits on x86 processors that lack VNNI

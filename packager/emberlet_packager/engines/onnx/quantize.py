@@ -8,16 +8,17 @@ from emberlet.model.folder import ModelFolder
 from emberlet_packager import progress
 from emberlet_packager.archive.config_edits import editing
 from emberlet_packager.atomic import atomic_output
-from emberlet_packager.frameworks import engine_file
+from emberlet_packager.hooks import is_onnx
+from emberlet_packager.model_code import engine_file
 from emberlet_packager.requirements import requirements_of
-from emberlet_packager.samples.comparison import Gap, largest_gap
+from emberlet_packager.samples.comparison import Difference, largest_difference
 from emberlet_packager.samples.environment import environment_for
 from emberlet_packager.samples.running import Answer, run_samples
 
 DEFAULT_TOLERANCE = 0.05
 
 # Texts to share a batch with. One of them is a little longer than any short sample, which is then padded.
-_COMPANIONS = [Request(b"the " * words, {"content-type": "text/plain"}) for words in range(4, 256, 12)]
+_FILLER_TEXTS = [Request(b"the " * words, {"content-type": "text/plain"}) for words in range(4, 256, 12)]
 
 
 class Errors(NamedTuple):
@@ -26,10 +27,10 @@ class Errors(NamedTuple):
 
 
 def quantize(staged: ModelFolder, tolerance: float) -> Errors:
-    from emberlet_packager.quantization.graph import quantize_file
+    from emberlet_packager.engines.onnx.int8 import quantize_file
 
     file, samples = engine_file(staged), staged.config.samples
-    if not file or file.suffix.lower() != ".onnx":
+    if not file or not is_onnx(file):
         raise ModelError("--quantize needs an ONNX file that Emberlet itself runs, not a handler's own `predict`")
     if not samples:
         raise ModelError("--quantize measures its error on the samples, and there are none: add one with --sample FILE")
@@ -38,27 +39,27 @@ def quantize(staged: ModelFolder, tolerance: float) -> Errors:
         exact = run_samples(staged.path, staged.name, samples, environment)
         share = quantize_file(file, staged.path)
         alone = run_samples(staged.path, staged.name, samples, environment)
-        company = _COMPANIONS if (staged.config.task or "").startswith("text") else []
-        mixed = run_samples(staged.path, staged.name, samples * 2, environment, together_with=company)
+        fillers = _FILLER_TEXTS if staged.config.task and not staged.task.reads_images else []
+        mixed = run_samples(staged.path, staged.name, samples * 2, environment, together_with=fillers)
     worst = [_worst(staged, answers, exact) for answers in (alone, mixed)]
-    errors = Errors(*(gap.size for gap, _ in worst))
+    errors = Errors(*(difference.size for difference, _ in worst))
     progress.say(
         f"int8 holds {share:.0%} of the weights. Largest error on {len(samples)} sample(s): "
         f"{errors.alone:.2g} alone, {errors.in_batches:.2g} in mixed batches"
     )
-    gap, sample = max(worst)
-    if not gap.size <= tolerance:
+    difference, sample = max(worst)
+    if not difference.size <= tolerance:
         raise EmberletError(
-            f"int8 changes the answer to {sample} by more than {tolerance:g} (--quantize-tolerance): {gap.words}"
+            f"int8 changes the answer to {sample} by more than {tolerance:g} (--quantize-tolerance): {difference.message}"
         )
     _expect_int8(staged, alone, tolerance)
     return errors
 
 
-def _worst(staged: ModelFolder, answers: list[Answer], exact: list[Answer]) -> tuple[Gap, str]:
+def _worst(staged: ModelFolder, answers: list[Answer], exact: list[Answer]) -> tuple[Difference, str]:
     samples = staged.config.samples
     return max(
-        (largest_gap(answer, exact[number % len(samples)]), samples[number % len(samples)].input.name)
+        (largest_difference(answer, exact[number % len(samples)]), samples[number % len(samples)].input.name)
         for number, answer in enumerate(answers)
     )
 

@@ -1,4 +1,4 @@
-"""Holds a trial's figures against the target's limits."""
+"""Compares a run's measurements with the target's limits."""
 
 import math
 from collections.abc import Iterator
@@ -6,43 +6,43 @@ from typing import Literal
 
 from emberlet_packager.check import estimates
 from emberlet_packager.check.diagnosis import LARGE_REPLY_FIX, slow_start_fix
+from emberlet_packager.check.measure import Measurements, SampleRun
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Finding, Report, SampleResult, StartUp, duration, failure, size, warning
-from emberlet_packager.check.targets import INIT_HANDOVER_SECONDS, MEBIBYTE
-from emberlet_packager.check.trial import SampleRun, Trial
 from emberlet_packager.samples.comparison import first_difference
 from emberlet_packager.samples.running import Answer
+from emberlet_packager.targets import INIT_HANDOVER_SECONDS, MEBIBYTE
 
 _CLOSE = 0.8  # of a limit
 _LARGE_REQUEST_FIX = LARGE_REPLY_FIX.replace("Return less for", "Send less in")
 
 
-def judge(subject: str, trial: Trial, options: CheckOptions, earlier: list[Finding]) -> Report:
-    report = Report.unmeasured(subject, options, [*earlier, *trial.findings])
-    if not trial.has_loaded:
+def evaluate(subject: str, measured: Measurements, options: CheckOptions, earlier: list[Finding]) -> Report:
+    report = Report.unmeasured(subject, options, [*earlier, *measured.findings])
+    if not measured.has_loaded:
         return report  # the figures would mislead
-    if not trial.has_samples:
+    if not measured.has_samples:
         message = "There is no sample, so no prediction was tried, and the memory is only that of loading."
         report.findings.append(
             warning("no-sample", message, "Pass --sample FILE, or add [[samples]] to emberlet.toml.")
         )
 
-    _size_memory(report, trial, options)
-    _time_start(report, trial, options)
-    for run in trial.runs:
-        report.samples.append(_judge_sample(report, run, options))
+    _size_memory(report, measured, options)
+    _time_start(report, measured, options)
+    for run in measured.runs:
+        report.samples.append(_evaluate_sample(report, run, options))
     if seconds := [sample.estimated_ms / 1000 for sample in report.samples if sample.estimated_ms is not None]:
         report.cost_per_million_usd = round(estimates.cost_per_million(seconds, report.memory_mb, options), 4)
     return report
 
 
-def _size_memory(report: Report, trial: Trial, options: CheckOptions) -> None:
-    if not trial.usage:
+def _size_memory(report: Report, measured: Measurements, options: CheckOptions) -> None:
+    if not measured.usage:
         return
     rules = options.rules
-    report.peak_memory_mb = peak = math.ceil(trial.usage.memory_bytes / MEBIBYTE)
-    cold_start = [span for span in (trial.start, trial.rest_of_load, trial.first_call) if span]
-    calls = [estimates.typical(run.spans) for run in trial.runs if run.spans]
+    report.peak_memory_mb = peak = math.ceil(measured.usage.memory_bytes / MEBIBYTE)
+    cold_start = [span for span in (measured.start, measured.rest_of_load, measured.first_call) if span]
+    calls = [estimates.typical(run.spans) for run in measured.runs if run.spans]
     report.suggested_memory_mb = suggested = estimates.suggest_memory_mb(peak, cold_start, calls, options)
     report.memory_mb = options.memory_mb or suggested
     if peak > report.memory_mb * _CLOSE:
@@ -51,31 +51,33 @@ def _size_memory(report: Report, trial: Trial, options: CheckOptions) -> None:
             fix = f"{rules.title} has no larger size: make the model smaller, or use a target that runs on more."
         level = failure if peak > report.memory_mb else warning
         report.findings.append(level("memory", f"It needs {peak} MB at its peak, and has {report.memory_mb} MB.", fix))
-    if rules.temp_bytes and trial.usage.temp_bytes > rules.temp_bytes:
-        message = f"It puts {size(trial.usage.temp_bytes)} in /tmp, and {rules.title} gives {size(rules.temp_bytes)}."
+    if rules.temp_bytes and measured.usage.temp_bytes > rules.temp_bytes:
+        message = (
+            f"It puts {size(measured.usage.temp_bytes)} in /tmp, and {rules.title} gives {size(rules.temp_bytes)}."
+        )
         report.findings.append(failure("temp-size", message, "Ship those files in the model's folder, or write less."))
 
 
-def _time_start(report: Report, trial: Trial, options: CheckOptions) -> None:
-    assert trial.start is not None
-    spans = [span for span in (trial.start, trial.rest_of_load) if span]
-    measured = sum(span.seconds for span in spans)
-    phases = dict(trial.phases_ms)
+def _time_start(report: Report, measured: Measurements, options: CheckOptions) -> None:
+    assert measured.start is not None
+    spans = [span for span in (measured.start, measured.rest_of_load) if span]
+    total = sum(span.seconds for span in spans)
+    phases = dict(measured.phases_ms)
     if options.mode == "multi-model" and phases:  # the server is ready before it is given a model
-        phases["load"] = max(0, round(measured * 1000) - sum(spent for name, spent in phases.items() if name != "load"))
+        phases["load"] = max(0, round(total * 1000) - sum(spent for name, spent in phases.items() if name != "load"))
     if options.target != "lambda":
-        report.start_up = StartUp(round(measured * 1000), phases, None)
+        report.start_up = StartUp(round(total * 1000), phases, None)
         return
 
     load = sum(estimates.on_lambda(span, report.memory_mb) for span in spans)
-    report.start_up = StartUp(round(measured * 1000), phases, round(load * 1000))
+    report.start_up = StartUp(round(total * 1000), phases, round(load * 1000))
     if load <= INIT_HANDOVER_SECONDS or options.starts_ahead:
         return
-    prediction = estimates.on_lambda(trial.first_call, report.memory_mb) if trial.first_call else 0
+    prediction = estimates.on_lambda(measured.first_call, report.memory_mb) if measured.first_call else 0
     first_call = load - INIT_HANDOVER_SECONDS + prediction
     waited = load + prediction
     message = f"At {report.memory_mb} MB it takes about {duration(load)} to load, which is more than init waits for."
-    if trial.start.seconds > options.rules.start_seconds:
+    if measured.start.seconds > options.rules.start_seconds:
         first_call, waited = waited, waited + options.rules.start_seconds
         message += " It also keeps init from ending, so Lambda starts it again."
     if first_call > options.call_seconds:
@@ -89,7 +91,7 @@ def _time_start(report: Report, trial: Trial, options: CheckOptions) -> None:
         report.findings.append(warning("slow-start", message, slow_start_fix(options)))
 
 
-def _judge_sample(report: Report, run: SampleRun, options: CheckOptions) -> SampleResult:
+def _evaluate_sample(report: Report, run: SampleRun, options: CheckOptions) -> SampleResult:
     report.findings += _payloads(run, options)
     if not run.response:
         return SampleResult(run.name, "failed", run.request_bytes)

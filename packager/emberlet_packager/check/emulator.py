@@ -1,4 +1,4 @@
-"""What stands in for a target: it starts the process and calls it by that target's protocol."""
+"""Emulates a target: starts the process and calls it by that target's protocol."""
 
 import json
 import time
@@ -12,7 +12,7 @@ from emberlet_packager.check.report import Finding
 from emberlet_packager.check.sandbox import Sandbox
 
 
-class Served(NamedTuple):
+class ServedModel(NamedTuple):
     name: str
     folder: str  # as the process sees it
     samples: Sequence[Sample]
@@ -40,7 +40,7 @@ class Response(NamedTuple):
         return f"{self.status} {self.body[:300].decode(errors='replace')}"
 
 
-class Refused(Exception):
+class RuntimeFailure(Exception):
     """The process is alive, but has reported that it cannot go on."""
 
 
@@ -55,8 +55,8 @@ class Stopwatch:
         return Span(moment - self._started, None if cpu_seconds is None else cpu_seconds - self._cpu_seconds)
 
 
-class Driver(Protocol):
-    """`start` and `call` raise Exited, Refused or TimeoutError."""
+class Emulator(Protocol):
+    """`start` and `call` raise Exited, RuntimeFailure or TimeoutError."""
 
     def start(self) -> Span: ...
 
@@ -65,10 +65,10 @@ class Driver(Protocol):
     def call(self, model: str, request: Request) -> Response: ...
 
     def finish(self) -> list[Finding]:
-        """Ends the process as the target would, and says what was amiss beyond the calls themselves."""
+        """Ends the process as the target would, and says what went wrong beyond the calls themselves."""
 
     def close(self) -> None: ...
 
 
-def prediction_path(model: str, served: Sequence[Served]) -> str:
+def prediction_path(model: str, served: Sequence[ServedModel]) -> str:
     return "/invocations" if len(served) == 1 else f"/predictions/{model}"

@@ -19,7 +19,7 @@ OLDEST_PYTHON = (3, 11)
 _NEVER_IMPORTED = frozenset({"__pycache__", "site-packages", "dist-packages", "test", "tests", "idlelib", "turtledemo"})
 
 
-class Facts(msgspec.Struct, frozen=True):
+class BaseInfo(msgspec.Struct, frozen=True):
     python: Python
     glibc: tuple[int, int]
     home: Place
@@ -29,12 +29,12 @@ class Facts(msgspec.Struct, frozen=True):
     uncompiled: tuple[str, ...]  # the modules in `stdlib` with no bytecode that Python would accept
 
 
-def facts_of(base: Image, files: Filesystem, store: Store) -> Facts:
-    key = ("facts", base.digest)
-    return store.recall(key, Facts) or store.remember(key, _examine(base, files))
+def inspect_base(base: Image, files: Filesystem, store: Store) -> BaseInfo:
+    key = ("base", base.digest)
+    return store.load_record(key, BaseInfo) or store.save_record(key, _inspect(base, files))
 
 
-def _examine(base: Image, files: Filesystem) -> Facts:
+def _inspect(base: Image, files: Filesystem) -> BaseInfo:
     if files.names(HOME):
         raise BaseError(f"the base already has {HOME}; build on the image that it was built from")
     environment = base.environment
@@ -61,7 +61,7 @@ def _examine(base: Image, files: Filesystem) -> Facts:
     if files.file(f"{(venv := posixpath.dirname(posixpath.dirname(command)))}/pyvenv.cfg"):
         search_path.append(f"{venv}/lib/python{short_version}/site-packages")
     debian_folders = [f"/usr/local/lib/python{short_version}/dist-packages", f"{lib}/python3/dist-packages"]
-    return Facts(
+    return BaseInfo(
         python=Python(executable, (*version, int(patch[1]) if patch else 0), tuple(search_path)),
         glibc=_glibc_version(content[libraries["libc.so.6"]]),
         home=_place(files, HOME),

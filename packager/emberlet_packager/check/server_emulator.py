@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from emberlet.core.messages import Request
-from emberlet_packager.check.driver import Refused, Response, Served, Span, Stopwatch, prediction_path
+from emberlet_packager.check.emulator import Response, RuntimeFailure, ServedModel, Span, Stopwatch, prediction_path
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Finding, duration, failure, warning
 from emberlet_packager.check.sandbox import Exited, Sandbox
-from emberlet_packager.check.targets import MODEL_NOT_READY_SECONDS, STOP_SECONDS
+from emberlet_packager.targets import MODEL_NOT_READY_SECONDS, STOP_SECONDS
 
 
 class _Answer(NamedTuple):
@@ -28,18 +28,18 @@ def sagemaker_folder(model: str, options: CheckOptions) -> Path:
     return Path(f"/opt/ml/models/{model}/model" if options.mode == "multi-model" else "/opt/ml/model")
 
 
-class ServerDriver:
+class ServerEmulator:
     """These targets have a network, so the server shares this machine's, and must keep to a free port on loopback."""
 
     def __init__(
-        self, sandbox: Sandbox, served: Sequence[Served], options: CheckOptions, environment: Mapping[str, str]
+        self, sandbox: Sandbox, served: Sequence[ServedModel], options: CheckOptions, environment: Mapping[str, str]
     ) -> None:
         self._sandbox, self._served, self._options, self._environment = sandbox, served, options, environment
         with sandbox.socket() as probe:
             probe.bind(("127.0.0.1", 0))
             self._port = probe.getsockname()[1]
         self._caller = futures.ThreadPoolExecutor(1)
-        self._ping_fault: str | None = None
+        self._ping_failure: str | None = None
         self._findings: list[Finding] = []
 
     def start(self) -> Span:
@@ -51,7 +51,7 @@ class ServerDriver:
             fixed["SAGEMAKER_MULTI_MODEL"] = "true"
         stopwatch = Stopwatch(self._sandbox)
         self._sandbox.start(["serve"] if options.mode else None, {**defaults, **self._environment, **fixed})
-        self._sandbox.wait(lambda patience: not self._ping() or _pause(patience), options.rules.start_seconds)
+        self._sandbox.wait(lambda timeout: not self._ping() or _pause(timeout), options.rules.start_seconds)
         for model in self._served if options.mode == "multi-model" else ():
             self._load(model)
         return stopwatch.until(time.monotonic())
@@ -67,8 +67,8 @@ class ServerDriver:
 
     def finish(self) -> list[Finding]:
         rules = self._options.rules
-        if fault := self._ping_fault or self._ping():
-            message = f"/ping {fault} while the model was in use, so {rules.title} would replace the container."
+        if problem := self._ping_failure or self._ping():
+            message = f"/ping {problem} while the model was in use, so {rules.title} would replace the container."
             fix = "Set EMBERLET_ISOLATION=process, so that a call which holds Python's lock cannot hold up the server."
             self._findings.append(failure("health-check", message, fix))
         self._sandbox.state("terminate")
@@ -77,21 +77,21 @@ class ServerDriver:
         except TimeoutError:
             message = f"The server was still running {STOP_SECONDS} s after SIGTERM, when {rules.title} kills it."
             self._findings.append(warning("shutdown", message, "Let the handler's threads and exit hooks end sooner."))
-        except Exited as fate:
+        except Exited as ending:
             if self._sandbox.last.status:
-                message = f"On SIGTERM, {fate}, so requests in flight may be lost when {rules.title} scales in."
+                message = f"On SIGTERM, {ending}, so requests in flight may be lost when {rules.title} scales in."
                 self._findings.append(warning("shutdown", message, "Leave SIGTERM to the server, which drains first."))
         return self._findings
 
     def close(self) -> None:
         self._caller.shutdown(wait=False)
 
-    def _load(self, model: Served) -> None:
+    def _load(self, model: ServedModel) -> None:
         body = json.dumps({"model_name": model.name, "url": model.folder}).encode()
         request = Request(body, {"content-type": "application/json"})
         response = self._post("/models", request, self._options.rules.start_seconds)
         if response.status >= 400:
-            raise Refused(response.error)
+            raise RuntimeFailure(response.error)
         if response.span.seconds > MODEL_NOT_READY_SECONDS:
             message = (
                 f"{model.name} takes {duration(response.span.seconds)} to load, and its first caller gets "
@@ -103,9 +103,9 @@ class ServerDriver:
         stopwatch = Stopwatch(self._sandbox)
         pending = self._caller.submit(self._send, "POST", path, request, seconds + 1)
 
-        def is_over(patience: float) -> bool:
-            if futures.wait([pending], patience).not_done:
-                self._ping_fault = self._ping_fault or self._ping()  # health checks go on during a call
+        def is_over(timeout: float) -> bool:
+            if futures.wait([pending], timeout).not_done:
+                self._ping_failure = self._ping_failure or self._ping()  # health checks go on during a call
             return pending.done()
 
         self._sandbox.wait(is_over, seconds)
@@ -114,7 +114,7 @@ class ServerDriver:
         except (ConnectionError, HTTPException) as error:
             with suppress(TimeoutError):
                 self._sandbox.wait(_pause, 1)  # most often it has crashed, which is the better thing to report
-            raise Refused(f"the server dropped the connection: {error}") from None
+            raise RuntimeFailure(f"the server dropped the connection: {error}") from None
         span = stopwatch.until(answer.moment)
         return Response(answer.status, answer.content_type, answer.body, len(answer.body), span)
 

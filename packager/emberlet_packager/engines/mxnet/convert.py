@@ -20,9 +20,9 @@ from emberlet.model.config import CONFIG_FILE, DEFAULT_TOLERANCE, read_config
 from emberlet.model.folder import ModelFolder
 from emberlet_packager import progress
 from emberlet_packager.archive.config_edits import editing, unused_path
-from emberlet_packager.archive.links import link_or_copy
+from emberlet_packager.archive.files import link_or_copy
 from emberlet_packager.atomic import atomic_output
-from emberlet_packager.frameworks import engine_file
+from emberlet_packager.model_code import engine_file
 from emberlet_packager.requirements import requirements_of
 from emberlet_packager.samples.comparison import first_difference
 from emberlet_packager.samples.environment import Environment, environment_for
@@ -41,7 +41,7 @@ def convert(model: ModelFolder) -> None:
         original = Path(scratch, "original")
         shutil.copytree(model.path, original, copy_function=link_or_copy)
         with progress.step(f"Converting {checkpoint.name}"):
-            script, job = Path(__file__).with_name("mxnet_export.py"), {"from": str(checkpoint), "to": str(graph)}
+            script, job = Path(__file__).with_name("export.py"), {"from": str(checkpoint), "to": str(graph)}
             trials = run_script(script, job, Path(scratch), environment, "MXNet crashed while exporting")["trials"]
         _remove_mxnet(model, checkpoint, graph)
         try:

@@ -1,4 +1,4 @@
-"""What the user chose: flags first, then `[deploy.TARGET]` in emberlet.toml."""
+"""A deployment's settings: flags first, then `[deploy.TARGET]` in emberlet.toml."""
 
 import re
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ import botocore.session
 from emberlet.core.errors import ModelError, UsageError, brief, unknown_name
 from emberlet.model.config import CONFIG_FILE, check_keys
 from emberlet.settings import KEYS_VARIABLE, flag_of
-from emberlet_packager.check.targets import SAGEMAKER_MODES, TARGETS
+from emberlet_packager.targets import SAGEMAKER_MODES, TARGETS
 
 KEYS: dict[str, type] = {
     "name": str,
@@ -31,7 +31,7 @@ _BEFORE_CUDA_13 = ("ml.g3", "ml.p2", "ml.p3")
 
 
 @dataclass(frozen=True)
-class Choices:
+class DeploySettings:
     target: str
     name: str
     region: str | None = None
@@ -69,7 +69,9 @@ def stack_name(name: str, target: str) -> str:
     return f"emberlet-{name}-{target}"
 
 
-def choose(target: str, flags: Mapping[str, Any], tables: Mapping[str, Any], model_name: str | None) -> Choices:
+def read_deploy_settings(
+    target: str, flags: Mapping[str, Any], tables: Mapping[str, Any], model_name: str | None
+) -> DeploySettings:
     """`flags` has None for what was not given. `tables` is the `deploy` table of the model's config."""
     stored = _stored(tables).get(target, {})
     chosen = stored | {key: flags[key] for key in KEYS if flags[key] is not None}
@@ -84,28 +86,28 @@ def choose(target: str, flags: Mapping[str, Any], tables: Mapping[str, Any], mod
         chosen["name"] = "-".join(re.findall(r"[a-z0-9]+", model_name.lower()))
     if target == "sagemaker":
         chosen.setdefault("sagemaker_mode", SAGEMAKER_MODES[0])
-    choices = Choices(target, **chosen)
-    stack_name(choices.name, target)
-    _check_fit(choices)
-    return choices
+    settings = DeploySettings(target, **chosen)
+    stack_name(settings.name, target)
+    _check_fit(settings)
+    return settings
 
 
-def _check_fit(choices: Choices) -> None:
-    mode = choices.sagemaker_mode
+def _check_fit(settings: DeploySettings) -> None:
+    mode = settings.sagemaker_mode
     for key in ("instance_type", "sagemaker_mode"):
-        if choices.target != "sagemaker" and getattr(choices, key):
+        if settings.target != "sagemaker" and getattr(settings, key):
             raise UsageError(f"{flag_of(key)} is for --target sagemaker")
     if mode not in (None, *SAGEMAKER_MODES):
         raise UsageError(unknown_name("SageMaker mode", mode, SAGEMAKER_MODES))
-    if mode == "serverless" and choices.instance_type:
+    if mode == "serverless" and settings.instance_type:
         raise UsageError("a serverless endpoint has no --instance-type: size it with --memory-mb")
-    if choices.memory_mb is not None and not choices.is_sized_by_memory:
+    if settings.memory_mb is not None and not settings.is_sized_by_memory:
         raise UsageError(f"a {mode} endpoint has no --memory-mb: size it with --instance-type")
-    if (kind := choices.instance_type) and kind.startswith(_BEFORE_CUDA_13):
+    if (kind := settings.instance_type) and kind.startswith(_BEFORE_CUDA_13):
         raise UsageError(f"the GPU of {kind} is too old for CUDA 13: choose ml.g4dn, ml.g5 or later")
     if kind and kind not in (known := _instance_types()):
         raise UsageError(f"{unknown_name('instance type', kind, known)} If it is a new one, upgrade boto3.")
-    if mode == "multi-model" and choices.has_gpu:
+    if mode == "multi-model" and settings.has_gpu:
         raise UsageError("SageMaker runs its multi-model endpoints' own images on CPU instances only")
 
 

@@ -1,0 +1,1 @@
+"""Optimising and quantising ONNX graphs."""
