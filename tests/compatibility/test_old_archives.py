@@ -15,7 +15,7 @@ import pytest
 
 from emberlet.cli import main
 from emberlet.model.manifest import FORMAT_VERSION, MANIFEST_FILE
-from emberlet_packager.deploy.choices import choose
+from emberlet_packager.deploy.settings import read_deploy_settings
 from support.servers import Server
 from support.tasks import image_file, token_vectors
 from support.tools import emberlet
@@ -65,7 +65,7 @@ def test_an_mms_handler_keeps_its_style(server):
 def test_the_deploy_tables_are_still_read():
     with zipfile.ZipFile(FIRST / "handler.mar") as archive:
         tables = tomllib.loads(archive.read("emberlet.toml").decode())["deploy"]
-    chosen = choose("lambda", defaultdict(lambda: None), tables, "prices")
+    chosen = read_deploy_settings("lambda", defaultdict(lambda: None), tables, "prices")
     assert (chosen.name, chosen.memory_mb, chosen.env) == ("prices-live", 512, {"EMBERLET_ACCESS_LOG": "true"})
 
 
