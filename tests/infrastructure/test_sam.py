@@ -10,7 +10,7 @@ from cfnlint.decode import cfn_yaml
 from cfnlint.schema import PROVIDER_SCHEMA_MANAGER
 
 from emberlet.core.errors import UsageError
-from emberlet_packager.check.targets import TARGETS
+from emberlet_packager.targets import TARGETS
 from emberlet_packager.templates import load_template, with_environment
 from infrastructure.cloudformation import Refused, sam_stack
 from infrastructure.meaning import ALIAS_ARN, alarmed_metrics, graphs_of, rights_of, variables_of
