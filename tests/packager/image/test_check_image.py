@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from emberlet.cli import main
-from emberlet_packager.check import targets
+from emberlet_packager import targets
 from emberlet_packager.check.rootfs import RootFolder
 from emberlet_packager.image.saved import read_saved_image
 from emberlet_packager.image.store import Store
