@@ -8,7 +8,7 @@ import pytest
 from emberlet.core.errors import UsageError
 from emberlet_packager.image import wheels
 from emberlet_packager.image.layout import Python
-from emberlet_packager.image.needs import image_requirements
+from emberlet_packager.image.requirements import image_requirements
 from support.containers import run
 from support.images import write_wheel
 from support.tools import ROOT, require
