@@ -19,7 +19,7 @@ from emberlet.model.remote.cache import hold
 from emberlet.settings import read_settings
 from emberlet_packager.atomic import PARTIAL_PREFIX
 from emberlet_packager.check.rootfs import RootFolder
-from emberlet_packager.deploy.choices import KEYS, choose
+from emberlet_packager.deploy.settings import KEYS, read_deploy_settings
 from emberlet_packager.image import layer_entries
 from emberlet_packager.image.filesystem import Filesystem
 from emberlet_packager.image.oci import Layer, digest_of
@@ -126,7 +126,7 @@ def test_a_flag_cannot_hand_uv_an_option(refused):
 @pytest.mark.parametrize("table", ["env", "parameters"])
 def test_a_models_config_cannot_read_the_accounts_secrets(table):
     with pytest.raises(ModelError, match="read a secret"):
-        choose("lambda", dict.fromkeys(KEYS), {"lambda": {table: {"Key": "{{resolve:ssm:key}}"}}}, "m")
+        read_deploy_settings("lambda", dict.fromkeys(KEYS), {"lambda": {table: {"Key": "{{resolve:ssm:key}}"}}}, "m")
 
 
 BAD_LAYERS = BAD_TARS | {
@@ -220,9 +220,9 @@ for module, names in (
         delattr(module, name)
 
 from emberlet.cli import main
-from emberlet_packager.image import needs
+from emberlet_packager.image import requirements
 
-needs.runtime_requirements = list  # installing them is uv's work, and slow
+requirements.runtime_requirements = list  # installing them is uv's work, and slow
 for command in sys.argv[1:]:
     assert main(command.split()) == 0, command
 import emberlet_packager.deploy.plan, emberlet_packager.deploy.rollout, emberlet_packager.image.pull
