@@ -14,7 +14,7 @@ import pytest
 
 from emberlet.cli import main
 from emberlet_packager import atomic
-from emberlet_packager.image import needs
+from emberlet_packager.image import requirements
 from support.bases import skeleton
 from support.images import write_wheel
 from support.mms_handlers import PROBE, manifest
@@ -181,7 +181,7 @@ def test_a_folder_is_replaced_where_names_cannot_be_swapped(pack, monkeypatch):
 
 @pytest.mark.slow
 def test_build_replaces_only_its_own_image(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(needs, "runtime_requirements", list)
+    monkeypatch.setattr(requirements, "runtime_requirements", list)
     wheel = write_wheel(tmp_path, "widget", "1.0", {"widget.py": ""})
     build = [
         "build",
