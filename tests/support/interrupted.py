@@ -13,9 +13,9 @@ import sys
 from itertools import count
 from pathlib import Path
 
-import emberlet_packager.archive.optimise  # noqa: F401  so that no try pays for importing onnx
+import emberlet_packager.engines.onnx.optimise  # noqa: F401  so that no try pays for importing onnx
 from emberlet.cli import main
-from emberlet_packager.image import needs
+from emberlet_packager.image import requirements
 
 _CHANGES = ("os.rename", "os.link", "os.remove", "os.chmod", "subprocess.Popen")
 
@@ -46,7 +46,7 @@ def checksum(path):
 
 if __name__ == "__main__":
     work, every, command = Path(sys.argv[1], "work"), int(sys.argv[2]), sys.argv[3:]
-    needs.runtime_requirements = list  # an image then has only its model's packages, and is quick to build
+    requirements.runtime_requirements = list  # an image then has only its model's packages, and is quick to build
     os.environ.update(XDG_CACHE_HOME=str(work / "cache"), TMPDIR=str(work))
     for moment in count(0, every):
         shutil.rmtree(work, ignore_errors=True)
