@@ -73,11 +73,27 @@ def test_other_services_keys_are_left_alone(client, monkeypatch):
         ("mode: {default: prod, env: {prod: {api_keys: [k]}}}", "mode.env.prod.api_keys sets no"),
         ("mode: {env: {default: {apikey: k}}}", "mode.env.default.apikey sets no"),
         ("gunicorn: {api_keys: [k]}", "gunicorn.api_keys sets no"),
+        ("security: {api_keys: [abc]}", "security.api_keys sets no"),
+        ("app: {auth: [{apiKey: abc}]}", "app.auth.apiKey sets no"),
+        ("app: {http: {api_keys: [abc]}}", "app.http.api_keys sets no"),
+        ("mode: {env: {default: {security: {api_key: abc}}}}", "mode.env.default.security.api_key sets no"),
+        *((f"api_keys: {keys}", "api_keys names a variable") for keys in ("${API_KEY}", "[k, $KEY]", "k;${A:-b}")),
     ],
 )
 def test_a_projects_empty_or_stray_keys_are_refused(client, settings, words):
     with pytest.raises(ModelError, match=words):
         client(PROJECT | {"mlconfig.yaml": settings})
+
+
+def test_a_projects_own_nested_settings_load(client):
+    own = "openai: {api_key: a}\nsecurity: {secret_key: b}\nmode: {env: {default: {maps: {api_keys: ['${C}']}}}}"
+    assert client(PROJECT | {"mlconfig.yaml": own}).post("/call_raw/predict?text=ab").json() == 2
+
+
+def test_a_key_may_hold_a_dollar_sign(client):
+    http = client(PROJECT | {"mlconfig.yaml": "api_keys: [$2b$x]"})
+    replies = [http.post("/call_raw/predict?text=ab", headers={"api-key": key}) for key in ("$2b$x", "x")]
+    assert [reply.status_code for reply in replies] == [200, 401]
 
 
 def test_keys_given_to_mlchain_run_as_a_flag_are_refused(folder):
