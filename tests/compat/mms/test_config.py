@@ -26,9 +26,17 @@ def test_the_syntax(text, expected):
     assert parse_properties(format_properties(expected)) == expected
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_encodings(encoding):
     assert parse_properties("model_store=modèles".encode(encoding)) == {"model_store": "modèles"}
+
+
+@pytest.mark.parametrize(
+    ("last", "cause"), [(b"\xe8", "is not valid UTF-8"), (rb"\u12", "has a"), (rb"\ud83d", "has a")]
+)
+def test_a_fault_names_its_line(last, cause):
+    with pytest.raises(ValueError, match=f"line 4 {cause}"):
+        parse_properties(b"# note\r\na=1,\\\n  2\nb=" + last)
 
 
 @pytest.fixture
