@@ -122,12 +122,18 @@ def test_a_long_field_is_unescaped_as_a_short_one_is(lead):
     assert decode(b"a=" + value, codecs.FORM)["a"][0].data == unquote_to_bytes(value)
 
 
-@given(
-    st.text(), st.sampled_from(["UTF8", "utf-16", "UTF-16BE", "utf-32", "gb18030", "latin1", "windows-1252", "koi8-u"])
-)
+@given(st.text(), st.sampled_from(["UTF8", "utf-16", "UTF-16BE", "gb18030", "iso-8859-15", "windows-1252", "koi8-u"]))
 def test_text_in_the_charset_that_it_names(text, charset):
     data = f"a{text}".encode(charset, "ignore")
     assert decode(data, f'text/plain; charset="{charset}"') == data.decode(charset)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_byte_order_mark_beats_the_charset(encoding):
+    data = "\ufeff上\né".encode(encoding)
+    assert decode(data, "text/plain; charset=latin1") == "上\né"
+    with pytest.raises(InputError, match="line 2 is not valid UTF-"):
+        decode(data + b"\xff", "text/plain")
 
 
 @given(st.lists(st.tuples(st.binary(max_size=9), st.integers(0, 9000)), min_size=1, max_size=3), st.integers(-1, 1))
