@@ -289,7 +289,9 @@ _PROTOCOLS = (
         "open_inference", "protocols.open_inference.routes:routes", translator="protocols.open_inference.bodies"
     ),
     ProtocolRow(
-        "openai", posts=(("/v1/embeddings", "protocols.openai.routes:embeddings", "Embed, as OpenAI's API does"),)
+        "openai",
+        posts=(("/v1/embeddings", "protocols.openai.routes:embeddings", "Embed, as OpenAI's API does"),),
+        translator="protocols.openai.bodies",
     ),
     *(protocol for server in reversed(OLD_SERVERS) for protocol in server.protocols),
 )
