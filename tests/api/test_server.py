@@ -231,7 +231,7 @@ def test_thread_counts_follow_the_cpu(serve, folder, arguments, env, threads):
 
 
 def test_the_cold_path_imports_only_what_it_uses(serve, folder):
-    server = serve(folder({"model.onnx": DOUBLE}), env={"PYTHONPROFILEIMPORTTIME": "1"})
+    server = serve(folder({"model.onnx": DOUBLE, "emberlet.toml": "# é"}), env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert server.http.post("/invocations", json=[1, 2, 3]).status_code == server.ping() == 200
 
     def imported():
@@ -240,7 +240,7 @@ def test_the_cold_path_imports_only_what_it_uses(serve, folder):
     heavy = {"fastapi", "starlette", "pydantic", "boto3", "PIL", "aws_embedded_metrics", "onnx", "msgspec", "rich"}
     assert "onnxruntime" in imported()
     assert not imported() & {*heavy, "emberlet_packager", "mangum", "click", "multiprocessing", "tempfile", "grpc"}
-    assert "shutil" not in imported()
+    assert not imported() & {"shutil", "webencodings", "javaproperties", "prometheus_client"}
     own = set(re.findall(r"\|\s+emberlet\.([\w.]+)$", server.stderr, re.MULTILINE))
     assert "serving.service" in own
     assert not {name for name in own if re.match(r"compat|api\.(app|manage)|handlers\.(?!graph|arrays)", name)}
