@@ -3,7 +3,7 @@
 No hook runs the model's code or imports its framework in this process.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,10 +50,10 @@ class StyleHooks:
         """By their paths in the archive."""
         return {}
 
-    def manifest(self, model: ModelFolder) -> dict[str, Any] | None:
+    def manifest(self, model: ModelFolder) -> Mapping[str, Any] | None:
         return model.manifest.document if model.manifest else None
 
-    def format_name(self, manifest: dict[str, Any]) -> str:
+    def format_name(self, manifest: Mapping[str, Any]) -> str:
         ours = manifest.get("emberlet")
         return f"archive version {ours['formatVersion']}" if ours and ours["files"] else "not packed"
 

@@ -1,5 +1,6 @@
 """What a Multi Model Server handler needs beside its own files. Its archive has no list of packages."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +29,10 @@ class Hooks(StyleHooks):
         file = manifest_file(model.path)
         return {KEPT_MANIFEST_FILE: file} if file and file.parent != model.path else {}
 
-    def manifest(self, model: ModelFolder) -> dict[str, Any] | None:
+    def manifest(self, model: ModelFolder) -> Mapping[str, Any] | None:
         return super().manifest(model) or read_archive(model.path).document
 
-    def format_name(self, manifest: dict[str, Any]) -> str:
+    def format_name(self, manifest: Mapping[str, Any]) -> str:
         if manifest and "emberlet" not in manifest:
             return f"Multi Model Server {'0.4' if 'Model' in manifest else '1.0'}"
         return super().format_name(manifest)

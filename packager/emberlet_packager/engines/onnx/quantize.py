@@ -50,7 +50,8 @@ def quantize(staged: ModelFolder, tolerance: float) -> Errors:
     difference, sample = max(worst)
     if not difference.size <= tolerance:
         raise EmberletError(
-            f"int8 changes the answer to {sample} by more than {tolerance:g} (--quantize-tolerance): {difference.message}"
+            f"int8 changes the answer to {sample} by more than {tolerance:g} (--quantize-tolerance): "
+            f"{difference.message}"
         )
     _expect_int8(staged, alone, tolerance)
     return errors
