@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Callable, Generator, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from types import AsyncGeneratorType, GeneratorType
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from emberlet.codecs.body import Body
-from emberlet.core.errors import PredictionError, brief
+from emberlet.core.errors import CallerLeft, PredictionError, ResponseTooLarge, brief
 from emberlet.core.messages import Description, Measurement, Reply, Request
 from emberlet.engines import Engine, Resources
 from emberlet.handlers.batching import Batching
 from emberlet.model.folder import ModelFolder
-from emberlet.settings import Settings
+from emberlet.settings import MEBIBYTE, Settings
 
 Pieces = Generator[bytes, None, None]
 LAZY = (GeneratorType, AsyncGeneratorType)
@@ -25,13 +25,17 @@ _EDGE_HEADERS = ("content-length", "transfer-encoding", "connection", "x-request
 class Call:
     """One request on its way through a handler."""
 
-    __slots__ = ("body", "headers", "protocol_state", "reply", "request", "settings", "state", "status", "value")
+    __slots__ = (
+        *("body", "headers", "protocol_state", "reply", "request"),
+        *("settings", "state", "status", "translator", "value"),
+    )
 
-    def __init__(self, request: Request, reply: Reply, settings: Settings) -> None:
+    def __init__(self, request: Request, reply: Reply, settings: Settings, translator: "Translator | None") -> None:
         headers = request.headers
         self.request = request
         self.reply = reply
         self.settings = settings
+        self.translator = translator
         self.body = Body(request.body, headers.get("content-type", ""), settings, headers.get("content-encoding", ""))
         self.status = 200
         self.headers: dict[str, str] = {}
@@ -41,7 +45,7 @@ class Call:
 
 
 def on_all_cancelled(calls: Sequence[Call], stop: Callable[[], object]) -> None:
-    """Work that several calls share is stopped only when nobody waits for it."""
+    """Work that several calls share is stopped only when all of them are cancelled."""
     cancellations = [call.request.cancellation for call in calls]
     for cancellation in cancellations:
         cancellation.on_cancel(lambda: all(each.cancelled for each in cancellations) and stop())
@@ -50,7 +54,7 @@ def on_all_cancelled(calls: Sequence[Call], stop: Callable[[], object]) -> None:
 class Handler(Protocol):
     """What every handler style is adapted to. An EmberletError's message reaches the caller; no other's does."""
 
-    may_change_inputs: bool  # whether `predict` may spoil them for a second try
+    may_change_inputs: bool  # whether `predict` may change them, so that a retry must preprocess again
 
     @property
     def batching(self) -> Batching | None: ...
@@ -75,12 +79,47 @@ class Handler(Protocol):
     def close(self) -> None: ...
 
 
+class ValueHandler(Protocol):
+    """A handler's first and last steps on plain values, for a translator that does the decoding and the encoding."""
+
+    def preprocess_value(self, call: Call, value: Any) -> Any: ...
+
+    def postprocess_value(self, call: Call) -> Any: ...
+
+
 class Translator(Protocol):
     """Takes the place of a handler's first and last steps, for a request in another server's protocol."""
 
     def preprocess(self, handler: Handler, call: Call) -> Any: ...
 
     def postprocess(self, handler: Handler, call: Call) -> tuple[bytes | Pieces, str]: ...
+
+
+class Rows(NamedTuple):
+    """What a translator's `preprocess` returns for a handler with code, which may be called once for each row."""
+
+    request: Request  # what the handler sees of the request
+    translators: Iterable[Translator]  # one for each call
+    numbered: bool  # whether an error names its row
+
+
+def send_stream(call: Call, pieces: Pieces) -> bytes:
+    """Returns what the edge has not been given: nothing, or for one that cannot stream, all of it."""
+    request, reply, settings = call.request, call.reply, call.settings
+    limit, flag = (settings.max_response_mb, "--max-response-mb")
+    if not (limit or request.send_piece):
+        limit, flag = settings.max_queue_mb, "--max-queue-mb"
+    held, size = [], 0
+    with closing(pieces):
+        for data in pieces:
+            if limit and (size := size + len(data)) > limit * MEBIBYTE:
+                raise ResponseTooLarge(f"the reply is over {limit:g} MiB ({flag})")
+            piece = Reply(data, reply.content_type, reply.status)
+            piece.headers = reply.headers
+            if request.cancellation.cancelled or (request.send_piece and not request.send_piece(piece)):
+                raise CallerLeft("the caller left during the reply")
+            held += [] if request.send_piece else [data]
+    return b"".join(held)
 
 
 def safe_headers(headers: dict[str, Any], content_type: str) -> dict[str, str]:

@@ -44,7 +44,7 @@ async def find(service: Service, options: RequestOptions, name: str, version: st
     _, settings = manager.resolve(name)
     while not isinstance(servable := manager.acquire(name, version), Servable):
         seconds = min(settings.timeout_seconds or DEFAULT_TIMEOUT_SECONDS, options.seconds_left or float("inf"))
-        ticket = manager.admission.admit(name)  # the load is dropped if nobody waits for it
+        ticket = manager.admission.admit(name)  # a load with no request waiting is dropped
         try:
             await asyncio.wait_for(asyncio.wrap_future(servable), seconds)
         except TimeoutError:

@@ -1,20 +1,18 @@
 """The worker's part of the one request path: decode and preprocess, predict, postprocess and encode."""
 
 import traceback
-from collections.abc import Sequence
-from contextlib import closing
-from functools import partial
+from collections.abc import Iterable, Sequence
+from itertools import islice
 from time import perf_counter
 from typing import cast
 
 from emberlet.codecs.part import NoRecords
 from emberlet.core import registry
-from emberlet.core.errors import CallerLeft, EmberletError, OutOfMemory, PredictionError, ResponseTooLarge
+from emberlet.core.errors import CallerLeft, EmberletError, OutOfMemory, PredictionError
 from emberlet.core.messages import Description, Reply, Request
-from emberlet.handlers.base import LAZY, Call, Handler, Pieces, Translator, safe_headers
-from emberlet.handlers.parts import Parts
+from emberlet.handlers.base import LAZY, Call, Handler, Rows, Translator, safe_headers, send_stream
 from emberlet.serving.snapshot_restore import RestoreHooks
-from emberlet.settings import MEBIBYTE, Settings
+from emberlet.settings import Settings
 
 
 def _translator(protocol: str) -> Translator:
@@ -35,16 +33,10 @@ class Pipeline:
         self.batching = handler.batching
         self.load_metrics = handler.take_metrics()
 
-    def run(self, requests: Sequence[Request], are_parts: bool = False) -> list[Reply]:
+    def run(self, requests: Sequence[Request]) -> list[Reply]:
         replies = [Reply() for _ in requests]
-        calls = [call for call in map(self._preprocess, requests, replies) if call]
-        for group in self._handler.group(calls) if len(calls) > 1 else [calls] * len(calls):
-            self._predict(group)
-        for call in calls:
-            if not call.reply.failure:
-                self._postprocess(call)
-        if not are_parts:  # theirs go with the whole
-            replies[-1].metrics = self._handler.take_metrics()
+        self._finish(map(self._preprocess, requests, replies))
+        replies[-1].metrics = self._handler.take_metrics()
         return replies
 
     def describe(self) -> Description:
@@ -56,25 +48,44 @@ class Pipeline:
     def close(self) -> None:
         self._handler.close()
 
-    def _answer_parts(self, call: Call, parts: Parts) -> None:
-        reply = call.reply
-        call.value = parts.answer(partial(self.run, are_parts=True), self.batching, reply)
-        if not reply.failure:
-            self._postprocess(call)
-            reply.step_seconds[2:] = [sum(reply.step_seconds[2:])]
+    def _finish(self, preprocessed: Iterable[Call | None]) -> None:
+        calls = [call for call in preprocessed if call]
+        for group in self._handler.group(calls) if len(calls) > 1 else [calls] * len(calls):
+            self._predict(group)
+        for call in calls:
+            if not call.reply.failure:
+                self._postprocess(call)
 
-    def _preprocess(self, request: Request, reply: Reply) -> Call | None:
+    def _run_rows(self, call: Call, rows: Rows) -> None:
+        """The first to fail fails the request. Unless the handler batches, each row ends before the next begins."""
+        waiting, done, seconds = iter(rows.translators), 0, [0.0, 0.0, 0.0]
+        while batch := [(Reply(), row) for row in islice(waiting, self.batching.max_size if self.batching else 1)]:
+            if call.request.cancellation.cancelled:
+                raise CallerLeft("request cancelled")
+            self._finish(self._preprocess(rows.request, reply, row) for reply, row in batch)
+            for number, (reply, _) in enumerate(batch, done):
+                if failure := reply.failure:
+                    message = f"row {number}: {failure.message}" if rows.numbered else failure.message
+                    call.reply.status, call.reply.failure = reply.status, failure._replace(message=message)
+                    return
+            before, shared, after = zip(*(reply.step_seconds for reply, _ in batch), strict=True)
+            seconds = [seconds[0] + sum(before), seconds[1] + max(shared), seconds[2] + sum(after)]
+            done += len(batch)
+        call.reply.step_seconds = seconds
+        self._postprocess(call)
+        seconds[2:] = [sum(seconds[2:])]
+
+    def _preprocess(self, request: Request, reply: Reply, translator: Translator | None = None) -> Call | None:
         started = perf_counter()
         try:
             self._hooks.run_if_restored()
-            call = Call(request, reply, self._settings)
             if request.protocol:
-                call.value = _translator(request.protocol).preprocess(self._handler, call)
-                if type(call.value) is Parts:
-                    self._answer_parts(call, call.value)
-                    return None
-            else:
-                call.value = self._handler.preprocess(call)
+                translator = _translator(request.protocol)
+            call = Call(request, reply, self._settings, translator)
+            call.value = translator.preprocess(self._handler, call) if translator else self._handler.preprocess(call)
+            if translator and type(call.value) is Rows:
+                self._run_rows(call, call.value)
+                return None
         except NoRecords as empty:
             reply.body, reply.content_type = empty.answer(request.headers.get("accept", ""))
             return None
@@ -100,10 +111,10 @@ class Pipeline:
             else:
                 call.value = result
                 call.reply.step_seconds.append(seconds)
-        for call in () if results else calls:  # the batch failed as a whole: alone, only those at fault will
+        for call in () if results else calls:  # the whole batch failed: retry each alone, to find those at fault
             if self._handler.may_change_inputs:
                 call.reply.step_seconds.clear()
-                if not (again := self._preprocess(call.request, call.reply)):
+                if not (again := self._preprocess(call.request, call.reply, call.translator)):
                     continue
                 call.value, call.state, call.protocol_state = again.value, again.state, again.protocol_state
             self._predict([call])
@@ -111,8 +122,8 @@ class Pipeline:
     def _postprocess(self, call: Call) -> None:
         started, reply = perf_counter(), call.reply
         try:
-            if call.request.protocol:
-                body, reply.content_type = _translator(call.request.protocol).postprocess(self._handler, call)
+            if call.translator:
+                body, reply.content_type = call.translator.postprocess(self._handler, call)
             else:
                 body, reply.content_type = self._handler.postprocess(call)
             if call.body.part and not isinstance(body, bytes):  # lines can be matched only once all are known
@@ -120,31 +131,13 @@ class Pipeline:
             reply.status = call.status
             if call.headers or not reply.content_type.isprintable():
                 reply.headers = safe_headers(call.headers, reply.content_type)
-            reply.body = body if isinstance(body, bytes) else self._stream(call, body)
+            reply.body = body if isinstance(body, bytes) else send_stream(call, body)
         except BaseException as error:
             _fail(reply, error, "predict" if isinstance(call.value, LAZY) else "postprocess")
         else:
             reply.step_seconds.append(perf_counter() - started)
             if isinstance(call.value, LAZY):  # a `predict` that yields has done its work only now
                 reply.step_seconds[1:] = sum(reply.step_seconds[1:]), 0.0
-
-    def _stream(self, call: Call, pieces: Pieces) -> bytes:
-        """Returns what the edge has not been given: nothing, or for one that cannot stream, all of it."""
-        request, reply, settings = call.request, call.reply, self._settings
-        limit, flag = (settings.max_response_mb, "--max-response-mb")
-        if not (limit or request.send_piece):
-            limit, flag = settings.max_queue_mb, "--max-queue-mb"
-        held, size = [], 0
-        with closing(pieces):
-            for data in pieces:
-                if limit and (size := size + len(data)) > limit * MEBIBYTE:
-                    raise ResponseTooLarge(f"the reply is over {limit:g} MiB ({flag})")
-                piece = Reply(data, reply.content_type, reply.status)
-                piece.headers = reply.headers
-                if request.cancellation.cancelled or (request.send_piece and not request.send_piece(piece)):
-                    raise CallerLeft("the caller left during the reply")
-                held += [] if request.send_piece else [data]
-        return b"".join(held)
 
 
 def _fail(reply: Reply, error: BaseException, step: str) -> None:

@@ -36,7 +36,7 @@ DEFAULT_TIMEOUT_SECONDS = 60
 _HOLD_SECONDS = 1  # as long as a refusal would ask the caller to wait
 STOPPED = "the server stopped before the answer was ready"
 
-# Told of each prediction as it ends: its model, if it found one, and its seconds. It must not block or raise.
+# Called after each prediction, with its model, if it found one, and its seconds. It must not block or raise.
 Observer = Callable[[Request, str | None, Reply, float], None]
 
 
@@ -50,10 +50,10 @@ class Caller(Protocol):
 
 
 class RequestOptions:
-    """What a platform asks of one request beyond the settings."""
+    """A platform's own deadline and reply limits for one request."""
 
     seconds_left: float | None = None
-    rule = "the invocation's remaining time"  # what a caller who runs out of those is told
+    rule = "the invocation's remaining time"  # names that deadline in a timeout's message
     write: Write | None = None  # takes each piece of a streamed reply; without it, they are joined
 
     def deliver(self, reply: Reply) -> Awaitable[object] | None:
@@ -96,6 +96,7 @@ class Service:
         version: str | None = None,
         caller: Caller | None = None,
         options: RequestOptions | None = None,
+        name_from_body: Callable[["Service", Request], Awaitable[str | None]] | None = None,
     ) -> Reply:
         """Admits, reads, runs, counts and logs one prediction. A failure is a reply."""
         started, model, reply, reading = monotonic(), None, None, caller is not None
@@ -103,6 +104,15 @@ class Service:
         try:
             if not self.manager.ready and self.loaded:
                 await self._hold_until(self.loaded, options)
+            if name_from_body and caller:  # until the model is known, the request counts against its route
+                timeout = self.settings.timeout_seconds or DEFAULT_TIMEOUT_SECONDS
+                timeout = min(timeout, options.seconds_left or timeout)
+                ticket = self.manager.admission.admit(request.path)
+                try:
+                    request.body, reading = await finish_by(started + timeout, caller.read_body(ticket)), False
+                    name = await name_from_body(self, request)
+                finally:
+                    ticket.release()
             model, settings = self.manager.resolve(name)
             request.model = model
             check_model_key(request, self.manager, model)
@@ -112,7 +122,7 @@ class Service:
             request.deadline = started + timeout
             ticket = self.manager.admission.admit(model)
             try:
-                if caller:
+                if caller and reading:
                     request.body, reading = await finish_by(request.deadline, caller.read_body(ticket)), False
                 ticket.reserve(len(request.body))
                 reply = await finish_by(request.deadline, self._answer(request, model, version, caller, options))

@@ -70,7 +70,7 @@ class TaskHandler:
         results, start = [], 0
         for call in calls:
             own = vectors[start : (start := start + len(call.value))]
-            results.append(CallerLeft("nobody waits for it") if call.request.cancellation.cancelled else np.stack(own))
+            results.append(CallerLeft("request cancelled") if call.request.cancellation.cancelled else np.stack(own))
         return results
 
     def postprocess(self, call: Call) -> tuple[bytes, str]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable
 from copy import deepcopy
 from typing import Any
 
-from emberlet.codecs.values import Records
+from emberlet.codecs.values import Records, plain
 from emberlet.core.errors import ModelError, PredictionError
 from emberlet.core.logs import log
 from emberlet.core.messages import Description, Measurement
@@ -14,7 +14,7 @@ from emberlet.handlers.base import LAZY, Builder, Call, Pieces
 from emberlet.handlers.batching import choose_batching, mark_of
 from emberlet.handlers.graph import GraphHandler
 from emberlet.handlers.graph import load as load_graph
-from emberlet.handlers.graph.layout import whole
+from emberlet.handlers.graph.layout import OutputArranger, check_size, encoded_bytes, whole
 from emberlet.handlers.importing import import_handler
 from emberlet.handlers.native.binding import binder_for, own_parameters
 from emberlet.handlers.native.context import Context
@@ -82,11 +82,15 @@ class NativeHandler:
         if self._binder is None:
             assert self._graph is not None
             return self._graph.preprocess(call)
-        arguments = self._binder.bind(call.body, call.request.query)
-        if self._preprocess is None:
-            return next(iter(arguments.values())) if self._takes_lists else arguments
-        inputs = self._run(self._preprocess, [call], **arguments)
-        return self._graph.adopt(call, inputs) if self._graph else inputs
+        return self._prepare(call, self._binder.bind(call.body, call.request.query))
+
+    def preprocess_value(self, call: Call, value: Any) -> Any:
+        if type(value) in (list, dict):  # a copy: rows may share parts, and a failed batch is retried
+            value = plain(value)
+        if self._binder is None:
+            assert self._graph is not None
+            return self._graph.adopt(call, value)
+        return self._prepare(call, self._binder.bind(call.body, call.request.query, value))
 
     def group(self, calls: list[Call]) -> Iterable[list[Call]]:
         if self._graph:
@@ -104,18 +108,17 @@ class NativeHandler:
         return [self._run(self._predict, calls, **calls[0].value)]
 
     def postprocess(self, call: Call) -> tuple[bytes | Pieces, str]:
-        result = call.value
-        if self._postprocess:
-            if self._graph:
-                result = whole({name: list(each) if type(each) is Records else each for name, each in result.items()})
-            result = self._pass_on(self._postprocess, [call], result)
-        elif self._graph:
+        if self._graph and not self._postprocess:
             return self._graph.postprocess(call)
-        if isinstance(result, LAZY):
-            from emberlet.handlers.native.streams import encode_stream
+        return self._encode(call, self._result(call))
 
-            return encode_stream(call, self._items(call, result))
-        return encode_result(call, result)
+    def postprocess_value(self, call: Call) -> Any:
+        result = self._result(call)
+        if isinstance(result, LAZY) or call.status >= 400 or "content-type" in call.headers:
+            from emberlet.handlers.encoded import decode_reply
+
+            return decode_reply(call, *self._encode(call, result))  # these mean what their bytes say
+        return plain(result)
 
     def take_metrics(self) -> list[Measurement]:
         return self._context.metrics._take()
@@ -138,6 +141,29 @@ class NativeHandler:
 
     def close(self) -> None:
         self._loop.close()
+
+    def _prepare(self, call: Call, arguments: dict[str, Any]) -> Any:
+        if self._preprocess is None:
+            return next(iter(arguments.values())) if self._takes_lists else arguments
+        inputs = self._run(self._preprocess, [call], **arguments)
+        return self._graph.adopt(call, inputs) if self._graph else inputs
+
+    def _result(self, call: Call) -> Any:
+        result = call.value
+        if self._graph and not self._postprocess:
+            layout, rows = call.state
+            check_size(sum(map(encoded_bytes, result.values())), rows, self._settings.max_queue_mb)
+            return OutputArranger(self._graph.engine.signature).mirror(result, layout, rows)
+        if self._graph:
+            result = whole({name: list(each) if type(each) is Records else each for name, each in result.items()})
+        return self._pass_on(self._postprocess, [call], result) if self._postprocess else result
+
+    def _encode(self, call: Call, result: Any) -> tuple[bytes | Pieces, str]:
+        if isinstance(result, LAZY):
+            from emberlet.handlers.native.streams import encode_stream
+
+            return encode_stream(call, self._items(call, result))
+        return encode_result(call, result)
 
     def _predict_list(self, step: _Step, calls: list[Call]) -> list[Any]:
         assert self.batching is not None

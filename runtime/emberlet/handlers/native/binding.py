@@ -16,6 +16,7 @@ from emberlet.handlers.native.parameter import OBJECT_FORMATS, Parameter
 from emberlet.model.config import Config
 from emberlet.settings import Settings
 
+_ENCODED = object()
 VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _HINTS_FROM_DEFAULTS: dict[type, Any] = {bool: bool, int: int | float, float: float}
 
@@ -49,30 +50,35 @@ class Binder:
         self.first = next(iter(self.parameters.values()), None)  # the one that may take the whole body
         self.formats = self.first.formats if self.first else OBJECT_FORMATS
 
-    def bind(self, body: Body, query: bytes) -> dict[str, Any]:
+    def bind(self, body: Body, query: bytes, decoded: Any = _ENCODED) -> dict[str, Any]:
+        """`decoded` takes the place of the body, where a translator has read it."""
         arguments: dict[str, Any] = {}
         if query:  # other keys are left alone, since routing and caches use the query too
             fields = parse_fields(query, self._settings)
             self._bind_by_name(Form({name: fields[name] for name in fields if name in self.parameters}), arguments)
-        if body.data and (self.first or self._takes_any_key):
-            self._bind_body(body, arguments)
+        has_body = decoded is not _ENCODED or body.data
+        if has_body and (self.first or self._takes_any_key):
+            self._bind_body(body, decoded, arguments)
         if absent := [name for name, found in self.parameters.items() if found.required and name not in arguments]:
-            raise InputError(f"missing {listing(absent)}" + ("" if body.data else "; the request has no body"))
+            raise InputError(f"missing {listing(absent)}" + ("" if has_body else "; the request has no body"))
         for name, found in self.parameters.items():
             if found.make_default and name not in arguments:
                 arguments[name] = found.make_default()
         return arguments
 
-    def _bind_body(self, body: Body, arguments: dict[str, Any]) -> None:
-        if codecs.TEXT not in self.formats:
-            body.expect_table()
-        decoded = self._peek(body)
+    def _bind_body(self, body: Body, decoded: Any, arguments: dict[str, Any]) -> None:
+        if is_encoded := decoded is _ENCODED:
+            if codecs.TEXT not in self.formats:
+                body.expect_table()
+            decoded = self._peek(body)
         if isinstance(decoded, dict) and self._is_by_name(decoded, body):
             self._bind_by_name(decoded, arguments)
         elif self.first is None:
             raise InputError("expected an object")
-        else:
+        elif is_encoded:
             self._fill(self.first.name, arguments, self.first.from_body, body, decoded)
+        else:
+            self._fill(self.first.name, arguments, self.first.from_value, decoded)
 
     def _peek(self, body: Body) -> Any:
         """The decoded body, if it could be an object that holds parameters."""

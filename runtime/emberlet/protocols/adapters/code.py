@@ -1,20 +1,17 @@
-"""A handler with code. It is sent requests of the usual kind: one for each row, or one for all if it takes rows."""
+"""A handler with code. It is called once for each row, or once for all if it takes rows."""
 
-import json
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from emberlet import codecs
 from emberlet.codecs.json import parse
-from emberlet.codecs.media import parse_media_type
-from emberlet.core.errors import InputError, PredictionError, brief
-from emberlet.core.messages import Reply, Request
-from emberlet.handlers.base import Call, Handler
-from emberlet.handlers.parts import Parts
+from emberlet.core.errors import InputError
+from emberlet.core.messages import Request
+from emberlet.handlers.base import Call, Handler, Rows, ValueHandler
+from emberlet.handlers.encoded import EncodedHandler, set_body, text_if_utf8
 from emberlet.protocols import hints
 from emberlet.protocols.bodies import dumps, map_bytes
 
@@ -32,19 +29,35 @@ class _Takes(NamedTuple):
 _known: WeakKeyDictionary[Handler, _Takes] = WeakKeyDictionary()
 
 
+class _Row(NamedTuple):
+    """The translator of one call of the handler."""
+
+    adapter: "CodeAdapter"
+    value: Any
+
+    def preprocess(self, handler: Handler, call: Call) -> Any:
+        return self.adapter.preprocess_row(call, self.value)
+
+    def postprocess(self, handler: Handler, call: Call) -> tuple[bytes, str]:
+        self.adapter.postprocess_row(call)
+        return b"", ""
+
+
 class CodeAdapter:
     def __init__(self, handler: Handler, call: Call) -> None:
         if handler not in _known:
-            said = handler.describe()
-            formats = frozenset(said.request_formats if said.request else ())
-            _known[handler] = _Takes(hints.inputs_of(said), formats, bool(said.metadata.get("batches_requests")))
+            about = handler.describe()
+            formats = frozenset(about.request_formats if about.request else ())
+            _known[handler] = _Takes(hints.inputs_of(about), formats, bool(about.metadata.get("batches_requests")))
         self._inputs, self._formats, self._batches_requests = _known[handler]
         self._first = next(iter(self._inputs), None)
+        self._handler = handler
         self._call = call
+        self._results: list[Any] = []
         self._count = 0
         self._row_by_row = False
 
-    def take_rows(self, rows: list[Any]) -> Parts:
+    def take_rows(self, rows: list[Any]) -> Rows:
         self._count, first = len(rows), rows[0]
         if type(first) is not dict or self._first not in first:
             return self._all(rows) if self._wants_all(first) else self._each(rows)
@@ -55,10 +68,10 @@ class CodeAdapter:
                 raise InputError(f"instance {number} does not have the same keys as the first")
         return self._all({name: self._stacked(name, [row[name] for row in rows]) for name in first})
 
-    def take_columns(self, value: Any) -> Parts:
+    def take_columns(self, value: Any) -> Rows:
         return self._all(value)
 
-    def take_tensors(self, tensors: dict[str, np.ndarray], parameters: Mapping[str, Any]) -> Parts:
+    def take_tensors(self, tensors: dict[str, np.ndarray], parameters: Mapping[str, Any]) -> Rows:
         fixed = {name: value for name, value in parameters.items() if name in self._inputs and name not in tensors}
         is_bare = len(tensors) == 1 and tensors.keys().isdisjoint(self._inputs)
         if is_bare and self._first:
@@ -70,7 +83,7 @@ class CodeAdapter:
         self._count, first = count, rows[:1].tolist()[0]
         if self._wants_all(first):
             if len(tensors) == 1 and not fixed and rows.dtype != object and codecs.NPY in self._formats:
-                return Parts([self._request(codecs.codec(codecs.NPY).encode(rows), codecs.NPY)])  # keeps the dtype
+                return self._all(rows)  # keeps the dtype
             values = {name: self._unwrapped(name, array) for name, array in tensors.items()}
             return self._all(values[lead] if is_bare else values | fixed)
         columns = {name: self._column(name, array, lead) for name, array in tensors.items()}
@@ -78,8 +91,20 @@ class CodeAdapter:
             return self._each(columns[lead])
         return self._each(dict(zip(columns, row, strict=True)) | fixed for row in zip(*columns.values(), strict=True))
 
+    def preprocess_row(self, call: Call, value: Any) -> Any:
+        if type(value) is not bytes or self._inputs:
+            value = self._fitted(value)
+        if type(value) is bytes and (self._formats or not self._inputs):  # a file is a body as it stands
+            set_body(call, value, codecs.BYTES)
+            return self._handler.preprocess(call)
+        return self._by_value().preprocess_value(call, value)
+
+    def postprocess_row(self, call: Call) -> None:
+        self._results.append(self._by_value().postprocess_value(call))
+        self._call.headers |= _end_to_end(call.headers)
+
     def rows(self) -> list[Any]:
-        results = self._results()
+        results = self._results
         if self._row_by_row:
             return results
         [result] = results
@@ -92,7 +117,7 @@ class CodeAdapter:
         raise InputError(f'the handler did not give one result for each of the {self._count} instances: send "inputs"')
 
     def columns(self) -> Any:
-        return self._results() if self._row_by_row else self._results()[0]
+        return self._results if self._row_by_row else self._results[0]
 
     def outputs(self) -> dict[str, Any]:
         result = self.columns()
@@ -147,63 +172,42 @@ class CodeAdapter:
         except InputError as error:
             raise InputError(f"input {name!r} must hold JSON: {error}") from None
 
-    def _all(self, value: Any) -> Parts:
-        return Parts([self._request(*self._body(value))])
+    def _all(self, value: Any) -> Rows:
+        return Rows(self._request(), [_Row(self, value)], numbered=False)
 
-    def _each(self, values: Iterable[Any]) -> Parts:
+    def _each(self, values: Iterable[Any]) -> Rows:
         self._row_by_row = True
-        return Parts((self._request(*self._body(value)) for value in values), "row" if self._count > 1 else None)
+        return Rows(self._request(), (_Row(self, value) for value in values), numbered=self._count > 1)
 
-    def _body(self, value: Any) -> tuple[bytes, str]:
-        if type(value) is bytes and not self._inputs:
-            return value, codecs.BYTES
-        if not self._formats:
-            return dumps(map_bytes(value, _text)), codecs.JSON
-        if type(value) is dict and not value.keys().isdisjoint(self._inputs):
-            value = {name: self._fitted(name, item) for name, item in value.items()}
-        elif type(value := self._fitted(self._first, value)) is bytes:
-            return value, codecs.BYTES
-        return codecs.codec(codecs.MSGPACK).encode(value), codecs.MSGPACK
-
-    def _fitted(self, name: str | None, value: Any) -> Any:
+    def _fitted(self, value: Any) -> Any:
         """Both protocols have one type for text and bytes."""
-        return value if hints.takes_bytes(self._inputs.get(name or "", {})) else map_bytes(value, _text)
 
-    def _request(self, body: bytes, media_type: str) -> Request:
-        whole = self._call.request
-        headers = {name: value for name, value in whole.headers.items() if not name.startswith(_ABOUT_THE_BODY)}
-        headers |= {"content-type": media_type, "accept": _ACCEPT if self._formats else codecs.JSON}
-        part = Request(body, headers, whole.query, whole.id, whole.path)
-        part.cancellation = whole.cancellation
-        part.deadline, part.timeout_seconds = whole.deadline, whole.timeout_seconds
-        return part
+        def fitted(name: str | None, item: Any) -> Any:
+            return item if hints.takes_bytes(self._inputs.get(name or "", {})) else map_bytes(item, text_if_utf8)
 
-    def _results(self) -> list[Any]:
-        replies: list[Reply] = self._call.value
-        for reply in replies:
-            self._call.headers |= {k: v for k, v in reply.headers.items() if not k.startswith(_ABOUT_THE_BODY)}
-        return [_decoded(reply) for reply in replies]
+        if type(value) is dict and not value.keys().isdisjoint(self._inputs):
+            return {name: fitted(name, item) for name, item in value.items()}
+        return fitted(self._first, value)
+
+    def _by_value(self) -> ValueHandler:
+        if hasattr(self._handler, "preprocess_value"):
+            return cast(ValueHandler, self._handler)
+        return EncodedHandler(self._handler, self._encode)
+
+    def _encode(self, value: Any) -> tuple[bytes, str]:
+        if not self._formats:
+            return dumps(value), codecs.JSON
+        media_type = codecs.NPY if type(value) is np.ndarray else codecs.MSGPACK
+        return codecs.codec(media_type).encode(value), media_type
+
+    def _request(self) -> Request:
+        whole, accept = self._call.request, _ACCEPT if self._formats else codecs.JSON
+        headers = _end_to_end(whole.headers) | {"content-type": codecs.JSON, "accept": accept}
+        request = Request(b"", headers, whole.query, whole.id, whole.path)
+        request.cancellation = whole.cancellation
+        request.deadline, request.timeout_seconds = whole.deadline, whole.timeout_seconds
+        return request
 
 
-def _text(data: bytes) -> str | bytes:
-    """If it is UTF-8."""
-    with suppress(UnicodeDecodeError):
-        return data.decode()
-    return data
-
-
-def _decoded(reply: Reply) -> Any:
-    import msgspec
-
-    reply_format = codecs.format_of(parse_media_type(reply.content_type).name)
-    try:
-        if reply_format == codecs.MSGPACK:
-            return msgspec.msgpack.decode(reply.body)
-        if reply_format == codecs.JSON:
-            return json.loads(reply.body)
-    except (ValueError, msgspec.DecodeError):
-        raise PredictionError(f"the handler's reply is not valid {reply_format}: {brief(reply.body)}") from None
-    if not reply_format and reply.body.startswith((b"{", b"[")):  # some handlers give JSON with no type
-        with suppress(ValueError):
-            return json.loads(reply.body)
-    return _text(reply.body) if reply_format.startswith("text/") or not reply_format else reply.body
+def _end_to_end(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if not name.startswith(_ABOUT_THE_BODY)}
