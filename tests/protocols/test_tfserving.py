@@ -107,6 +107,34 @@ def test_nan_and_infinity_are_bare_words(http):
     assert "'x' at [0, 1] is missing" in post(http, "double", {"instances": [[1, math.nan, 3]]}, 400)["error"]
 
 
+def test_a_handler_that_changes_a_row_changes_no_other_row_and_no_retry(client):
+    code = """import emberlet
+class H:
+    @emberlet.batch(max_size=2)
+    def predict(self, rows):
+        for row in rows: row["seen"].append(row["x"])
+        if len(rows) > 1: raise RuntimeError("only alone")
+        return [sum(rows[0]["seen"])]
+"""
+    body = {"context": {"seen": [10]}, "examples": [{"x": 1}, {"x": 2}, {"x": 3}]}
+    assert post(client({"handler.py": code}), "m", body, verb="regress") == {"results": [11, 12, 13]}
+
+
+def test_a_handlers_own_status_type_and_headers(client):
+    code = """class H:
+    def predict(self, text: str, context):
+        context.response.headers.update({"content-type": "application/json", "x-last": text})
+        context.response.status = 422 if text == "no" else 200
+        return '{"text": "%s"}' % text
+"""
+    http = client({"handler.py": code})
+    reply = http.post("/v1/models/m:predict", json={"instances": ["a", "b"]})
+    assert (reply.json(), reply.headers["x-last"]) == ({"predictions": [{"text": "a"}, {"text": "b"}]}, "b")
+    assert post(http, "m", {"instances": ["a", "no"]}, 422) == {
+        "error": 'row 1: the handler answered 422: {"text": "no"}'
+    }
+
+
 def test_tasks(http):
     vectors = post(http, "embed", {"instances": ["good film", {"text": b64(b"bad")}]})["predictions"]
     np.testing.assert_allclose(vectors, [embedding("good film"), embedding("bad")], atol=1e-6)
