@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from emberlet.model.config import CONFIG_FILE, Config, read_config
 from emberlet.model.folder import ModelFolder
 from emberlet.model.manifest import MANIFEST_FILE, read_manifest
-from emberlet.model.remote.faults import Fault
+from emberlet.model.remote.errors import DownloadError
 from emberlet.model.remote.hub.address import parse_address
 from emberlet.model.remote.urls import public, split_checksum
 from emberlet.model.unpack import unpack
@@ -83,7 +83,7 @@ def reference(data):
 def url(data):
     text = data.decode(errors="surrogateescape")
     assert not {"?", "#"} & set(public(f"https://{text}"))
-    with suppress(ValueError, Fault):  # which `explained` turns into one line
+    with suppress(ValueError, DownloadError):  # which `errors_naming` turns into one line
         assert ".." not in parse_address(split_checksum(f"hf://{text}")[0]).path.split("/")
 
 

@@ -4,14 +4,14 @@ import math
 
 import pytest
 
-from emberlet.serving.policy import Resident, Setback, after_failure, evictions, next_step, settled
+from emberlet.serving.policy import LoadFailure, Resident, after_failure, evictions, next_step, settled
 from emberlet.settings.parsers import version_policy
 
 
 def step(found, loaded, policy="latest", failed=(), labelled=(), now=0):
     found, loaded = (dict.fromkeys(each, "same") if isinstance(each, list) else each for each in (found, loaded))
-    setbacks = {version: Setback("same", 1, retry_at=10) for version in failed}
-    return next_step(found, loaded, setbacks, version_policy(policy), labelled, now)
+    failures = {version: LoadFailure("same", 1, retry_at=10) for version in failed}
+    return next_step(found, loaded, failures, version_policy(policy), labelled, now)
 
 
 RULES = {

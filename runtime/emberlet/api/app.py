@@ -79,22 +79,22 @@ def build_app(service: Service, routes: list[Route]) -> FastAPI:
     routes = [*routes, Route(("GET", "HEAD"), "/openapi.json", Endpoint(logged("describe the API", openapi), service))]
     for route in routes:
         app.router.routes.append(_Route(route.path, route.endpoint, methods=route.methods, include_in_schema=False))
-    routes = [route for route in routes if route.endpoint.takes is None]  # those that a refusal may suggest
-    dialects_refusal = getattr(dialect_of(service), "refusal", None)
+    routes = [route for route in routes if route.endpoint.takes is None]  # those that a 404 or 405 may suggest
+    dialect_reply = getattr(dialect_of(service), "refusal", None)
 
     async def refuse(request: Request, error: Any) -> Any:
-        asked = brief(f"{request.method} {request.scope['path']}", 200)
+        target = brief(f"{request.method} {request.scope['path']}", 200)
         if error.status_code == 405:
             allowed = _allowed_methods(routes, request.scope.get("endpoint"), (error.headers or {}).get("Allow", ""))
-            reply = Reply.of_error(MethodNotAllowed(f"{asked} is not served; use {allowed}"))
+            reply = Reply.of_error(MethodNotAllowed(f"{target} is not served; use {allowed}"))
             reply.headers["allow"] = allowed
         elif error.status_code == 404 and "endpoint" not in request.scope:
             path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
-            reply = Reply.of_error(NotFound(f"no route for {asked}; {_advice(routes, path)}"))
+            reply = Reply.of_error(NotFound(f"no route for {target}; {_suggestion(routes, path)}"))
         else:
             return await http_exception_handler(request, error)  # from a route of the user's own
-        if dialects_refusal:
-            headers, reply = reply.headers, dialects_refusal(reply.status)
+        if dialect_reply:
+            headers, reply = reply.headers, dialect_reply(reply.status)
             reply.headers |= headers
 
         async def answer(service: Service, exchange: Exchange) -> Reply:
@@ -116,7 +116,7 @@ def _allowed_methods(routes: list[Route], endpoint: object, named_by_starlette: 
     return ", ".join(sorted(methods.union(*(route.methods for route in routes if route.path in paths))))
 
 
-def _advice(routes: list[Route], path: str) -> str:
+def _suggestion(routes: list[Route], path: str) -> str:
     if meant := nearest(path[:100], (route.path for route in routes)):
         return f"did you mean {meant}?"
     return "/openapi.json describes the API"

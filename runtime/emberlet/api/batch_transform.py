@@ -1,4 +1,4 @@
-"""Tells a SageMaker batch transform job how to call. What the job itself sets beats this."""
+"""SageMaker batch transform's /execution-parameters. The job's own settings override these."""
 
 import orjson
 
@@ -9,14 +9,14 @@ from emberlet.core.messages import Reply
 from emberlet.serving.service import Service
 from emberlet.settings.sagemaker import LARGEST_PAYLOAD_MB
 
-_USUAL_PAYLOAD_MB = 6  # SageMaker's own default. Larger parts are no quicker, and take many times their size in memory
+_DEFAULT_PAYLOAD_MB = 6  # SageMaker's default. Larger parts are no quicker, and take many times their size in memory
 
 
 async def _parameters(service: Service, exchange: Exchange) -> Reply:
     service.check_health()
     settings = service.settings
     pools = [servable.pool for servable in service.manager.servables()]
-    payload_mb = max(1, int(min(_USUAL_PAYLOAD_MB, settings.max_request_mb)))
+    payload_mb = max(1, int(min(_DEFAULT_PAYLOAD_MB, settings.max_request_mb)))
     workers = max((len(pool.statuses()) for pool in pools), default=1)
     # A handler that takes one record at a time reads CSV but not JSON Lines.
     formats = [pool.describe().request_formats for pool in pools]

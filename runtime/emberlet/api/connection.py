@@ -1,14 +1,15 @@
-"""One HTTP connection: uvicorn's, with bounds on what a caller can make it hold outside a request's own limits."""
+"""One HTTP connection: uvicorn's, with limits on headers, pipelining and unread replies."""
 
 from typing import Any
 
 import httptools
-import orjson
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from emberlet.api.writes import HoldingTransport
+from emberlet.api.exchange import error_body
+from emberlet.api.writes import BufferedTransport
 from emberlet.core.errors import EmberletError, HeadersTooLarge, InputError
 from emberlet.core.logs import log
+from emberlet.core.messages import Reply
 from emberlet.serving.admission import Admission, Ticket
 
 _MOST_HEAD_BYTES = 1 << 16
@@ -18,25 +19,25 @@ _LONG_HEAD = f"the request's path and headers are larger than {_MOST_HEAD_BYTES:
 
 
 class Connection(HttpToolsProtocol):
-    patience_seconds: float  # with a caller that neither finishes asking nor reads its answer
+    stall_seconds: float  # how long a caller may neither finish its request nor read its reply
     admission: Admission
-    _unread: Ticket | None = None  # counts a reply that the caller has yet to take
+    _unread: Ticket | None = None  # counts a reply that the caller has yet to read
 
     def connection_made(self, transport: Any) -> None:
-        self._holding = HoldingTransport(transport, self.loop)
-        self._framing_bytes = 0  # in the reads since one that ended a head or held some of a body
-        self._watch = self.loop.call_later(self.patience_seconds, self._drop_if_stalled, 0)
-        super().connection_made(self._holding)  # type: ignore[arg-type]
+        self._buffered = BufferedTransport(transport, self.loop)
+        self._framing_bytes = 0  # read since the last complete head or body chunk
+        self._stall_timer = self.loop.call_later(self.stall_seconds, self._drop_if_stalled, 0)
+        super().connection_made(self._buffered)  # type: ignore[arg-type]
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._watch.cancel()
+        self._stall_timer.cancel()
         self._release_unread()
         super().connection_lost(exc)
 
     def pause_writing(self) -> None:
         super().pause_writing()
         self._release_unread()
-        self._unread = self.admission.hold(self._holding.last_write_bytes)
+        self._unread = self.admission.hold(self._buffered.last_write_bytes)
         self._check_progress(self._unread, None)
 
     def resume_writing(self) -> None:
@@ -44,7 +45,7 @@ class Connection(HttpToolsProtocol):
         super().resume_writing()
 
     def eof_received(self) -> None:
-        self._holding.flush()  # the transport is about to close itself
+        self._buffered.flush()  # the transport is about to close itself
         super().eof_received()
 
     def data_received(self, data: bytes) -> None:
@@ -76,7 +77,7 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def _should_upgrade(self) -> bool:
-        return True  # makes uvicorn leave a request that asks to `_parse`
+        return True  # makes uvicorn leave an upgrade request to `_parse`
 
     def _parse(self, data: bytes) -> bytes:
         """Returns what is left to parse.
@@ -98,10 +99,10 @@ class Connection(HttpToolsProtocol):
 
     def _refuse(self, error: EmberletError) -> None:
         log.warning("connection: %d %s: %s", error.status, type(error).__name__, error)
-        # With another reply due, the refusal would be taken for that one.
+        # If another reply is due, the client would mistake this error for it.
         cycle = self.cycle
         if not cycle or cycle.response_complete or (cycle.more_body and not (cycle.response_started or self.pipeline)):
-            body = orjson.dumps({"code": error.status, "type": type(error).__name__, "message": str(error)})
+            body = error_body(Reply.of_error(error))
             head = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n\r\n" % len(body)
             self.transport.write(STATUS_LINE[error.status] + head + body)
         self.transport.close()
@@ -119,8 +120,8 @@ class Connection(HttpToolsProtocol):
 
     def _drop_if_stalled(self, delivered_before: int) -> None:
         unread = self.transport.get_write_buffer_size()
-        delivered = self._holding.bytes_taken - unread
+        delivered = self._buffered.bytes_written - unread
         if delivered == delivered_before and (unread or self.cycle is None or self.cycle.response_complete):
             self.transport.abort()  # closing would wait for the caller to read
         else:
-            self._watch = self.loop.call_later(self.patience_seconds, self._drop_if_stalled, delivered)
+            self._stall_timer = self.loop.call_later(self.stall_seconds, self._drop_if_stalled, delivered)

@@ -45,7 +45,7 @@ async def read_body(exchange: Exchange, service: Service, most_bytes: int) -> by
 
 
 def refuse_other_sites(headers: dict[str, str]) -> None:
-    """Any page in a browser can post to a port on its user's machine, but cannot hide that it did."""
+    """CSRF protection: any web page can post to a port on its user's machine, but cannot forge these headers."""
     origin, site = headers.get("origin"), headers.get("sec-fetch-site", "none")
     if site not in ("none", "same-origin") or (origin is not None and not _is_own(origin, headers.get("host"))):
         raise Forbidden("this API does not take requests from other sites' pages")
@@ -54,10 +54,9 @@ def refuse_other_sites(headers: dict[str, str]) -> None:
 def _is_own(origin: str, host: str | None) -> bool:
     try:
         parts = urlsplit(origin)
-        # A name other than localhost could have been pointed at this machine by the page's owner.
-        return parts.netloc == host and (
-            parts.hostname == "localhost" or bool(ipaddress.ip_address(parts.hostname or ""))
-        )
+        # Any other name could point at this machine through DNS rebinding.
+        name = parts.hostname or ""
+        return parts.netloc == host and (name == "localhost" or bool(ipaddress.ip_address(name)))
     except ValueError:
         return False
 
@@ -74,7 +73,7 @@ async def _parameters(exchange: Exchange, service: Service) -> Parameters:
 
 
 def _fields(text: bytes) -> Parameters:
-    """Of a repeated name the first counts."""
+    """If a name is repeated, the first value wins."""
     return dict(reversed(parse_qsl(text.decode("latin-1"))))
 
 

@@ -1,4 +1,4 @@
-"""What a route is made of."""
+"""Routes, their ASGI endpoints, and their error replies."""
 
 import asyncio
 import traceback
@@ -18,7 +18,7 @@ Answer = Callable[[Service, Exchange], Awaitable[Reply]]
 class Endpoint:
     """An ASGI app for one route. Whoever matched the path leaves its parameters in the scope."""
 
-    takes: Callable[[Scope], bool] | None = None  # for a route of some models only; to the rest it does not exist
+    takes: Callable[[Scope], bool] | None = None  # if false for a request, the route does not match it
 
     def __init__(self, answer: Answer, service: Service) -> None:
         self._answer = answer
@@ -28,7 +28,7 @@ class Endpoint:
         exchange = Exchange(scope, receive, send)
         try:
             reply = await self._answer(self._service, exchange)
-        except asyncio.CancelledError:  # the time to drain is up; raising would have uvicorn send a bare 500
+        except asyncio.CancelledError:  # the drain timed out; raising would have uvicorn send a bare 500
             reply = Reply.of_error(Unavailable(STOPPED))
         await exchange.respond(reply)
 
@@ -48,10 +48,10 @@ class Dialect(Protocol):
     """
 
     def routes(self, service: Service, usual: list[Route], *, management: bool) -> list[Route]:
-        """Those of one listener. The first that matches wins."""
+        """All the routes of one listener. The first that matches wins."""
 
     def wrap(self, app: Asgi, service: Service, *, management: bool) -> Asgi:
-        """Stands outside everything, the API key's check included."""
+        """The outermost middleware, outside even the API key check."""
 
 
 def dialect_of(service: Service) -> Dialect | None:
@@ -60,21 +60,32 @@ def dialect_of(service: Service) -> Dialect | None:
 
 
 def logged(action: str, answer: Answer) -> Answer:
-    """Turns an answer's failures into replies, and logs it. Predictions do both for themselves."""
+    """Wraps a route to turn its exceptions into replies and to log it. `Service.predict` does both itself."""
 
     async def answer_and_log(service: Service, exchange: Exchange) -> Reply:
         started = monotonic()
         try:
             reply = await answer(service, exchange)
-        except EmberletError as error:
-            reply = Reply.of_error(error)
-        except Exception:
-            failure = EmberletError("internal error; the log has the details")
-            reply = Reply.of_error(failure.with_details(traceback.format_exc()))
+        except Exception as error:
+            reply = error_reply(error)
         service.log_reply(action, exchange.request.id, reply, monotonic() - started)
         return reply
 
     return answer_and_log
+
+
+def error_reply(error: Exception) -> Reply:
+    """Call it while handling `error`. The details of an unexpected one go only to the log."""
+    if not isinstance(error, EmberletError):
+        error = EmberletError("internal error; the log has the details").with_details(traceback.format_exc())
+    return Reply.of_error(error)
+
+
+def reject(service: Service, action: str, request_id: str, error: EmberletError) -> Reply:
+    """Logs the error, and returns its reply."""
+    reply = Reply.of_error(error)
+    service.log_reply(action, request_id, reply, 0)
+    return reply
 
 
 def shares_listener(service: Service) -> bool:

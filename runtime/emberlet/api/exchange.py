@@ -24,7 +24,7 @@ REQUEST_ID_KEY = "emberlet.request_id"
 TIME_LIMIT_KEY = "emberlet.time_limit"  # seconds, and the name of the rule that sets them
 
 _NO_BODY = (204, 304)
-_LAST_WORDS_SECONDS = 5
+_ERROR_EVENT_SECONDS = 5
 
 
 class Exchange:
@@ -34,7 +34,7 @@ class Exchange:
         self.scope = scope
         self._receive = receive
         self._send = send
-        self._streaming: str | None = None  # the reply's media type, once a piece of it has gone
+        self._streaming: str | None = None  # the reply's media type, once its first chunk is sent
         headers: dict[str, str] = {}
         for raw_name, raw_value in scope["headers"]:
             name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
@@ -70,7 +70,7 @@ class Exchange:
             ticket.note_progress(body.clear)
             chunk, more = _body_part(await self._receive())
             if len(body) < size:
-                raise RequestTimeout("the upload stalled, and other requests needed its room (--max-queue-mb)")
+                raise RequestTimeout("the upload stalled, and other requests needed its memory (--max-queue-mb)")
             ticket.reserve(size + len(chunk))
             body += chunk
         ticket.end_transfer()
@@ -111,22 +111,22 @@ class Exchange:
         await self._start(reply, content_type, headers)
         await self._send({"type": "http.response.body", "body": b"" if self.scope["method"] == "HEAD" else body})
 
-    async def _write(self, piece: Reply) -> None:
+    async def _write(self, chunk: Reply) -> None:
         if self._streaming is None:
-            self._streaming = piece.content_type
-            await self._start(piece, piece.content_type, [])
-        if piece.status not in _NO_BODY:
-            await self._send({"type": "http.response.body", "body": piece.body, "more_body": True})
+            self._streaming = chunk.content_type
+            await self._start(chunk, chunk.content_type, [])
+        if chunk.status not in _NO_BODY:
+            await self._send({"type": "http.response.body", "body": chunk.body, "more_body": True})
 
     async def _end_stream(self, error: bytes | None) -> None:
-        """The status has gone, so a failure must show in the body: as an event, or by the lack of a proper end."""
+        """The status is already sent, so a failure shows in the body: as an event, or as a truncated stream."""
         if error is None:
             await self._send({"type": "http.response.body"})
         elif (self._streaming or "").startswith(codecs.EVENTS):
             from emberlet.codecs.events import encode_event
 
             with suppress(TimeoutError):  # a caller that has stopped reading must not hold its connection for ever
-                async with asyncio.timeout(_LAST_WORDS_SECONDS):
+                async with asyncio.timeout(_ERROR_EVENT_SECONDS):
                     await self._send({"type": "http.response.body", "body": encode_event(error, "error")})
 
     def _start(self, reply: Reply, content_type: str, headers: list[tuple[bytes, bytes]]) -> Awaitable[None]:

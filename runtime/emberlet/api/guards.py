@@ -1,12 +1,12 @@
-"""What stands in front of every route, present or added later: CORS, then the API key."""
+"""The middleware before every route, the user's own included: CORS, then the API key."""
 
+from emberlet.api.endpoints import reject
 from emberlet.api.exchange import Asgi, Exchange, Receive, Scope, Send
 from emberlet.core.errors import Unauthorized
-from emberlet.core.messages import Reply
 from emberlet.serving.keys import has_key
 from emberlet.serving.service import Service
 
-# Health checks and the static page. Other methods there are other routes: a dialect's, or a user's own.
+# Health checks and the static page need no key. Other methods on these paths may be other routes, which do.
 _READING = ("GET", "HEAD")
 _OPEN_ROUTES = {"/ping": (*_READING, "POST"), "/v2/health/live": _READING, "/v2/health/ready": _READING, "": _READING}
 
@@ -42,11 +42,9 @@ class _KeyCheck:
             await self._app(scope, receive, send)
         else:
             exchange = Exchange(scope, receive, send)
-            reply = Reply.of_error(
-                Unauthorized("send a valid API key, as `Authorization: Bearer KEY` or `x-api-key: KEY`")
-            )
+            error = Unauthorized("send a valid API key, as `Authorization: Bearer KEY` or `x-api-key: KEY`")
+            reply = reject(self._service, "check the key", exchange.request.id, error)
             reply.headers["www-authenticate"] = "Bearer"
-            self._service.log_reply("check the key", exchange.request.id, reply, 0)
             await exchange.respond(reply)
 
 

@@ -22,10 +22,10 @@ def http_server(app: Asgi, listener: Listener, service: Service) -> "Server":
 
     vars(sys.modules["uvicorn"]).setdefault("Config", Config)  # its lifespan modules look there
     settings = service.settings
-    patience = max(settings.keep_alive_seconds, settings.timeout_seconds or DEFAULT_TIMEOUT_SECONDS)
+    stall = max(settings.keep_alive_seconds, settings.timeout_seconds or DEFAULT_TIMEOUT_SECONDS)
     config = Config(
         app,
-        http=type("Connection", (Connection,), {"patience_seconds": patience, "admission": service.manager.admission}),
+        http=type("Connection", (Connection,), {"stall_seconds": stall, "admission": service.manager.admission}),
         interface="asgi3",
         lifespan="off",
         ws="none",

@@ -24,9 +24,8 @@ class Listener:
             self.socket = _listen_unix(self.path) if self.path else _listen_tcp(address)
         except OSError as error:
             place = address.host if self.path else f"{address.host}:{address.port}"
-            raise EmberletError(
-                f"cannot listen on {place}: {str(error.strerror or error).split(' (while')[0]}"
-            ) from None
+            cause = str(error.strerror or error).split(" (while")[0]
+            raise EmberletError(f"cannot listen on {place}: {cause}") from None
         self.url = f"unix:{self.path}" if self.path else self._tcp_url()
 
     def close(self) -> None:

@@ -36,7 +36,7 @@ from emberlet.settings import parsers
 
 _PAGE = 100
 _MOST_WORKERS = 256
-_MOST_QUOTED = 300  # of a caller's text, where clients expect it with no quotation marks
+_MOST_QUOTED = 300  # characters of a caller's text, in messages that clients expect without quotation marks
 _REGISTRATION = ("url", "model_name", "handler", "runtime", "initial_workers", "synchronous")
 _TUNING = ("batch_size", "max_batch_delay", "response_timeout")
 
@@ -86,28 +86,26 @@ class Management:
         self.settings = service.settings
         self._manager = service.manager
         self._store = service.manager.store
-        prefixes = [*([str(self._store.folder)] if self._store else []), *self.settings.allow_source]
-        self.allowed = Allowlist(prefixes, any_url=self.takes_any_url(service))
+        self.allowed = Allowlist(service.manager.allowed_sources, any_url=self.takes_any_url(service))
 
-    def register(self, given: Parameters) -> Reply:
-        spec = self._spec(given)
-        if given.get("runtime", "python").lower() not in ("python", "python2", "python3"):
-            raise BadRequestException(f"Invalid RuntimeType value: {given['runtime'][:_MOST_QUOTED]}")
-        if _is_true(given, "preload_model", default=False):
+    def register(self, params: Parameters) -> Reply:
+        spec = self._spec(params)
+        if params.get("runtime", "python").lower() not in ("python", "python2", "python3"):
+            raise BadRequestException(f"Invalid RuntimeType value: {params['runtime'][:_MOST_QUOTED]}")
+        if _is_true(params, "preload_model", default=False):
             log.warning("preload_model has no effect: each worker loads the model for itself")
-        workers = self.number(given, "initial_workers", parsers.whole(0, _MOST_WORKERS), self.default_workers())
-        synchronous = _is_true(given, "synchronous", default=True)
+        workers = self.number(params, "initial_workers", parsers.whole(0, _MOST_WORKERS), self.default_workers())
+        synchronous = _is_true(params, "synchronous", default=True)
+        default_delay_ms = self.default_delay_ms(params)
         settings = replace(
             self.settings,
             workers=0,
-            max_batch_size=self.number(given, "batch_size", parsers.whole(1), self.settings.max_batch_size),
-            max_batch_delay_ms=self.number(
-                given, "max_batch_delay", parsers.zero_or_more, self.default_delay_ms(given)
-            ),
-            timeout_seconds=self.number(given, "response_timeout", parsers.positive, self.settings.timeout_seconds),
+            max_batch_size=self.number(params, "batch_size", parsers.whole(1), self.settings.max_batch_size),
+            max_batch_delay_ms=self.number(params, "max_batch_delay", parsers.zero_or_more, default_delay_ms),
+            timeout_seconds=self.number(params, "response_timeout", parsers.positive, self.settings.timeout_seconds),
         )
         try:
-            model = self._manager.register(spec, settings, Overrides(handler=given.get("handler")))
+            model = self._manager.register(spec, settings, Overrides(handler=params.get("handler")))
         except Conflict as conflict:
             raise ConflictStatusException(f"Model {conflict.args[0]} is already registered.") from None
         except remote.DownloadError as error:
@@ -116,7 +114,7 @@ class Management:
             raise failure.with_details(str(error)) from None
         except ModelError as error:
             raise InvalidModelException(str(error)) from None
-        model.runtime = given.get("runtime", "").lower()
+        model.runtime = params.get("runtime", "").lower()
         if not workers:
             return json_reply({"status": f'Model "{model.name}" registered'})
         try:
@@ -125,55 +123,54 @@ class Management:
             self._manager.remove(model)
             raise
 
-    def list_models(self, given: Parameters) -> Reply:
-        limit, start = min(lenient_count(given, "limit", _PAGE), _PAGE), lenient_count(given, "next_page_token", 0)
+    def list_models(self, params: Parameters) -> Reply:
+        limit, start = min(lenient_count(params, "limit", _PAGE), _PAGE), lenient_count(params, "next_page_token", 0)
         models = sorted(self._manager.models(), key=lambda model: model.name)
         page = [{"modelName": model.name, "modelUrl": model.location} for model in models[start : start + limit]]
-        return json_reply(
-            ({"nextPageToken": str(start + limit)} if start + limit <= len(models) else {}) | {"models": page}
-        )
+        more = {"nextPageToken": str(start + limit)} if start + limit <= len(models) else {}
+        return json_reply(more | {"models": page})
 
-    def describe(self, given: Parameters) -> Reply:
-        return json_reply(self.description(self._model(given)))
+    def describe(self, params: Parameters) -> Reply:
+        return json_reply(self.description(self._model(params)))
 
-    def scale(self, given: Parameters) -> Reply:
-        model = self._model(given)
-        least = self.number(given, "min_worker", parsers.whole(0, _MOST_WORKERS), 1)
-        most = self.number(given, "max_worker", parsers.whole(0), least)
+    def scale(self, params: Parameters) -> Reply:
+        model = self._model(params)
+        least = self.number(params, "min_worker", parsers.whole(0, _MOST_WORKERS), 1)
+        most = self.number(params, "max_worker", parsers.whole(0), least)
         if most < least:
             raise BadRequestException("max_worker cannot be less than min_worker.")
-        return self._scale(model, least, most, synchronous=_is_true(given, "synchronous", default=False))
+        return self._scale(model, least, most, synchronous=_is_true(params, "synchronous", default=False))
 
-    def unregister(self, given: Parameters) -> Reply:
-        model = self._model(given)
+    def unregister(self, params: Parameters) -> Reply:
+        model = self._model(params)
         self._manager.remove(model)
         return json_reply({"status": f'Model "{model.name}" unregistered'})
 
-    def set_label(self, given: Parameters) -> Reply:
-        model, label = self._model(given), given["label"]
+    def set_label(self, params: Parameters) -> Reply:
+        model, label = self._model(params), params["label"]
         if not re.fullmatch(parsers.LABEL, label):
             raise BadRequestException(f"{brief(label)} cannot be a label: begin with a letter, and use no spaces.")
-        if (version := self.number(given, "version", parsers.whole(0), None)) is None:
+        if (version := self.number(params, "version", parsers.whole(0), None)) is None:
             raise BadRequestException("Parameter version is required.")
         with self._starting_workers():
             model.set_label(label, version)
         return json_reply({"status": f'Label "{label}" points at version {version}'})
 
-    def remove_label(self, given: Parameters) -> Reply:
-        model, label = self._model(given), given["label"]
+    def remove_label(self, params: Parameters) -> Reply:
+        model, label = self._model(params), params["label"]
         if label not in model.labels:
             raise NotFound(f"{model.name} has no label {brief(label)}")
         model.set_label(label, None)
         return json_reply({"status": f'Label "{label}" removed'})
 
-    def _model(self, given: Parameters) -> ManagedModel:
+    def _model(self, params: Parameters) -> ManagedModel:
         try:
-            return self._manager.model(given["model"])
+            return self._manager.model(params["model"])
         except NotFound:
-            raise ModelNotFoundException(f"Model not found: {given['model'][:_MOST_QUOTED]}") from None
+            raise ModelNotFoundException(f"Model not found: {params['model'][:_MOST_QUOTED]}") from None
 
-    def _spec(self, given: Parameters) -> ModelSpec:
-        url, name = given.get("url"), given.get("model_name") or None
+    def _spec(self, params: Parameters) -> ModelSpec:
+        url, name = params.get("url"), params.get("model_name") or None
         if not url:
             raise BadRequestException("Parameter url is required.")
         if name and not is_name(name):
@@ -190,7 +187,7 @@ class Management:
         if not path.isprintable():
             raise ModelNotFoundException(f"Invalid model url: {brief(url)}")
         path = self.local_path(path)
-        self.allowed.check(path)  # first, so that a refusal says nothing of what exists
+        self.allowed.check(path)  # first, so that a 403 does not reveal which paths exist
         if not os.path.exists(local_path(path)):  # Path's own raises for a name that is too long
             raise ModelNotFoundException(f"Model not found in model store: {url[:_MOST_QUOTED]}")
         return ModelSpec(path, name, url)
@@ -231,7 +228,7 @@ class Management:
     def takes_any_url(self, service: Service) -> bool:
         return False
 
-    def default_delay_ms(self, given: Parameters) -> float | None:
+    def default_delay_ms(self, params: Parameters) -> float | None:
         return self.settings.max_batch_delay_ms
 
     def default_workers(self) -> int:
@@ -248,17 +245,17 @@ class Management:
     def start_failure(self, error: EmberletError) -> EmberletError:
         return InternalServerException(f"Failed to start workers: {error}").with_details(error.traceback)
 
-    def number(self, given: Parameters, name: str, parse: parsers.Parser, default: Any) -> Any:
+    def number(self, params: Parameters, name: str, parse: parsers.Parser, default: Any) -> Any:
         try:
-            return parse(given[name]) if given.get(name) else default
+            return parse(params[name]) if params.get(name) else default
         except ValueError as expected:
-            raise BadRequestException(f"Parameter {name} must be {expected}, not {brief(given[name])}.") from None
+            raise BadRequestException(f"Parameter {name} must be {expected}, not {brief(params[name])}.") from None
 
 
-def lenient_count(given: Parameters, name: str, default: int) -> int:
-    text = given.get(name, "")
+def lenient_count(params: Parameters, name: str, default: int) -> int:
+    text = params.get(name, "")
     return int(text) if text.isdecimal() and len(text) < 10 else default
 
 
-def _is_true(given: Parameters, name: str, *, default: bool) -> bool:
-    return given[name].lower() == "true" if name in given else default
+def _is_true(params: Parameters, name: str, *, default: bool) -> bool:
+    return params[name].lower() == "true" if name in params else default

@@ -1,5 +1,6 @@
 """The routes by which a SageMaker multi-model endpoint loads and unloads its models."""
 
+import re
 import threading
 from functools import partial
 
@@ -37,8 +38,8 @@ class _MultiModel:
         self._loading: set[str] = set()
         self._changed = threading.Condition()
 
-    def load(self, given: Parameters) -> Reply:
-        name, url = given.get("model_name", ""), given.get("url", "")
+    def load(self, params: Parameters) -> Reply:
+        name, url = params.get("model_name", ""), params.get("url", "")
         if not (name and url):
             raise InputError("model_name and url are both required")
         # The name is SageMaker's own and means nothing here, but it must fit a path and a metric's dimension.
@@ -61,30 +62,26 @@ class _MultiModel:
                 self._loading.remove(name)
                 self._changed.notify_all()
 
-    def list_models(self, given: Parameters) -> Reply:
-        # The token is the last name given out, so a load or an unload between pages skips and repeats nothing.
-        after = bytes.fromhex(token).decode("latin-1") if _is_hex(token := given.get("next_page_token", "")) else None
-        if after is None:
+    def list_models(self, params: Parameters) -> Reply:
+        # The token is the last name returned, so a load or an unload between pages skips and repeats nothing.
+        if not re.fullmatch(r"(?:[0-9a-f]{2})*", token := params.get("next_page_token", "")):
             raise InputError(f"{brief(token)} is not a page token that this server gave")
+        after = bytes.fromhex(token).decode("latin-1")
         loaded = (model for model in self._manager.models() if model.servables)
         rest = sorted((model for model in loaded if model.name > after), key=lambda model: model.name)
         more = {"nextPageToken": rest[_PAGE - 1].name.encode().hex()} if len(rest) > _PAGE else {}
         return json_reply({"models": [_summary(model) for model in rest[:_PAGE]], **more})
 
-    def describe(self, given: Parameters) -> Reply:
-        if not (model := self._manager.model(given["model"])).servables:
+    def describe(self, params: Parameters) -> Reply:
+        if not (model := self._manager.model(params["model"])).servables:
             raise NotFound(f"{model.name} is still loading")
         return json_reply(_summary(model))
 
-    def unload(self, given: Parameters) -> Reply:
-        model = self._manager.model(given["model"])
+    def unload(self, params: Parameters) -> Reply:
+        model = self._manager.model(params["model"])
         self._manager.remove(model)
         return json_reply(_summary(model))
 
 
 def _summary(model: ManagedModel) -> dict[str, str]:
     return {"modelName": model.name, "modelUrl": model.location}
-
-
-def _is_hex(text: str) -> bool:
-    return len(text) % 2 == 0 and all(character in "0123456789abcdef" for character in text)

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 
-from emberlet.api.endpoints import Endpoint, Route, dialect_of
+from emberlet.api.endpoints import Endpoint, Route, dialect_of, reject
 from emberlet.api.exchange import Asgi, Exchange, Receive, Scope, Send
 from emberlet.api.guards import guarded
 from emberlet.api.routes import inference_routes, management_routes, protocol_routes
@@ -12,7 +12,7 @@ from emberlet.core.errors import Unavailable
 from emberlet.core.messages import Reply
 from emberlet.serving.service import Service
 
-_MOST_REMEMBERED = 128
+_MATCH_CACHE_SIZE = 128
 
 _Match = tuple[Endpoint, dict[str, str]]
 
@@ -32,20 +32,20 @@ def wrapped(app: Asgi, service: Service, *, management: bool = False) -> Asgi:
 
 
 class Router:
-    """`later_routes` is called by the first request that matches none of the others."""
+    """`lazy_routes` is called by the first request that matches none of the others."""
 
-    def __init__(self, service: Service, routes: list[Route], later_routes: Callable[[], list[Route]]) -> None:
+    def __init__(self, service: Service, routes: list[Route], lazy_routes: Callable[[], list[Route]]) -> None:
         self._service = service
         self._routes = routes
-        self._later_routes: Callable[[], list[Route]] | None = later_routes
+        self._lazy_routes: Callable[[], list[Route]] | None = lazy_routes
         self._matched: dict[tuple[str, str], _Match] = {}
         self._app: Asgi | None = None
         self._building = threading.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         endpoint = None
-        if scope["type"] == "http" and not (endpoint := self._match(scope)) and self._later_routes:
-            await asyncio.to_thread(self._add_later_routes)  # imports stay off the loop, so that /ping stays quick
+        if scope["type"] == "http" and not (endpoint := self._match(scope)) and self._lazy_routes:
+            await asyncio.to_thread(self._add_lazy_routes)  # imports stay off the loop, so that /ping stays quick
             endpoint = self._match(scope)
         if scope["type"] == "http" and not (endpoint or self._service.manager.ready):
             endpoint = Endpoint(_still_loading, self._service)  # importing FastAPI now could break the models' imports
@@ -53,13 +53,13 @@ class Router:
         await app(scope, receive, send)
 
     def _match(self, scope: Scope) -> Endpoint | None:
-        asked = scope["method"], scope["path"].removeprefix(scope.get("root_path", ""))
-        if not (match := self._matched.get(asked)):
-            if not (match := self._search(*asked)):
+        key = scope["method"], scope["path"].removeprefix(scope.get("root_path", ""))
+        if not (match := self._matched.get(key)):
+            if not (match := self._search(*key)):
                 return None
-            if len(self._matched) >= _MOST_REMEMBERED:
+            if len(self._matched) >= _MATCH_CACHE_SIZE:
                 self._matched.clear()
-            self._matched[asked] = match
+            self._matched[key] = match
         endpoint, scope["path_params"] = match
         return endpoint if endpoint.takes is None or endpoint.takes(scope) else None
 
@@ -70,13 +70,13 @@ class Router:
                 return route.endpoint, named
         return None
 
-    def _add_later_routes(self) -> None:
+    def _add_lazy_routes(self) -> None:
         with self._building:
-            if self._later_routes:
-                self._routes, self._later_routes = [*self._routes, *self._later_routes()], None
+            if self._lazy_routes:
+                self._routes, self._lazy_routes = [*self._routes, *self._lazy_routes()], None
 
     def _build(self) -> Asgi:
-        self._add_later_routes()
+        self._add_lazy_routes()
         with self._building:
             if self._app is None:
                 from emberlet.api.app import build_app
@@ -86,9 +86,7 @@ class Router:
 
 
 async def _still_loading(service: Service, exchange: Exchange) -> Reply:
-    reply = Reply.of_error(Unavailable("the models are still loading"))
-    service.log_reply("find the route", exchange.request.id, reply, 0)
-    return reply
+    return reject(service, "find the route", exchange.request.id, Unavailable("the models are still loading"))
 
 
 def _parameters(path: str, segments: list[str]) -> dict[str, str] | None:

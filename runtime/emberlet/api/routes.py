@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Awaitable
 
-from emberlet.api.endpoints import Answer, Endpoint, Route, dialect_of, logged, shares_listener
+from emberlet.api.endpoints import Answer, Endpoint, Route, dialect_of, logged, reject, shares_listener
 from emberlet.api.exchange import Exchange
 from emberlet.core import registry
 from emberlet.core.errors import EmberletError, UsageError
@@ -22,18 +22,16 @@ def inference_routes(service: Service) -> list[Route]:
         Route(("POST",), "/predictions/{model}/{version}", predicting),
         Route(("POST",), "/models/{model}/invoke", predicting),
         Route(("POST",), "/endpoints/{name}/invocations", predicting),  # what boto3 calls, when it is pointed here
-        Route(("GET",), "/metrics", Endpoint(logged("metrics", _metrics), service), "Metrics, as Prometheus text"),
+        Route(("GET",), "/metrics", Endpoint(logged("metrics", metrics), service), "Metrics, as Prometheus text"),
         *(
-            Route(("POST",), path, Endpoint(_from(answer), service), summary)
+            Route(("POST",), path, _lazy(answer, service), summary)
             for protocol in registry.PROTOCOLS.values()
             for path, answer, summary in protocol.posts
         ),
-        Route(("GET",), "/execution-parameters", Endpoint(_from("api.batch_transform:execution_parameters"), service)),
-        Route(("GET", "HEAD"), "/", Endpoint(_from("api.playground:page"), service)),
-        Route(("GET",), "/playground/models", Endpoint(_from("api.playground:models"), service)),
-        Route(
-            ("GET",), "/playground/models/{model}/samples/{number}", Endpoint(_from("api.playground:sample"), service)
-        ),
+        Route(("GET",), "/execution-parameters", _lazy("api.batch_transform:execution_parameters", service)),
+        Route(("GET", "HEAD"), "/", _lazy("api.playground:page", service)),
+        Route(("GET",), "/playground/models", _lazy("api.playground:models", service)),
+        Route(("GET",), "/playground/models/{model}/samples/{number}", _lazy("api.playground:sample", service)),
     ]
     if is_multi_model_endpoint():
         from emberlet.api import multi_model
@@ -66,14 +64,14 @@ def management_routes(service: Service) -> list[Route]:
     return dialect.routes(service, routes, management=True) if (dialect := dialect_of(service)) else routes
 
 
-def _from(reference: str) -> Answer:
-    """An answer whose module is imported by its first request."""
+def _lazy(reference: str, service: Service) -> Endpoint:
+    """An endpoint whose module is imported by its first request."""
 
     def answer(service: Service, exchange: Exchange) -> Awaitable[Reply]:
         found: Answer = registry.load(reference)
         return found(service, exchange)
 
-    return answer
+    return Endpoint(answer, service)
 
 
 async def _ping(service: Service, exchange: Exchange) -> Reply:
@@ -81,9 +79,7 @@ async def _ping(service: Service, exchange: Exchange) -> Reply:
     try:
         service.check_health()
     except EmberletError as error:
-        reply = Reply.of_error(error)
-        service.log_reply("ping", exchange.request.id, reply, 0)
-        return reply
+        return reject(service, "ping", exchange.request.id, error)
     return Reply()
 
 
@@ -97,6 +93,6 @@ async def predict(service: Service, exchange: Exchange) -> Reply:
     return reply
 
 
-async def _metrics(service: Service, exchange: Exchange) -> Reply:
+async def metrics(service: Service, exchange: Exchange) -> Reply:
     check_any_key(exchange.request, service.manager)
     return Reply(await asyncio.to_thread(service.recorder.prometheus_text), "text/plain; version=0.0.4; charset=utf-8")

@@ -19,7 +19,7 @@ from emberlet.settings.parsers import Address
 
 # The event loop gives up the GIL several times for each request. If it had to wait Python's usual 5 ms to get it back
 # from a busy handler, it would fall seconds behind just when it should be refusing work and answering /ping.
-_GIL_TURN_SECONDS = 0.0001
+_SWITCH_INTERVAL_SECONDS = 0.0001
 
 
 def serve(service: Service, specs: Sequence[ModelSpec], on_ready: Callable[[list[str]], None]) -> None:
@@ -69,7 +69,7 @@ def serve(service: Service, specs: Sequence[ModelSpec], on_ready: Callable[[list
 
         signal.signal(signal.SIGTERM, stop)
         signal.signal(signal.SIGINT, stop)
-        sys.setswitchinterval(_GIL_TURN_SECONDS)
+        sys.setswitchinterval(_SWITCH_INTERVAL_SECONDS)
         service.recorder.start_timer()
         with asyncio.Runner(loop_factory=servers[0].config.get_loop_factory() if servers else None) as runner:
             runner.run(run())

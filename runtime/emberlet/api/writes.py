@@ -1,39 +1,39 @@
-"""Holds a connection's small writes until the event loop's turn ends.
+"""Buffers a connection's small writes until the event loop's next iteration.
 
-uvicorn writes a reply's head and body apart, which is two system calls and two packets. Held, they are one of each,
-and under load the replies of one turn leave together instead of between predictions.
+uvicorn writes a reply's head and body separately, which is two system calls and two packets. Buffered, they are one of
+each, and under load the replies of one iteration leave together instead of between predictions.
 """
 
 import asyncio
 from typing import Any
 
-_MOST_HELD_BYTES = 16_384  # beyond it the transport must see the data, to slow down a writer whose reader is slow
+_MAX_BUFFER_BYTES = 16_384  # beyond it the transport must see the data, to apply backpressure
 
 
-class HoldingTransport:
+class BufferedTransport:
     def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
         self._transport = transport
         self._loop = loop
-        self._held = b""
+        self._buffer = b""
         self.is_closing = transport.is_closing
-        self.bytes_taken = 0
+        self.bytes_written = 0
         self.last_write_bytes = 0  # the transport keeps all of a write until its end has gone
 
     def write(self, data: bytes) -> None:
         self.last_write_bytes = len(data)
-        self.bytes_taken += len(data)
-        if len(self._held) + len(data) > _MOST_HELD_BYTES:
+        self.bytes_written += len(data)
+        if len(self._buffer) + len(data) > _MAX_BUFFER_BYTES:
             self.flush()
             self._transport.write(data)
             return
-        if not self._held:
+        if not self._buffer:
             self._loop.call_soon(self.flush)
-        self._held += data
+        self._buffer += data
 
     def flush(self) -> None:
-        held, self._held = self._held, b""
-        if held and not self.is_closing():
-            self._transport.write(held)
+        buffer, self._buffer = self._buffer, b""
+        if buffer and not self.is_closing():
+            self._transport.write(buffer)
 
     def close(self) -> None:
         self.flush()

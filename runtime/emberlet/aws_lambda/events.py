@@ -39,6 +39,6 @@ def source_of_records(event: Any) -> str | None:
     return None
 
 
-def may_be_notice(event: Any) -> bool:
-    """Whether it has a key of one of the envelopes that `notices` opens. A plain event need not import that."""
+def may_be_notification(event: Any) -> bool:
+    """Whether it has a key of an SQS, SNS or EventBridge envelope. Other events skip importing their readers."""
     return type(event) is dict and not event.keys().isdisjoint(_ENVELOPE_KEYS)

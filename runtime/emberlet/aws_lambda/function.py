@@ -34,9 +34,9 @@ class Function:
         self._loop = asyncio.new_event_loop()
         asyncio.set_event_loop(self._loop)
         self._gateways = Gateways(self._service)
-        self._overran: list[WorkerPool] = []
+        self._timed_out: list[WorkerPool] = []
         if start == "snap-start":
-            self._expect_snapshot()
+            self._register_snapshot_hooks()
         else:
             self._service.recorder.count("ColdStart")
         self.loading = Loading(self._service, specs)
@@ -47,7 +47,7 @@ class Function:
 
     def invoke(self, event: Any, context: Any) -> Any:
         try:
-            invocation = Invocation(context, self._storage, self._overran)
+            invocation = Invocation(context, self._storage, self._timed_out)
             # If the time runs out first, the caller is told so, and the load goes on in the next call.
             ready = self._service.manager.ready or self.loading.wait(min(invocation.seconds_left(), _LONGEST_SECONDS))
             invocation.replace_overrun()
@@ -56,8 +56,8 @@ class Function:
             asyncio.set_event_loop(self._loop)  # Mangum looks for it, and any asyncio.run() unsets it
             if gateway := events.gateway_of(event):
                 return self._gateways.answer(event, context, gateway, invocation)
-            if events.may_be_notice(event):
-                from emberlet.aws_lambda.notices import objects_in_event
+            if events.may_be_notification(event):
+                from emberlet.aws_lambda.notifications import objects_in_event
                 from emberlet.aws_lambda.records import Records
 
                 records = Records(self._service, invocation)
@@ -73,19 +73,17 @@ class Function:
         request = Request(*_as_body(event), id=invocation.id)
         custom = getattr(getattr(context, "client_context", None), "custom", None)
         model = custom.get("model_name") if isinstance(custom, dict) else None
-        answer = self._service.predict(
-            request, str(model) if model else None, options=InvocationOptions(invocation, None)
-        )
-        reply = self._loop.run_until_complete(answer)
+        name, options = str(model) if model else None, InvocationOptions(invocation, None)
+        reply = self._loop.run_until_complete(self._service.predict(request, name, options=options))
         if reply.status >= 400:
             raise invocation_error(reply)
         return bare_result(reply)
 
-    def _expect_snapshot(self) -> None:
+    def _register_snapshot_hooks(self) -> None:
         """Registered before any model's own hooks, so the flush comes last."""
         from snapshot_restore_py import register_after_restore, register_before_snapshot
 
-        register_before_snapshot(self._service.recorder.flush)  # or every clone would report the one load
+        register_before_snapshot(self._service.recorder.flush)  # or every restored copy would report the same load
         register_after_restore(self._restore)
 
     def _restore(self) -> None:

@@ -5,27 +5,28 @@ from typing import Any
 from mangum import Mangum
 
 from emberlet import codecs
+from emberlet.api.endpoints import reject
 from emberlet.api.exchange import OPTIONS_KEY, REQUEST_ID_KEY, Receive, Scope, Send, error_body
 from emberlet.api.router import asgi_app
 from emberlet.aws_lambda.events import Gateway
 from emberlet.aws_lambda.invocation import TEXT_TYPES, Invocation, InvocationOptions
 from emberlet.core.errors import InputError
-from emberlet.core.messages import Reply, new_request_id
+from emberlet.core.messages import new_request_id
 from emberlet.serving.service import Service
 
 
 class Gateways:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._front = asgi_app(service)
+        self._router = asgi_app(service)
         self._mangum = Mangum(self._app, lifespan="off", text_mime_types=TEXT_TYPES)
-        self._for_scope: dict[str, Any] = {}  # of the event in hand: Lambda sends one at a time
+        self._scope_extras: dict[str, Any] = {}  # for the current event: Lambda sends one at a time
         self._reached_app = False
 
     def answer(self, event: dict[str, Any], context: Any, gateway: Gateway, invocation: Invocation) -> dict[str, Any]:
         self._reached_app = False
         try:
-            self._for_scope = {
+            self._scope_extras = {
                 "root_path": _path_prefix(event, gateway),
                 OPTIONS_KEY: InvocationOptions(invocation, gateway),
                 REQUEST_ID_KEY: invocation.id,
@@ -38,13 +39,13 @@ class Gateways:
 
     async def _app(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._reached_app = True
-        scope.update(self._for_scope)
-        await self._front(scope, receive, send)
+        scope.update(self._scope_extras)
+        await self._router(scope, receive, send)
 
     def _refuse(self, event: dict[str, Any], gateway: Gateway, cause: Exception, request_id: str) -> dict[str, Any]:
-        """A caller can bring this about, with a Host such as `a:b`. Raised, it would be the gateway's 502."""
-        reply = Reply.of_error(InputError(f"the HTTP event cannot be read: {str(cause)[:200]}"))
-        self._service.log_reply("read the event", request_id, reply, 0)
+        """A caller can cause this, with a Host such as `a:b`. An exception would make the gateway answer 502."""
+        error = InputError(f"the HTTP event cannot be read: {str(cause)[:200]}")
+        reply = reject(self._service, "read the event", request_id, error)
         headers = {"content-type": codecs.JSON, "x-request-id": request_id}
         answer = {"statusCode": reply.status, "body": error_body(reply).decode(), "isBase64Encoded": False}
         if gateway == "alb" and event.get("multiValueHeaders") is not None:
@@ -60,17 +61,14 @@ def _path_prefix(event: dict[str, Any], gateway: Gateway) -> str:
         route = str(event["resource"])
         for name, value in (event.get("pathParameters") or {}).items():
             route = route.replace(f"{{{name}+}}", value).replace(f"{{{name}}}", value)
-        return (
-            path.rstrip("/").removesuffix(route.rstrip("/"))
-            if path.rstrip("/").endswith(route.rstrip("/")) and route != "/"
-            else ""
-        )
+        path, suffix = path.rstrip("/"), route.rstrip("/")
+        return path.removesuffix(suffix) if route != "/" and path.endswith(suffix) else ""
     stage = context.get("stage") if gateway == "http" else None
     return f"/{stage}" if stage and f"{path}/".startswith(f"/{stage}/") else ""
 
 
 def _with_defaults(event: dict[str, Any], gateway: Gateway) -> dict[str, Any]:
-    """Consoles and hand-written events leave out parts that Mangum takes for granted."""
+    """Consoles and hand-written events leave out parts that Mangum requires."""
     event = event | {"headers": event.get("headers") or {}}
     if event.get("version") == "2.0":
         context = event["requestContext"]

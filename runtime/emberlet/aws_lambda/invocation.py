@@ -28,10 +28,10 @@ _MARGIN_SECONDS = 0.25  # to log, write metrics and reply before Lambda ends the
 
 
 class Invocation:
-    def __init__(self, context: Any, storage: Storage, overran: list[WorkerPool]) -> None:
+    def __init__(self, context: Any, storage: Storage, timed_out: list[WorkerPool]) -> None:
         self.id: str | None = getattr(context, "aws_request_id", None)
         self.storage = storage
-        self.overran = overran  # outlives the invocation
+        self.timed_out = timed_out  # pools that may still be running a call; the list outlives the invocation
         self._deadline = inf
         if hasattr(context, "get_remaining_time_in_millis"):
             remaining = context.get_remaining_time_in_millis() / 1000
@@ -41,8 +41,8 @@ class Invocation:
         return self._deadline - monotonic()
 
     def replace_overrun(self) -> None:
-        while self.overran:
-            self.overran.pop().replace_overrun()
+        while self.timed_out:
+            self.timed_out.pop().replace_overrun()
 
 
 class InvocationOptions(RequestOptions):
@@ -53,26 +53,25 @@ class InvocationOptions(RequestOptions):
             self.seconds_left = max(0.001, seconds)
 
     def overran(self, pool: WorkerPool) -> None:
-        self.invocation.overran.append(pool)
+        self.invocation.timed_out.append(pool)
 
     def deliver(self, reply: Reply) -> Awaitable[object] | None:
-        limit, owner = (
-            (_ALB_REPLY_BYTES, "a load balancer") if self._gateway == "alb" else (_LAMBDA_REPLY_BYTES, "Lambda")
-        )
+        limit = _ALB_REPLY_BYTES if self._gateway == "alb" else _LAMBDA_REPLY_BYTES
         header_bytes = sum(len(name) + len(value) + 8 for name, value in reply.headers.items())
         if (len(reply.body) + header_bytes) * _WORST_ESCAPING < limit - _ENVELOPE_BYTES:
             return None
         if (size := self._size_on_the_wire(reply)) <= limit:
             return None
         if self.invocation.storage.output_prefix and reply.status < 300:
-            return self._divert(reply)
+            return self._offload(reply)
+        owner = "a load balancer" if self._gateway == "alb" else "Lambda"
         raise ResponseTooLarge(
             f"the reply would be {size:,} bytes as Lambda encodes it, and {owner} takes at most {limit:,}: "
             "ask for less at a time, set EMBERLET_OUTPUT_PREFIX, or serve this model from SageMaker or Fargate"
         )
 
-    async def _divert(self, reply: Reply) -> None:
-        """Puts the body in S3, and leaves the way to it in its place."""
+    async def _offload(self, reply: Reply) -> None:
+        """Puts the body in S3, and replaces it with its location."""
         storage = self.invocation.storage
         stored = await asyncio.to_thread(storage.write, f"replies/{self.invocation.id or new_request_id()}", reply)
         pointer = {"reply_location": stored.url, "content_type": reply.content_type, "size_bytes": len(reply.body)}
@@ -100,11 +99,12 @@ def bare_result(reply: Reply) -> Any:
 
 def invocation_error(reply: Reply, about: str = "") -> Exception:
     """Lambda reports an exception's class name as `errorType`."""
-    name, message = (
-        reply.failure[:2] if reply.failure else ("PredictionError", reply.body[:1000].decode(errors="replace"))
-    )
-    prefix = "" if reply.failure else f"the handler answered {reply.status}: "
-    error: Exception = type(name, (EmberletError,), {"status": reply.status})(about + prefix + message)
+    if reply.failure:
+        name, message = reply.failure[:2]
+    else:
+        text = reply.body[:1000].decode(errors="replace")
+        name, message = "PredictionError", f"the handler answered {reply.status}: {text}"
+    error: Exception = type(name, (EmberletError,), {"status": reply.status})(about + message)
     return error
 
 

@@ -1,4 +1,4 @@
-"""Loads the models beside the init phase, so that a slow load outlives it.
+"""Loads the models on a thread, so that a slow load can go on after the init phase.
 
 On demand, Lambda gives init 10 s, and then throws the process away and starts again inside the first invocation.
 """

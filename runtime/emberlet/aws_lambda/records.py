@@ -1,4 +1,4 @@
-"""SQS messages and S3 notifications. Each is one prediction, whose result is kept before it counts as done."""
+"""SQS messages and S3 notifications. Each is one prediction, whose result is stored before it counts as done."""
 
 import asyncio
 import logging
@@ -11,8 +11,9 @@ from typing import Any
 
 import orjson
 
+from emberlet.api.endpoints import reject
 from emberlet.aws_lambda.invocation import Invocation, InvocationOptions, bare_result, invocation_error
-from emberlet.aws_lambda.notices import objects_in_message
+from emberlet.aws_lambda.notifications import objects_in_message
 from emberlet.aws_lambda.storage import S3Object, Storage, StorageError
 from emberlet.core.errors import DeadlineExceeded, EmberletError, InputError, ResponseTooLarge
 from emberlet.core.logs import details, log, write_record
@@ -23,7 +24,7 @@ from emberlet.serving.service import Service
 _LARGEST_LOGGED_BYTES = 250_000  # CloudWatch splits a longer line
 
 _Message = dict[str, Any]
-_Group = deque[_Message]  # those that must be answered in order. On a standard queue, each message is one
+_Group = deque[_Message]  # messages that must be answered in order. On a standard queue, a group is one message
 
 
 class Records:
@@ -42,11 +43,11 @@ class Records:
         is_fifo = any(str(message.get("eventSourceARN")).endswith(".fifo") for message in messages)
         waiting = _groups(messages, is_fifo=is_fifo)
         capacity, is_batched = (1, False) if is_fifo else self._capacity()
-        lanes = min(len(waiting), capacity)
-        shares_calls = is_batched and lanes > 1
-        await asyncio.gather(*(self._work_through(waiting, shares_calls=shares_calls) for _ in range(lanes)))
-        if shares_calls and len(self._timed_out) > 1:  # one that hangs takes its whole batch with it, so try each alone
-            await self._work_through(self._timed_out.copy(), shares_calls=False)
+        consumers = min(len(waiting), capacity)
+        batched = is_batched and consumers > 1
+        await asyncio.gather(*(self._consume(waiting, batched=batched) for _ in range(consumers)))
+        if batched and len(self._timed_out) > 1:  # one hung message times out its whole batch, so retry each alone
+            await self._consume(self._timed_out.copy(), batched=False)
         if untried := sum(map(len, waiting)):
             log.warning("%d of %d messages were not tried, and go back to the queue", untried, len(messages))
         failed = (message["messageId"] for message in messages if message["messageId"] not in self._done)
@@ -54,18 +55,18 @@ class Records:
 
     async def answer_bucket(self, objects: list[S3Object]) -> dict[str, Any]:
         """Tries every object, and then fails the invocation if any failed, so that Lambda retries it."""
-        replies = await self._answer_objects(objects, self._invocation.id, others_wait=False)
+        replies = await self._answer_objects(objects, self._invocation.id, share_time=False)
         for source, reply in replies.items():
             if reply.status >= 400:
                 raise invocation_error(reply, f"{source.url}: ")
         return {"predicted": [source.url for source in replies]}
 
-    async def _work_through(self, waiting: deque[_Group], *, shares_calls: bool) -> None:
-        # A call that is cut off costs a worker, so none is begun that would not fit if it were like the last.
+    async def _consume(self, waiting: deque[_Group], *, batched: bool) -> None:
+        # A call that times out costs a worker, so none starts with less time left than the last one took.
         while waiting and self._invocation.seconds_left() > self._last_seconds:
             group, started = waiting.popleft(), monotonic()
-            others_wait = (shares_calls or bool(waiting)) and not _gets_all_the_time(group)
-            status = await self._answer_message(group[0], others_wait=others_wait)
+            share_time = (batched or bool(waiting)) and not _gets_full_time(group)
+            status = await self._answer_message(group[0], share_time=share_time)
             if status < 400:
                 self._last_seconds = monotonic() - started
                 self._done.add(group.popleft()["messageId"])
@@ -73,7 +74,7 @@ class Records:
             elif status == DeadlineExceeded.status:
                 self._timed_out.append(group)
 
-    async def _answer_message(self, message: _Message, *, others_wait: bool) -> int:
+    async def _answer_message(self, message: _Message, *, share_time: bool) -> int:
         """The worst status of its predictions."""
         identifier = message["messageId"]
         try:
@@ -82,14 +83,14 @@ class Records:
         except InputError as error:
             return self._refuse(error, identifier).status
         if objects is not None:
-            replies = await self._answer_objects(objects, identifier, others_wait=others_wait)
+            replies = await self._answer_objects(objects, identifier, share_time=share_time)
             return max((reply.status for reply in replies.values()), default=200)
         queue = str(message.get("eventSourceARN", "queue")).rpartition(":")[2]
         request = Request(body, headers, id=identifier)
-        return (await self._predict(request, f"sqs/{queue}/{identifier}", None, others_wait=others_wait)).status
+        return (await self._predict(request, f"sqs/{queue}/{identifier}", None, share_time=share_time)).status
 
     async def _answer_objects(
-        self, objects: list[S3Object], request_id: str | None, *, others_wait: bool
+        self, objects: list[S3Object], request_id: str | None, *, share_time: bool
     ) -> dict[S3Object, Reply]:
         replies, storage = {}, self._invocation.storage
         for number, source in enumerate(objects, 1):
@@ -104,7 +105,7 @@ class Records:
                     continue
                 name = f"s3/{source.bucket}/{source.key}" + (f".{source.version}" if source.version else "")
                 download = _Download(source, request, storage)
-                reply = await self._predict(request, name, download, others_wait=others_wait or number < len(objects))
+                reply = await self._predict(request, name, download, share_time=share_time or number < len(objects))
             if reply.status >= 400:
                 log.warning("%s has no result", source.url, extra=details(request_id=request_id))
             replies[source] = reply
@@ -119,23 +120,22 @@ class Records:
         raise DeadlineExceeded("the invocation had no time left for it")
 
     def _refuse(self, error: EmberletError, request_id: str) -> Reply:
-        reply = Reply.of_error(error)
+        reply = reject(self._service, "predict", request_id, error)
         self._service.recorder.record_prediction(None, reply, 0)
-        self._service.log_reply("predict", request_id, reply, 0)
         return reply
 
-    async def _predict(self, request: Request, name: str, download: "_Download | None", *, others_wait: bool) -> Reply:
+    async def _predict(self, request: Request, name: str, download: "_Download | None", *, share_time: bool) -> Reply:
         self._invocation.replace_overrun()
-        options = _KeepResult(self._invocation, request, name, download)
+        options = _StoreResult(self._invocation, request, name, download)
         left = options.seconds_left
         # A timeout that the user set, and that fits, already leaves the others time.
-        if others_wait and left and left <= (self._service.settings.timeout_seconds or inf):
+        if share_time and left and left <= (self._service.settings.timeout_seconds or inf):
             options.seconds_left = min(left, max(left / 2, 2 * self._last_seconds))
             options.rule = "its share of the invocation's remaining time"
         return await self._service.predict(request, request.headers.get("model_name"), None, download, options)
 
     def _capacity(self) -> tuple[int, bool]:
-        """As many at once as fill the workers' batches, and whether there are batches. More would only wait."""
+        """How many messages fill the workers' batches (more would only queue), and whether any model batches."""
         manager = self._service.manager
         pools = [servable.pool for servable in manager.servables()] if manager.ready else []
         sizes = (len(pool.statuses()) * (pool.queue.batching.max_size if pool.queue.batching else 1) for pool in pools)
@@ -144,7 +144,7 @@ class Records:
 
 
 class _Download:
-    """An object in the place of a caller, so that it is admitted, limited and counted like any body."""
+    """Presents an S3 object as a `Caller`, so that it is admitted, limited and counted like any body."""
 
     def __init__(self, source: S3Object, request: Request, storage: Storage) -> None:
         self._source = source
@@ -166,7 +166,7 @@ class _Download:
         return asyncio.get_running_loop().create_future()
 
 
-class _KeepResult(InvocationOptions):
+class _StoreResult(InvocationOptions):
     def __init__(self, invocation: Invocation, request: Request, name: str, download: _Download | None) -> None:
         super().__init__(invocation, None)
         self._request = request
@@ -195,16 +195,16 @@ class _KeepResult(InvocationOptions):
 
 
 def _groups(messages: list[_Message], *, is_fifo: bool) -> deque[_Group]:
-    """Those that may take all the time go last, and in reverse: the later ones had less of it on the last delivery."""
+    """Groups that get the full time go last, and in reverse: the later ones had less time on the last delivery."""
     groups: dict[object, _Group] = {}
     for number, message in enumerate(messages):
         groups.setdefault(_attribute(message, "MessageGroupId") if is_fifo else number, deque()).append(message)
-    limited = [group for group in groups.values() if not _gets_all_the_time(group)]
-    return deque([*limited, *filter(_gets_all_the_time, reversed(groups.values()))])
+    limited = [group for group in groups.values() if not _gets_full_time(group)]
+    return deque([*limited, *filter(_gets_full_time, reversed(groups.values()))])
 
 
-def _gets_all_the_time(group: _Group) -> bool:
-    """On every second delivery, so that a message that is only slow is not cut off each time."""
+def _gets_full_time(group: _Group) -> bool:
+    """True on every second delivery, so that a slow but valid message does not time out every time."""
     count = _attribute(group[0], "ApproximateReceiveCount")
     return count.isdecimal() and int(count) % 2 == 0
 

@@ -63,7 +63,7 @@ class Storage:
         """The same name always gives the same key, so an event that comes twice leaves one result."""
         assert self.output_prefix is not None
         bucket, _, key = f"{self.output_prefix}{name}".removeprefix("s3://").partition("/")
-        target = S3Object(bucket, _fitted(key))
+        target = S3Object(bucket, _result_key(key))
         with self._calling(f"cannot write {target.url}") as client:
             content_type = reply.content_type or codecs.BYTES
             client.put_object(**target.arguments, Body=reply.body, ContentType=content_type)
@@ -138,11 +138,11 @@ def _request_headers(key: str, found: dict[str, Any]) -> dict[str, str]:
     return headers
 
 
-def _fitted(key: str) -> str:
+def _result_key(key: str) -> str:
     room = _LONGEST_KEY_BYTES - len(_RESULT_SUFFIX)
     if len(whole := key.encode()) > room:
         import hashlib
 
-        mark = "-" + hashlib.sha256(whole).hexdigest()[:32]
-        key = whole[: room - len(mark)].decode(errors="ignore") + mark
+        digest = "-" + hashlib.sha256(whole).hexdigest()[:32]
+        key = whole[: room - len(digest)].decode(errors="ignore") + digest
     return key + _RESULT_SUFFIX

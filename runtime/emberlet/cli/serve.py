@@ -31,12 +31,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
             parser.add_argument(flag, action=argparse.BooleanOptionalAction, help=meaning)
         else:
             meaning += f" ({setting.default})" if setting.default else ""
-            parser.add_argument(
-                flag,
-                action="append" if isinstance(parse, Several) or parse is keys else "store",
-                metavar="X",
-                help=meaning,
-            )
+            action = "append" if isinstance(parse, Several) or parse is keys else "store"
+            parser.add_argument(flag, action=action, metavar="X", help=meaning)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -52,11 +48,11 @@ def run_server(
     *,
     warm_up: bool = True,
 ) -> int:
-    """What `serve` and the old servers' commands come down to. Returns the exit status, or exits with it."""
+    """Runs the server for `serve` and the compatibility commands. Returns the exit status, or exits with it."""
     # Process 1 ignores a signal that it has no handler for.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     collect_rarely()
-    _make_room_for_connections()
+    _grow_descriptor_table()
     from emberlet.api.server import serve
     from emberlet.cli.curl import curl_command
     from emberlet.core.logs import log
@@ -99,8 +95,8 @@ def run_server(
     return status
 
 
-def _make_room_for_connections() -> None:
-    """Once a process has threads, Linux stalls it whenever its table of descriptors grows, as under a crowd."""
+def _grow_descriptor_table() -> None:
+    """Done before threads start: Linux stalls a threaded process whenever new connections make this table grow."""
     with suppress(ImportError, OSError):
         import fcntl
 

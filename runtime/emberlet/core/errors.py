@@ -111,7 +111,7 @@ def nearest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> str:
-    """Words for a name that is not among `known`: the nearest one, or else the choices."""
+    """The message for a name that is not among `known`. It suggests the nearest one, or else lists them."""
     choices = list(known)
     if match := nearest(str(name)[:100], choices):
         return f"unknown {kind} {brief(name)}; did you mean {match!r}?"

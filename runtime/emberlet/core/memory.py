@@ -1,4 +1,4 @@
-"""Measures what models take, and returns to the system what they leave."""
+"""Measures what models take, and returns freed memory to the system."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ def resident_bytes(pid: int) -> int:
 
 
 def heap_bytes() -> int:
-    """What this process holds, less libraries' pages, which one model reads in for all, and less what it has freed."""
+    """Resident memory, less freed memory and file-backed pages such as libraries', which all models share."""
     give_back_memory()
     resident, from_files = _memory_of(os.getpid())
     return resident - from_files

@@ -1,4 +1,4 @@
-"""Work on a thread of its own, and its turn to import."""
+"""Background threads, and a lock that keeps their imports apart from model loads."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -8,12 +8,12 @@ from typing import TypeVar
 
 _Result = TypeVar("_Result")
 
-_import_turn = threading.Condition()
+_imports = threading.Condition()
 _loads = 0
 
 
 def in_background(work: Callable[[], _Result]) -> Future[_Result]:
-    """Unlike an executor's, it holds up neither other work nor the exit."""
+    """On a new daemon thread, which, unlike an executor's, blocks neither other work nor the exit."""
     future: Future[_Result] = Future()
     future.set_running_or_notify_cancel()
 
@@ -31,19 +31,19 @@ def in_background(work: Callable[[], _Result]) -> Future[_Result]:
 def loading_model() -> Iterator[None]:
     """Around a load in this process. Loads may overlap each other, but not `between_loads`."""
     global _loads
-    with _import_turn:
+    with _imports:
         _loads += 1
     try:
         yield
     finally:
-        with _import_turn:
+        with _imports:
             _loads -= 1
-            _import_turn.notify_all()
+            _imports.notify_all()
 
 
 @contextmanager
 def between_loads() -> Iterator[None]:
     """Around a background thread's imports. Libraries that walk `sys.modules` fail if it changes under them."""
-    with _import_turn:
-        _import_turn.wait_for(lambda: not _loads)
+    with _imports:
+        _imports.wait_for(lambda: not _loads)
         yield

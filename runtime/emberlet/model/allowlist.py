@@ -7,8 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from emberlet.core.errors import Forbidden, UsageError, brief
-from emberlet.model.remote import is_remote, public, scheme_for
-from emberlet.model.remote.faults import Fault
+from emberlet.model.remote import DownloadError, is_remote, public, scheme_for
 
 
 class Allowlist:
@@ -26,14 +25,14 @@ class Allowlist:
                     self._urls.append(_segments(prefix))
                 else:
                     raise ValueError("a prefix takes no credentials, query, checksum or wildcard")
-            except (Fault, ValueError) as cause:
+            except (DownloadError, ValueError) as cause:
                 raise UsageError(f"cannot allow the source {public(prefix)!r}: {cause}") from None
 
     def check(self, location: str) -> None:
         try:
             if not (self._has_url(location) if is_remote(location) else self._has_path(location)):
                 raise ValueError("it is not under --model-store or an --allow-source prefix")
-        except (Fault, OSError, ValueError) as cause:
+        except (DownloadError, OSError, ValueError) as cause:
             raise Forbidden(f"{brief(public(location), 300)} is not an allowed source: {cause}") from None
 
     def _has_url(self, url: str) -> bool:
@@ -43,9 +42,9 @@ class Allowlist:
     def _has_path(self, location: str) -> bool:
         path = _local_path(location)
         folders = [os.path.realpath(folder) for folder in self._folders]
-        # `link/..` is one place to the system and another once tidied, so both must be inside.
-        readings = (Path(os.path.realpath(path)), Path(os.path.realpath(os.path.abspath(path))))
-        return all(any(reading.is_relative_to(folder) for folder in folders) for reading in readings)
+        # `link/..` resolves differently before and after normalising, so both results must be inside.
+        resolved = (Path(os.path.realpath(path)), Path(os.path.realpath(os.path.abspath(path))))
+        return all(any(each.is_relative_to(folder) for folder in folders) for each in resolved)
 
 
 def _local_path(location: str) -> str:
@@ -65,12 +64,12 @@ def _segments(url: str) -> tuple[str, ...]:
     if "\\" in url.partition("?")[0] or not url.isprintable():
         raise ValueError("it holds a backslash or a control character")
     segments = scheme_for(url).segments(url)
-    if any(map(_may_climb, segments[1:])):
+    if any(map(_may_traverse, segments[1:])):
         raise ValueError("its path holds a '..' that the server might follow")
     return segments
 
 
-def _may_climb(segment: str) -> bool:
+def _may_traverse(segment: str) -> bool:
     """Some servers decode more than once, take a backslash for a slash, or drop what follows a semicolon."""
     for _ in range(3):
         segment = unquote(segment)

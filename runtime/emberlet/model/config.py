@@ -71,10 +71,7 @@ _TASK_KEYS: dict[str, dict[str, _Rule]] = {
         "size": _SIDES,
         "resize": _SIDES,
         "resample": _one_of("nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"),
-        "scale": (
-            '"1/255", or a factor up to 1',
-            lambda value: value == "1/255" or (_is_number(value) and 0 < value <= 1),
-        ),
+        "scale": ('"1/255", or a factor up to 1', lambda x: x == "1/255" or (_is_number(x) and 0 < x <= 1)),
         "mean": ("a number, or one for each channel", _one_or_list(_is_number, 1, 3)),
         "std": ("a number above 0, or one for each channel", _one_or_list(lambda x: _is_number(x) and x > 0, 1, 3)),
         "channel_order": _one_of("rgb", "bgr"),
@@ -111,7 +108,7 @@ class BatchConfig(NamedTuple):
 class Config(NamedTuple):
     name: str | None = None
     handler: str | None = None
-    style: str | None = None  # its own rules then say what `handler` means
+    style: str | None = None  # the style then defines what `handler` means
     task: str | None = None
     model: Path | None = None
     requirements: tuple[str, ...] = ()
@@ -120,7 +117,7 @@ class Config(NamedTuple):
     samples: tuple[Sample, ...] = ()
     batch: BatchConfig | None = None
     deploy: Mapping[str, Any] = {}  # by target; only the packager reads it
-    task_tables: Mapping[str, Mapping[str, Any]] = {}  # a task reads the two that its name is made of
+    task_tables: Mapping[str, Mapping[str, Any]] = {}  # [image], [text] and the like, by name
 
 
 class Overrides(NamedTuple):

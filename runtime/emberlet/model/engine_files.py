@@ -1,4 +1,4 @@
-"""Which engine runs a file, told without importing any."""
+"""Which engine runs a file, decided without importing any engine."""
 
 from pathlib import Path
 

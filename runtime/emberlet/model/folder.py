@@ -21,7 +21,7 @@ from emberlet.settings import Settings
 DEFAULT_HANDLER_FILE = "handler.py"
 
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar", ".mar", ".model", ".zip")
-_CLUTTER = ("__MACOSX", "lost+found")
+_IGNORED = ("__MACOSX", "lost+found")
 _TRAINER_STATE = ("optimizer.pt", "scaler.pt", "scheduler.pt")
 _HUB_GRAPH = "onnx/model.onnx"  # where Hugging Face repositories keep theirs, beside its variants
 
@@ -31,8 +31,8 @@ class ModelFolder(NamedTuple):
     path: Path
     config: Config
     manifest: Manifest | None = None
-    is_bare_file: bool = False  # the rest of `path` is then none of the model's business
-    location: str | None = None  # as the user gave it, since `path` may be a copy that is about to go
+    is_bare_file: bool = False  # the other files in `path` are then not part of the model
+    location: str | None = None  # as the user gave it, since `path` may be a temporary copy
     platform: str | None = None  # from its spec
     is_private: bool = False  # `path` is unpacked, downloaded or copied, so nothing else writes to it
     loaded_style: str | None = None  # these two are set by `as_loaded`
@@ -63,6 +63,11 @@ class ModelFolder(NamedTuple):
     def task(self) -> registry.TaskRow:
         """For a model that has one."""
         return registry.TASKS[self.config.task or ""]
+
+    @property
+    def root(self) -> Path:
+        """The file or folder that is the model."""
+        return self.model_file() if self.is_bare_file else self.path
 
     @property
     def has_code(self) -> bool:
@@ -99,7 +104,7 @@ class ModelFolder(NamedTuple):
         return handler[0] if (handler := self.handler()) else None
 
     def as_loaded(self) -> "ModelFolder":
-        """Remembers what it is, whatever is written to its folder later."""
+        """Pins its style and model file, so that later writes to its folder cannot change them."""
         return self._replace(loaded_style=self.style, loaded_file=None if self.has_code else self.model_file())
 
     def model_file(self) -> Path:
@@ -154,24 +159,22 @@ def open_model(
         spec = spec._replace(location=versions[max(versions)].location, name=spec.name or default_name(spec.location))
     shown = spec.shown_as or remote.public(spec.location)
     with ExitStack() as files:
-        if remote.is_remote(spec.location):
+        if is_private := remote.is_remote(spec.location):
             try:
                 path = files.enter_context(remote.fetch(spec.location, settings, spec.check_url, to_export=to_export))
-            except remote.OnlyACheckpoint:
+            except remote.NeedsExport:
                 raise _export_first(shown, overrides.task) from None
         else:
             path = local_path(spec.location)
         fallback_name = name_from(path.name) if path.is_dir() else default_name(path.name)
-        path = _lift(path) if path.is_dir() else path
-        is_private = remote.is_remote(spec.location)
+        path = _unwrap(path) if path.is_dir() else path
         if path.is_dir():
-            model = _read_folder(path, spec, fallback_name, overrides, settings)._replace(location=shown)
+            model = _read_folder(path, spec, fallback_name, overrides, settings)
         elif not path.is_file():
             raise ModelError(f"there is no model at {spec.location}")
         elif style := next((row.name for row in registry.OLD_SERVERS if row.layout.opens == path.suffix), None):
             entry = overrides._replace(handler=path.name)
             model = _read_folder(path.parent, spec, name_from(path.stem), entry, settings, style)
-            model = model._replace(location=shown)
         elif path.suffix.lower() in ENGINE_BY_SUFFIX:
             if overrides.handler:
                 raise ModelError(f"{path.name} is a bare model file, so it has no handler to name")
@@ -181,18 +184,15 @@ def open_model(
             from emberlet.core.scratch import scratch_folder
 
             folder = _unpack_verified(path, files.enter_context(scratch_folder()), settings)
-            model = _read_folder(folder, spec, fallback_name, overrides, settings)._replace(location=shown)
+            model = _read_folder(folder, spec, fallback_name, overrides, settings)
             is_private = True
-        yield model._replace(is_private=is_private)
+        yield model._replace(location=None if model.is_bare_file else shown, is_private=is_private)
 
 
 def default_name(location: str) -> str:
     """The last part of a path or a URL, less a model's or an archive's suffix."""
-    last = (
-        remote.public(location).rstrip("/").rpartition("/")[2]
-        if remote.is_remote(location)
-        else local_path(location).name
-    )
+    last = remote.public(location).rstrip("/").rpartition("/")[2]
+    last = last if remote.is_remote(location) else local_path(location).name
     suffix = next((end for end in (*ARCHIVE_SUFFIXES, *ENGINE_BY_SUFFIX) if last.lower().endswith(end)), "")
     return name_from(last[: len(last) - len(suffix)])
 
@@ -217,7 +217,7 @@ def check_complete(model: ModelFolder) -> None:
 
 
 def visible_entries(folder: Path) -> list[Path]:
-    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name not in _CLUTTER)
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name not in _IGNORED)
 
 
 def _export_first(location: str, task: str | None) -> ModelError:
@@ -227,7 +227,7 @@ def _export_first(location: str, task: str | None) -> ModelError:
     return ModelError(f"{location} is a transformers checkpoint, which must be exported first. Run: {command}")
 
 
-def _lift(folder: Path) -> Path:
+def _unwrap(folder: Path) -> Path:
     """Steps into the single top folder that many archives have, or to an archive that is alone in its folder."""
     entries = visible_entries(folder)
     if len(entries) == 1 and (entries[0].is_dir() or entries[0].name.lower().endswith(ARCHIVE_SUFFIXES)):
@@ -250,10 +250,11 @@ def _read_folder(
     name = config.name or (manifest and manifest.name) or fallback_name
     model = ModelFolder(name, folder, config, manifest, platform=spec.platform)
     is_ours = bool(manifest and manifest.is_ours)
-    for server in sorted(registry.OLD_SERVERS, key=lambda server: server.layout.by_platform):  # code comes first
-        is_asked_for = server.name == config.style or (server.layout.by_platform and spec.platform)
+    # Layouts that find a handler go before those that only pick a model file.
+    for server in sorted(registry.OLD_SERVERS, key=lambda server: server.layout.by_platform):
+        is_requested = server.name == config.style or (server.layout.by_platform and spec.platform)
         is_marked = (any(folder.glob(mark)) for mark in server.layout.marks)
-        if is_asked_for or (not is_ours and (settings.dialect in server.dialects or any(is_marked))):
+        if is_requested or (not is_ours and (settings.dialect in server.dialects or any(is_marked))):
             model = registry.load(server.layout.adopt)(model, settings)
     return model._replace(name=spec.name or check_name(model.name))
 
@@ -271,7 +272,7 @@ def _unpack_verified(archive: Path, scratch: Path, settings: Settings) -> Path:
     found = unpack(archive, scratch, settings)
     if archive.stat().st_mtime_ns != written_at:  # a plain tar has no checksum to show it
         raise ModelError(f"{archive} changed while it was being unpacked")
-    folder = lifted if (lifted := _lift(scratch)).is_dir() else scratch
+    folder = inner if (inner := _unwrap(scratch)).is_dir() else scratch
     if manifest := read_manifest(folder):
         _compare_checksums(manifest, folder, found, str(archive))
         listed = {folder / path for path in (*manifest.checksums, MANIFEST_FILE)}
@@ -284,5 +285,5 @@ def _unpack_verified(archive: Path, scratch: Path, settings: Settings) -> Path:
 def _compare_checksums(manifest: Manifest, folder: Path, found: dict[Path, str], shown_as: str) -> None:
     for relative, expected in manifest.checksums.items():
         if found.get(folder / relative) != expected:
-            fault = "does not match its checksum" if folder / relative in found else "is missing, though listed"
-            raise ModelError(f"{shown_as} is damaged or was edited: {relative} {fault} in {MANIFEST_FILE}")
+            problem = "does not match its checksum" if folder / relative in found else "is missing, though listed"
+            raise ModelError(f"{shown_as} is damaged or was edited: {relative} {problem} in {MANIFEST_FILE}")

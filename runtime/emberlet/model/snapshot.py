@@ -16,14 +16,14 @@ from emberlet.model.engine_files import engine_of, side_files
 from emberlet.model.folder import DEFAULT_HANDLER_FILE, ModelFolder
 from emberlet.model.manifest import MANIFEST_FILE
 from emberlet.model.specs import is_multi_model_endpoint
-from emberlet.model.versions import files_in, fingerprint, tool_folders
+from emberlet.model.versions import files_in, fingerprint, ignored_folders
 
 _LAMBDA_CODE = ("/var/task", "/opt")
 _WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 
 
 class Snapshot:
-    """Notes the state of a model's files, and copies those that would still be read after its load."""
+    """Fingerprints a model's files, and copies those that the engine goes on reading after the load."""
 
     def __init__(self, model: ModelFolder) -> None:
         self._model = model
@@ -93,7 +93,7 @@ def private_copy(root: Path, entries: Iterable[Path]) -> Iterator[Path]:
             for entry in sizes:
                 (target := copy / entry.relative_to(root)).parent.mkdir(parents=True, exist_ok=True)
                 if entry.is_dir():
-                    shutil.copytree(entry, target, ignore=tool_folders, copy_function=copy_file)
+                    shutil.copytree(entry, target, ignore=ignored_folders, copy_function=copy_file)
                 else:
                     copy_file(str(entry), str(target))
         except OSError as error:
@@ -104,8 +104,8 @@ def private_copy(root: Path, entries: Iterable[Path]) -> Iterator[Path]:
 def can_change(model: ModelFolder) -> bool:
     """Whether someone may write to its files.
 
-    Permission bits decide, since neither this process's own access nor a read-only mount binds other writers. Nothing
-    binds root, but taking the permission away is a promise not to write.
+    Permission bits decide, because this process's own access, or a read-only mount, says nothing of other writers.
+    Root can always write, but read-only bits are taken as a promise that it will not.
     """
     if model.is_private or _is_deployed(model.path):
         return False
@@ -115,10 +115,8 @@ def can_change(model: ModelFolder) -> bool:
         file = model.model_file()
         return any(each.stat().st_mode & _WRITE_BITS for each in (file, *side_files(file)))
     files = files_in(model.path)
-    modes = [file.st_mode for file in files.values()] + [
-        os.stat(top).st_mode for top in set(map(os.path.dirname, files))
-    ]
-    return any(mode & _WRITE_BITS for mode in modes)
+    folders = map(os.stat, set(map(os.path.dirname, files)))
+    return any(status.st_mode & _WRITE_BITS for status in (*files.values(), *folders))
 
 
 def _is_deployed(folder: Path) -> bool:

@@ -1,4 +1,4 @@
-"""A model as it is asked for: where it is, and what to call it."""
+"""A reference to a model: where it is, and what to call it."""
 
 import os
 from collections.abc import Callable
@@ -15,7 +15,7 @@ class ModelSpec(NamedTuple):
     shown_as: str | None = None  # the location as whoever registered it wrote it
     check_url: Callable[[str], None] | None = None  # raises to refuse a download or one of its redirects
     platform: str | None = None  # the kind of model file to look for, where a server's config names one
-    policy: VersionPolicy | None = None  # from that config too, like the labels. The settings' own win
+    policy: VersionPolicy | None = None  # from that config too, like the labels. Flags override both
     labels: tuple[tuple[str, int], ...] = ()
 
 

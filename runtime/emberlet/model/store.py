@@ -17,13 +17,11 @@ class ModelStore:
             raise UsageError(f"--model-store must be a folder on this machine, and {location} is not")
 
     def find(self, name: str) -> ModelSpec | None:
-        """Takes a caller's text: only a plain name can match."""
+        """`name` is untrusted, so only a plain name can match."""
         if not is_name(name):
             return None
         files = (self.folder / (name + suffix) for suffix in (*ARCHIVE_SUFFIXES, *ENGINE_BY_SUFFIX))
-        found: Path | None = (
-            self.folder / name if (self.folder / name).is_dir() else next(filter(Path.is_file, files), None)
-        )
+        found = self.folder / name if (self.folder / name).is_dir() else next(filter(Path.is_file, files), None)
         return ModelSpec(str(found), name) if found else None
 
     def specs(self) -> list[ModelSpec]:

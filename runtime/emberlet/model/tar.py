@@ -1,4 +1,4 @@
-"""tarfile, for archives and layers that anyone may have made. Every tar that Emberlet reads is opened with this."""
+"""tarfile, hardened for untrusted archives and layers. Every tar that Emberlet reads is opened with this."""
 
 import tarfile
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 _MOST_HEADER_BYTES = 1 << 20  # of one entry: its long names, attributes and map of holes
 _MOST_NAME_LENGTH = 4096
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-_ENDLESS_NUMBER = b"0" * 300  # before Python 3.11.10, a run of digits costs time by its square
+_ENDLESS_NUMBER = b"0" * 300  # before Python 3.11.10, a run of digits takes quadratic time
 
 
 class BadHeader(tarfile.TarError):
@@ -14,7 +14,7 @@ class BadHeader(tarfile.TarError):
 
 
 class BoundedTar(tarfile.TarFile):
-    """Its parent reads a header of any size into memory, and follows a negative size backwards for ever."""
+    """TarFile reads a header of any size into memory, and follows a negative size backwards for ever."""
 
     def next(self) -> tarfile.TarInfo | None:
         file = self.fileobj
@@ -29,8 +29,8 @@ class BoundedTar(tarfile.TarFile):
             return None
         if max(len(member.name), len(member.linkname)) > _MOST_NAME_LENGTH or "\0" in member.name + member.linkname:
             raise BadHeader(f"the entry {member.name[:60]!r} has a name or a link that no file system takes")
-        is_sound = member.size >= 0 and self.offset >= member.offset_data and abs(member.mtime) < 2**62
-        if not is_sound:
+        is_valid = member.size >= 0 and self.offset >= member.offset_data and abs(member.mtime) < 2**62
+        if not is_valid:
             raise BadHeader(f"the entry {member.name[:60]!r} has an impossible size or time")
         member.pax_headers, member.uname, member.gname = {}, "", ""  # tarfile keeps every member
         self.pax_headers = {key: text for key, text in self.pax_headers.items() if key in tarfile.PAX_FIELDS}

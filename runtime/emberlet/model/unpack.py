@@ -90,7 +90,7 @@ class _Extraction:
         self.checksums: dict[Path, str] = {}
 
     def add(self, entry: _Entry) -> None:
-        path = self._place(entry.name)
+        path = self._path_of(entry.name)
         # Folders count even if the archive only implies them.
         implied = set(takewhile(lambda parent: parent not in self._folders, (path / "_").parents)) - {path}
         self._folders |= implied | ({path} if entry.kind == "folder" else set())
@@ -102,7 +102,7 @@ class _Extraction:
         elif entry.kind == "symlink":
             self._symlinks.append(entry)
         elif entry.kind == "hardlink":
-            if (original := self._place(entry.link)) not in self.checksums:
+            if (original := self._path_of(entry.link)) not in self.checksums:
                 raise ModelError(f"the link {entry.name!r} points to no file in the archive")
             self._write(entry._replace(open=lambda: original.open("rb"), size=original.stat().st_size), path)
         else:
@@ -112,16 +112,16 @@ class _Extraction:
         """Links come last and never sit under one another, so nothing is ever written through one."""
         root = self._folder.resolve()
         for entry in self._symlinks:
-            path = self._place(entry.name)
+            path = self._path_of(entry.name)
             if path.parent.resolve() != root / path.parent.relative_to(self._folder):
                 raise ModelError(f"the link {entry.name!r} lies inside another link")
-            self._make_room(entry, path)
+            self._prepare_path(entry, path)
             path.symlink_to(entry.link)
         for entry in self._symlinks:
-            if os.path.isabs(entry.link) or not self._place(entry.name).resolve().is_relative_to(root):
+            if os.path.isabs(entry.link) or not self._path_of(entry.name).resolve().is_relative_to(root):
                 raise ModelError(f"the link {entry.name!r} leaves the model's folder")
         for entry in self._symlinks:
-            self._count_through(self._place(entry.name), ())
+            self._count_through(self._path_of(entry.name), ())
 
     def _count_through(self, path: Path, above: tuple[Path, ...]) -> None:
         """Links are followed when a model is packed or copied, so a few of them can stand for any amount."""
@@ -142,7 +142,7 @@ class _Extraction:
         if self._bytes > self._settings.max_archive_mb * MEBIBYTE:
             raise ModelError(f"it unpacks to more than {self._settings.max_archive_mb:g} MiB (--max-archive-mb)")
 
-    def _place(self, name: str) -> Path:
+    def _path_of(self, name: str) -> Path:
         path = PurePosixPath(name.replace("\\", "/"))
         # On Windows, ./C:/x names a drive too.
         if path.is_absolute() or ".." in path.parts or str(path)[1:2] == ":":
@@ -151,14 +151,14 @@ class _Extraction:
             raise ModelError(f"the entry {brief(name)} lies more than {_MOST_DEPTH} folders deep")
         return self._folder / path
 
-    def _make_room(self, entry: _Entry, path: Path) -> None:
+    def _prepare_path(self, entry: _Entry, path: Path) -> None:
         if os.path.lexists(path):
             raise ModelError(f"it holds {entry.name!r} twice")
         path.parent.mkdir(parents=True, exist_ok=True)
 
     def _write(self, entry: _Entry, path: Path) -> None:
         self._count(size=entry.size)  # both readers stop at the declared size
-        self._make_room(entry, path)
+        self._prepare_path(entry, path)
         source = entry.open()
         assert source is not None
         digest = hashlib.sha256()

@@ -44,7 +44,7 @@ def list_versions(location: str, settings: Settings) -> dict[int, Version]:
 
 
 def seconds_since_change(versions: Iterable[Version]) -> float:
-    """For local ones."""
+    """For local versions only."""
     changes = (file.st_ctime for version in versions for file in files_in(Path(version.location)).values())
     return time.time() - max(changes, default=0)
 
@@ -57,7 +57,7 @@ def files_in(path: Path) -> dict[str, os.stat_result]:
     """Every file at or under `path`. One that vanishes meanwhile is left out."""
     files, found = [str(path)] * path.is_file(), {}
     for top, folders, names in os.walk(path, followlinks=True):
-        folders[:] = set(folders) - set(tool_folders(top, folders))
+        folders[:] = set(folders) - set(ignored_folders(top, folders))
         files += (os.path.join(top, name) for name in names)
     for file in files:
         with suppress(OSError):
@@ -65,8 +65,8 @@ def files_in(path: Path) -> dict[str, os.stat_result]:
     return found
 
 
-def tool_folders(parent: str, names: list[str]) -> list[str]:
-    """Those among `names` that are no part of a model, and may be huge, change by themselves or never end."""
+def ignored_folders(parent: str, names: list[str]) -> list[str]:
+    """The subfolders to skip: caches, virtualenvs and symlink loops, which may be huge or change by themselves."""
 
     def is_ignored(name: str) -> bool:
         path = os.path.join(parent, name)
@@ -88,8 +88,7 @@ def is_part_of(version: Version, other: Version) -> bool:
 
     def contents(location: str) -> set[str]:
         files = (Path(file).relative_to(location) for file in files_in(Path(location)) if not file.endswith(_LOGS))
-        return {
-            file.suffix if file.suffix in ENGINE_BY_SUFFIX else str(file) for file in files
-        }  # a model file may be renamed
+        # A model file may be renamed between versions, so only its suffix is compared.
+        return {file.suffix if file.suffix in ENGINE_BY_SUFFIX else str(file) for file in files}
 
     return contents(version.location) < contents(other.location)

@@ -1,4 +1,4 @@
-"""Who is let in: a bound on each model's unanswered requests, and one on the bytes that all callers hold."""
+"""Admission control: a limit on each model's requests in flight, and one on the bytes that all callers hold."""
 
 import threading
 from collections.abc import Callable
@@ -11,9 +11,11 @@ STALLED_AFTER_SECONDS = 2
 
 
 class Admission:
+    """The totals. Tickets change them, under the lock."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._most_bytes = settings.max_queue_mb * MEBIBYTE
+        self._max_bytes = settings.max_queue_mb * MEBIBYTE
         self._lock = threading.Lock()
         self._requests: dict[str, int] = {}
         self._bytes = 0
@@ -29,34 +31,15 @@ class Admission:
 
     def hold(self, size: int) -> "Ticket":
         """Counts bytes that cannot be refused because they exist already, such as a reply's."""
-        ticket = Ticket(self, None)
         with self._lock:
             self._bytes += size
-            ticket.size = size
-        return ticket
+        return Ticket(self, None, size)
 
     def count(self, model: str) -> int:
         return self._requests.get(model, 0)
 
-    def _check_size(self, size: int) -> None:
-        settings = self._settings
-        if size > settings.max_request_bytes:
-            raise RequestTooLarge(f"the body is larger than {settings.max_request_mb:g} MiB (--max-request-mb)")
-        if size > self._most_bytes:
-            raise RequestTooLarge(f"the body is larger than {settings.max_queue_mb:g} MiB (--max-queue-mb)")
-
-    def _grow(self, ticket: "Ticket", size: int) -> None:
-        self._check_size(size)
-        with self._lock:
-            while self._bytes + size - ticket.size > self._most_bytes:
-                if not self._drop_stalled(ticket):
-                    limit = self._settings.max_queue_mb
-                    raise Unavailable(f"waiting requests and replies already fill {limit:g} MiB (--max-queue-mb)")
-            self._bytes += size - ticket.size
-            ticket.size = size
-
     def _drop_stalled(self, keep: "Ticket") -> bool:
-        """Makes room at the cost of the caller that has been silent longest."""
+        """Frees memory by dropping the transfer that has been stalled longest, if there is one."""
         others = (ticket for ticket in self._transfers if ticket is not keep)
         ticket = min(others, key=lambda each: self._transfers[each][0], default=None)
         if not ticket or self._transfers[ticket][0] > monotonic() - STALLED_AFTER_SECONDS:
@@ -66,48 +49,54 @@ class Admission:
         ticket.size = 0
         return True
 
-    def _note_transfer(self, ticket: "Ticket", drop: Callable[[], object] | None) -> None:
-        with self._lock:
-            if drop:
-                self._transfers[ticket] = monotonic(), drop
-            else:
-                self._transfers.pop(ticket, None)
-
-    def _leave(self, ticket: "Ticket", model: str | None) -> None:
-        with self._lock:
-            self._bytes -= ticket.size
-            self._transfers.pop(ticket, None)
-            if model is not None:
-                self._requests[model] -= 1
-                if not self._requests[model]:
-                    del self._requests[model]
-
 
 class Ticket:
     """One caller's share of the limits. It must be released."""
 
     __slots__ = ("_admission", "_model", "size")
 
-    def __init__(self, admission: Admission, model: str | None) -> None:
+    def __init__(self, admission: Admission, model: str | None, size: int = 0) -> None:
         self._admission = admission
         self._model = model
-        self.size = 0
+        self.size = size
 
     def check_declared(self, size: int) -> None:
-        """Refuses a body that could never fit. It takes no room, since the bytes may never come."""
-        self._admission._check_size(size)
+        """Refuses a body that could never fit. It reserves nothing, since the bytes may never come."""
+        settings = self._admission._settings
+        if size > settings.max_request_bytes:
+            raise RequestTooLarge(f"the body is larger than {settings.max_request_mb:g} MiB (--max-request-mb)")
+        if size > self._admission._max_bytes:
+            raise RequestTooLarge(f"the body is larger than {settings.max_queue_mb:g} MiB (--max-queue-mb)")
 
     def reserve(self, size: int) -> None:
-        """Makes room for `size` bytes in all, or raises the limit that they would pass."""
-        if size > self.size:
-            self._admission._grow(self, size)
+        """Reserves `size` bytes in total, or raises for the limit that they would exceed."""
+        if size <= self.size:
+            return
+        self.check_declared(size)
+        admission = self._admission
+        with admission._lock:
+            while admission._bytes + size - self.size > admission._max_bytes:
+                if not admission._drop_stalled(self):
+                    limit = admission._settings.max_queue_mb
+                    raise Unavailable(f"waiting requests and replies already fill {limit:g} MiB (--max-queue-mb)")
+            admission._bytes += size - self.size
+            self.size = size
 
     def note_progress(self, drop: Callable[[], object]) -> None:
-        """For an upload or a reply under way. If it stalls and its room is needed, `drop` must free its bytes."""
-        self._admission._note_transfer(self, drop)
+        """For an upload or a reply in progress. If it stalls and its memory is needed, `drop` must free it."""
+        with self._admission._lock:
+            self._admission._transfers[self] = monotonic(), drop
 
     def end_transfer(self) -> None:
-        self._admission._note_transfer(self, None)
+        with self._admission._lock:
+            self._admission._transfers.pop(self, None)
 
     def release(self) -> None:
-        self._admission._leave(self, self._model)
+        admission, model = self._admission, self._model
+        with admission._lock:
+            admission._bytes -= self.size
+            admission._transfers.pop(self, None)
+            if model is not None:
+                admission._requests[model] -= 1
+                if not admission._requests[model]:
+                    del admission._requests[model]

@@ -21,7 +21,7 @@ _MOST_SPARE_BYTES = 512 << 20  # but no more than this
 _WAIT_FOR_IDLE_SECONDS = 1
 
 
-class Residents(Protocol):
+class ModelRegistry(Protocol):
     def residents(self) -> list[ManagedModel]: ...
 
     def is_idle(self, model: ManagedModel) -> bool: ...
@@ -30,23 +30,21 @@ class Residents(Protocol):
 
 
 class MemoryBudget:
-    def __init__(self, settings: Settings, machine: Machine, residents: Residents) -> None:
+    def __init__(self, settings: Settings, machine: Machine, models: ModelRegistry) -> None:
         self.limit = int(settings.memory_budget_mb * MEBIBYTE) if settings.memory_budget_mb else None
         self._machine = machine
-        self._residents = residents
-        self._too_large: dict[str, tuple[int, int, float]] = {}  # bytes on disk, bytes when loaded, when to forget
+        self._models = models
+        self._too_large: dict[str, tuple[int, int, float]] = {}  # bytes on disk, bytes when loaded, expiry
 
     def load_within(
         self, owner: ManagedModel, model: ModelFolder, load: Callable[[], WorkerPool]
     ) -> tuple[WorkerPool, int]:
         """Makes room by an estimate, loads, and makes room again by measurement. Raises OutOfMemory."""
-        on_disk = sum(
-            file.st_size for file in files_in(model.model_file() if model.is_bare_file else model.path).values()
-        )
+        on_disk = sum(file.st_size for file in files_in(model.root).values())
         has_processes = model.needs_own_thread
         estimate = on_disk + _PROCESS_BYTES * has_processes
         files, measured, until = self._too_large.pop(owner.name, (0, 0, 0.0))
-        if files == on_disk and time.monotonic() < until:  # spares a load that would only be thrown away again
+        if files == on_disk and time.monotonic() < until:  # avoids a load that would be discarded again
             self._too_large[owner.name], estimate = (files, measured, until), measured
         self.make_room(owner, estimate, allocated=False)
         before = heap_bytes()
@@ -64,15 +62,15 @@ class MemoryBudget:
 
     def make_room(self, owner: ManagedModel, needed: int, *, allocated: bool) -> None:
         """Unloads models that were loaded on demand, idle ones first."""
-        insist_at = time.monotonic() + _WAIT_FOR_IDLE_SECONDS
+        force_at = time.monotonic() + _WAIT_FOR_IDLE_SECONDS
         while True:
-            models = self._residents.residents()
+            models = self._models.residents()
             sizes = {model: size_of(model) for model in models}
             excess, limit = self._excess(sum(sizes.values()), needed, allocated)
             if excess <= 0:
                 return
             candidates = [
-                Resident(model.name, sizes[model], model.last_used, self._residents.is_idle(model))
+                Resident(model.name, sizes[model], model.last_used, self._models.is_idle(model))
                 for model in models
                 if model.origin == "on demand" and model is not owner and model.servables
             ]
@@ -80,11 +78,11 @@ class MemoryBudget:
                 raise OutOfMemory(f"{owner.name} needs about {needed / MEBIBYTE:.1f} MiB, which {limit} cannot spare")
             if chosen := evictions(candidates, excess):
                 for name in chosen:
-                    self._residents.evict(name)
-            elif time.monotonic() < insist_at:
+                    self._models.evict(name)
+            elif time.monotonic() < force_at:
                 time.sleep(0.002)
-            else:  # steady traffic would keep its model in for ever; the requests in flight finish first
-                self._residents.evict(min(candidates, key=lambda candidate: candidate.last_used).name)
+            else:  # under steady traffic no model is ever idle; requests in flight still finish first
+                self._models.evict(min(candidates, key=lambda candidate: candidate.last_used).name)
 
     def _excess(self, in_use: int, needed: int, allocated: bool) -> tuple[int, str]:
         shortfalls = [(0, "")]

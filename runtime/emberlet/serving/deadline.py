@@ -10,7 +10,7 @@ _Result = TypeVar("_Result")
 
 
 async def finish_by(deadline: float, work: Coroutine[Any, Any, _Result]) -> _Result:
-    """As `asyncio.timeout`, on the monotonic clock. A quick prediction never waits, and a timer is a tenth of it."""
+    """As `asyncio.timeout`, but sets no timer unless `work` waits: that would add 10% to a quick prediction."""
     try:
         awaited = work.send(None)
     except StopIteration as finished:

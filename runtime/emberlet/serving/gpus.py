@@ -20,7 +20,7 @@ class Gpus:
     def __init__(self, device: str) -> None:
         self._device = device
         self.required = device.startswith("cuda")
-        self._places: WeakKeyDictionary[Worker, tuple[object, int]] = WeakKeyDictionary()
+        self._assigned: WeakKeyDictionary[Worker, tuple[object, int]] = WeakKeyDictionary()
         self._starting: list[tuple[object, int]] = []
         self._lock = threading.Lock()
         if self.required:
@@ -28,7 +28,7 @@ class Gpus:
 
     @cached_property
     def numbers(self) -> tuple[int, ...]:
-        """As CUDA counts them, so within CUDA_VISIBLE_DEVICES. Raises if a GPU is required and cannot be had."""
+        """As CUDA counts them, so within CUDA_VISIBLE_DEVICES. Raises if a GPU is required and there is none."""
         if self._device == "cpu" or (on_lambda() and not self.required):
             return ()
         try:
@@ -43,16 +43,16 @@ class Gpus:
         return (int(number),) if number else tuple(range(count))
 
     def deal(self, pool: object, start: Callable[[int], Worker]) -> Worker:
-        """Starts a worker on the GPU that has the fewest of its pool, and then the fewest of all."""
+        """Starts a worker on the GPU with the fewest workers of its pool. A tie goes to the least used GPU."""
         with self._lock:
-            places = self._starting + [place for worker, place in self._places.items() if worker.alive]
-            own, everyone = Counter(gpu for owner, gpu in places if owner is pool), Counter(gpu for _, gpu in places)
-            gpu = min(self.numbers, key=lambda number: (own[number], everyone[number]))
+            assigned = self._starting + [pair for worker, pair in self._assigned.items() if worker.alive]
+            own, total = Counter(gpu for owner, gpu in assigned if owner is pool), Counter(gpu for _, gpu in assigned)
+            gpu = min(self.numbers, key=lambda number: (own[number], total[number]))
             self._starting.append((pool, gpu))
         try:
             worker = start(gpu)
             with self._lock:
-                self._places[worker] = pool, gpu
+                self._assigned[worker] = pool, gpu
             return worker
         finally:
             with self._lock:
@@ -68,10 +68,10 @@ def _count_gpus() -> int:
         driver = ctypes.CDLL(library)
     except OSError:
         raise NoGpu(f"NVIDIA's driver ({library}) is not here; a container gets it from `--gpus all`") from None
-    count, words = ctypes.c_int(), ctypes.c_char_p()
+    count, message = ctypes.c_int(), ctypes.c_char_p()
     if status := driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
-        driver.cuGetErrorString(status, ctypes.byref(words))
-        raise NoGpu(f"NVIDIA's driver reports error {status}: {(words.value or b'unknown').decode()}")
+        driver.cuGetErrorString(status, ctypes.byref(message))
+        raise NoGpu(f"NVIDIA's driver reports error {status}: {(message.value or b'unknown').decode()}")
     if not count.value:
         raise NoGpu("NVIDIA's driver finds none")
     return count.value

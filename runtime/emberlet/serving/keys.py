@@ -20,15 +20,15 @@ _KEY_HEADERS = (b"x-api-key", b"api-key", b"apikey")
 def has_key(headers: Iterable[Sequence[bytes]], keys: Sequence[str]) -> bool:
     from hmac import compare_digest
 
-    return sum(compare_digest(given, key.encode()) for given in _offered(headers) for key in keys) > 0
+    return sum(compare_digest(given, key.encode()) for given in _keys_sent(headers) for key in keys) > 0
 
 
 def check_key(request: Request, keys: Sequence[str]) -> None:
-    """A request with no path came by no listener. Clients compare these words."""
+    """A request with no path did not come over the network, and needs no key. Clients compare these messages."""
     if not (keys and request.path):
         return
     headers = [[text.encode("latin-1", "replace") for text in header] for header in request.headers.items()]
-    if not any(_offered(headers)):
+    if not any(_keys_sent(headers)):
         raise Unauthorized("Unauthorized. Lack of x-api-key or apikey or api-key in headers.")
     if not has_key(headers, keys):
         raise Unauthorized("Unauthorized. Api-key incorrect.")
@@ -43,18 +43,18 @@ def check_model_key(request: Request, manager: "Manager", name: str) -> None:
 
 
 def check_latest_key(request: Request, manager: "Manager", name: str) -> None:
-    """For a route that tells of a model's latest version, whether or not the older ones have keys."""
+    """For a route that describes a model's latest version, whether or not the older ones have keys."""
     for keys in _keys_of(filter(None, [manager.model(name).latest()])):
         check_key(request, keys)
 
 
 def check_any_key(request: Request, manager: "Manager") -> None:
-    """For a route that tells of every model. If some have keys, it takes any of those."""
+    """For a route that describes every model. If some models have keys, any of those is accepted."""
     servables = [servable for model in manager.models() for servable in model.servables.values()]
     check_key(request, [key for keys in _keys_of(servables) for key in keys])
 
 
-def _offered(headers: Iterable[Sequence[bytes]]) -> Iterator[bytes]:
+def _keys_sent(headers: Iterable[Sequence[bytes]]) -> Iterator[bytes]:
     for name, value in headers:
         if name in _KEY_HEADERS:
             yield value.strip()

@@ -1,4 +1,4 @@
-"""One named model: its source, its loaded versions, and the steps that bring the two into line."""
+"""One named model. It loads and unloads versions until they match its source and its policy."""
 
 import threading
 import weakref
@@ -18,7 +18,7 @@ from emberlet.model.folder import ModelFolder
 from emberlet.model.snapshot import Snapshot
 from emberlet.model.specs import ModelSpec
 from emberlet.model.versions import files_in
-from emberlet.serving.policy import Setback, Step, after_failure, next_step
+from emberlet.serving.policy import LoadFailure, Step, after_failure, next_step
 from emberlet.serving.servable import Servable
 from emberlet.serving.sources import FIXED_VERSION, Source
 from emberlet.serving.workers import WorkerPool
@@ -36,25 +36,18 @@ _SETTLE_SECONDS = 0.25
 
 
 class ManagedModel:
-    """Requests read it without a lock. Changes hold `changing`, and replace `servables` whole."""
+    """Requests read it without a lock. Writers hold `lock`, and replace `servables` whole."""
 
     def __init__(
-        self,
-        source: Source,
-        spec: ModelSpec,
-        origin: Origin,
-        settings: Settings,
-        load: LoadPool,
-        changing: threading.RLock,
+        self, source: Source, spec: ModelSpec, origin: Origin, settings: Settings, load: LoadPool, lock: threading.RLock
     ) -> None:
         self.name = source.name
         self.source = source
         self.spec = spec
-        shown = remote.public(spec.location) if remote.is_remote(spec.location) else spec.location
-        self.location = spec.shown_as or shown
+        self.location = spec.shown_as or remote.public(spec.location)
         self.origin = origin
         self.settings = settings
-        self.changing = changing
+        self.lock = lock
         self.servables: dict[int, Servable] = {}
         self.wanted_workers = settings.workers  # None: the default for its kind
         self.requested_workers = 0  # by the last call to scale; unlike wanted_workers, a failure leaves it
@@ -62,12 +55,12 @@ class ManagedModel:
         self.last_used = monotonic()
         self.last_error: EmberletError | None = None
         self.retired = False
-        self.runtime = ""  # as its registration named it, which is only shown
+        self.runtime = ""  # as given at registration; only for display
         self.style: str | None = None  # of the version that was last tried
         self.abort_loads = Abort()
-        self._policy, self.labels = self._wishes(spec)
+        self._policy, self.labels = self._policy_and_labels(spec)
         self._load = load
-        self._setbacks: dict[int, Setback] = {}
+        self._failures: dict[int, LoadFailure] = {}
 
     def acquire(self, version: str | None) -> Servable | None:
         """The caller must release it. None if this model has been unloaded meanwhile."""
@@ -84,8 +77,8 @@ class ManagedModel:
 
     def start(self) -> None:
         """Loads what is wanted now, and raises if that leaves nothing to serve."""
-        with self.changing:
-            self._setbacks.clear()
+        with self.lock:
+            self._failures.clear()
             errors = self.reconcile(quiet=True)
             if self.retired:
                 raise NotFound(f"{self.name} was unloaded before its load ended")
@@ -98,15 +91,15 @@ class ManagedModel:
                 log.error("%s", error, extra={"traceback": error.traceback})
             self._warn_of_absent_versions()
 
-    def is_in_line(self) -> bool:
+    def is_reconciled(self) -> bool:
         return self._next_step(self.source.found(), monotonic()) is None
 
     def reconcile(self, *, quiet: bool = False) -> list[EmberletError]:
         """Takes the policy's steps until it has none. Returns the failures, newest version first."""
         errors = []
-        with self.changing:
-            now, found = monotonic(), self.source.found()  # one view of both, so no failure is retried in this round
-            self._setbacks = {version: self._setbacks[version] for version in self._setbacks.keys() & found.keys()}
+        with self.lock:
+            now, found = monotonic(), self.source.found()  # read once, so that no failure is retried in this round
+            self._failures = {version: self._failures[version] for version in self._failures.keys() & found.keys()}
             while step := self._next_step(found, now):
                 if step.action == "unload":
                     self._replace(step.version, None)
@@ -120,7 +113,7 @@ class ManagedModel:
         """Each version gets this many. With none, nothing stays loaded."""
         from emberlet.serving.workers.dedicated import DedicatedPool
 
-        with self.changing:
+        with self.lock:
             before, self.settings = self.settings, replace(self.settings, workers=workers)
             try:
                 for version, servable in self.servables.items():
@@ -137,34 +130,24 @@ class ManagedModel:
                 raise
 
     def set_label(self, label: str, version: int | None) -> None:
-        with self.changing:
+        with self.lock:
             if version is not None and version not in self.source.found():
                 raise NotFound(f"{self.name} has no version {version}")
             before = self.labels
-            if version is not None:  # loaded under a name that no request can use, before the label moves
-                self.labels = before | {"/": version}
-                errors = self.reconcile()
-                if version not in self.servables:
-                    self.labels = before
-                    raise errors[0] if errors else ModelError(f"version {version} of {self.name} does not load")
+            if version is not None:
+                self._preload({version})
             self.labels = {name: number for name, number in (before | {label: version}).items() if number is not None}
             self.reconcile()
 
-    def follow(self, spec: ModelSpec) -> None:
-        """Takes another policy and labels. What they name is loaded first, and if it cannot be, nothing changes."""
-        with self.changing:
-            policy, labels = self._wishes(spec)
+    def update(self, spec: ModelSpec) -> None:
+        """Applies a new policy and labels. The versions that they name load first; if one fails, nothing changes."""
+        with self.lock:
+            policy, labels = self._policy_and_labels(spec)
             found, before = self.source.found(), self.labels
             if absent := sorted({version for _, version in labels.items() - before.items()} - found.keys()):
                 raise NotFound(f"{self.name} has no version {listing(absent)} to label")
             named = {*labels.values(), *(policy.specific or ())} - {*before.values(), *(self._policy.specific or ())}
-            needed = named & found.keys()
-            self.labels = before | {f"/{version}": version for version in needed}  # names that no request can use
-            errors = self.reconcile()
-            if failed := needed - self.servables.keys():
-                self.labels = before
-                self.reconcile()
-                raise errors[0] if errors else ModelError(f"version {min(failed)} of {self.name} does not load")
+            self._preload(named & found.keys())
             self.spec, self._policy, self.labels = spec, policy, labels
             self.reconcile()
             self._warn_of_absent_versions()
@@ -173,7 +156,7 @@ class ManagedModel:
         """Returns once requests in flight are answered and the memory is free."""
         self.retired = True
         self.abort_loads.set()
-        with self.changing:
+        with self.lock:
             for version in self.servables:
                 self._replace(version, None)
             self.source.close()
@@ -186,7 +169,17 @@ class ManagedModel:
             servable.unload(drain=False)
         self.source.close()
 
-    def _wishes(self, spec: ModelSpec) -> tuple[VersionPolicy, dict[str, int]]:
+    def _preload(self, versions: set[int]) -> None:
+        """Loads them under labels that no request can use, so that a real label never points at an unloaded version."""
+        before = self.labels
+        self.labels = before | {f"/{version}": version for version in versions}
+        errors = self.reconcile()
+        if failed := versions - self.servables.keys():
+            self.labels = before
+            self.reconcile()
+            raise errors[0] if errors else ModelError(f"version {min(failed)} of {self.name} does not load")
+
+    def _policy_and_labels(self, spec: ModelSpec) -> tuple[VersionPolicy, dict[str, int]]:
         if not self.source.is_numbered:
             if spec.labels or (spec.policy and spec.policy.specific not in (None, {FIXED_VERSION})):
                 log.warning("%s has no numbered folders, so its version policy and labels have no effect", self.name)
@@ -209,7 +202,7 @@ class ManagedModel:
         if self.retired or self.settings.workers == 0:
             return None
         loaded = {version: servable.fingerprint for version, servable in self.servables.items()}
-        return next_step(found, loaded, self._setbacks, self._policy, set(self.labels.values()), now)
+        return next_step(found, loaded, self._failures, self._policy, set(self.labels.values()), now)
 
     def _default(self, servables: dict[int, Servable]) -> Servable:
         """A version that is loaded only for its label, such as a canary, takes no unlabelled traffic."""
@@ -230,36 +223,33 @@ class ManagedModel:
         number = int(version) if version.isdecimal() and len(version) < 30 else self.labels.get(version)
         if number in servables:
             return servables[number]
-        if servables is not self.servables:  # a label moved between the two looks
+        if servables is not self.servables:  # a label moved between the two reads
             return None
         has = listing([*sorted(servables), *(label for label in self.labels if self.labels[label] in servables)])
         raise NotFound(f"{self.name} has no version {brief(version)}; it has {has}")
 
     def _try_load(self, version: int, fingerprint: str) -> EmberletError | None:
         try:
-            servable, original = self._load_steady(version, fingerprint)
+            servable, original = self._load_consistently(version, fingerprint)
         except (EmberletError, OSError) as cause:
             rules = self.settings.load_retries, self.settings.load_retry_seconds
-            self._setbacks[version] = after_failure(self._setbacks.get(version), fingerprint, *rules, monotonic())
+            self._failures[version] = after_failure(self._failures.get(version), fingerprint, *rules, monotonic())
             # A fresh error, since the old one's frames hold the half-loaded model.
             kind = type(cause) if type(cause).__module__ == EmberletError.__module__ else ModelError
             assert issubclass(kind, EmberletError)
             prefix = f"version {version}: " if self.source.is_numbered else ""
             self.last_error = kind(f"{prefix}{cause}").with_details(getattr(cause, "traceback", None))
             return self.last_error
-        self._setbacks.pop(version, None)
+        self._failures.pop(version, None)
         self.last_error = None
         self._replace(version, servable)
         if self.settings.flush_file_caches:
-            own_files = {
-                model.model_file() if model.is_bare_file else model.path for model in (servable.model, original)
-            }
-            paths = {*own_files, *self.source.files_of(version)}
+            paths = {servable.model.root, original.root, *self.source.files_of(version)}
             in_background(partial(drop_from_page_cache, (file for path in paths for file in files_in(path))))
         return None
 
-    def _load_steady(self, version: int, fingerprint: str) -> tuple[Servable, ModelFolder]:
-        """Starts again if the files change meanwhile. Gives the model as its source has it, too."""
+    def _load_consistently(self, version: int, fingerprint: str) -> tuple[Servable, ModelFolder]:
+        """Retries if the files change during the load. Also returns the original folder, if a copy was loaded."""
         for attempt in range(_LOAD_ATTEMPTS):
             if attempt:
                 sleep(_SETTLE_SECONDS * attempt)
@@ -282,10 +272,10 @@ class ManagedModel:
         raise ModelError(f"{self.location} kept changing while it was loaded: finish writing to it first")
 
     def _reload_if_changed(self, loaded: weakref.ref[Servable], snapshot: Snapshot) -> None:
-        """A worker that starts late reads the files as they are then, and must not join workers of the earlier ones."""
+        """A worker that starts later would read newer files than the others did, so the whole version is reloaded."""
 
         def reload() -> None:
-            with self.changing:
+            with self.lock:
                 if (servable := loaded()) is None or self.servables.get(servable.version) is not servable:
                     return
                 if error := self._try_load(servable.version, servable.fingerprint):
@@ -293,21 +283,21 @@ class ManagedModel:
 
         if snapshot.has_changed():
             in_background(reload)
-            raise ModelError(f"the files of {self.name} have changed, so it is being loaded anew")
+            raise ModelError(f"the files of {self.name} have changed, so it is being reloaded")
 
     def _replace(self, version: int, new: Servable | None) -> None:
         old = self.servables.get(version)
         others = {number: servable for number, servable in self.servables.items() if number != version}
         self.servables = others | ({version: new} if new else {})
         if new:
-            self._announce("Reloaded" if old else "Loaded", version)
+            self._log_change("Reloaded" if old else "Loaded", version)
         if old:
             old.unload()
             give_back_memory()
             if not new:
-                self._announce("Unloaded", version)
+                self._log_change("Unloaded", version)
 
-    def _announce(self, what: str, version: int) -> None:
+    def _log_change(self, what: str, version: int) -> None:
         if self.source.is_numbered or self.origin != "start-up" or what != "Loaded":
             level = log.debug if self.origin == "on demand" else log.info
             level("%s version %d of %s", what, version, self.name, extra=details(model=self.name, version=version))

@@ -48,6 +48,7 @@ class Manager:
             raise UsageError("--lazy needs --model-store, the folder to load from")
         self.admission = Admission(settings)
         self.store = ModelStore(settings.model_store) if settings.model_store else None
+        self.allowed_sources = (*([str(self.store.folder)] if self.store else ()), *settings.allow_source)
         self.ready = False
         self._settings = settings
         self._loader = loader
@@ -58,13 +59,13 @@ class Manager:
         self._default: ManagedModel | None = None  # the one that the server was started for
         self._models: dict[str, ManagedModel] = {}
         self._lock = threading.Lock()
-        # Where a load may unload other models, all changes take turns. That also makes memory measurable.
-        self._shared_turn = threading.RLock() if settings.lazy or self._budget.limit else None
-        self._relisting = self._shared_turn or threading.RLock()
-        self._arriving: list[ManagedModel] = []  # loaded for a new list, and not yet served
+        # If a load may evict other models, one lock serialises all changes. That also makes memory measurable.
+        self._global_lock = threading.RLock() if settings.lazy or self._budget.limit else None
+        self._replace_lock = self._global_lock or threading.RLock()
+        self._staged: list[ManagedModel] = []  # loaded by `replace_models`, and not yet served
         self._on_demand = ThreadPool("emberlet-on-demand", 1)
-        self._demands: dict[str, Future[None]] = {}
-        self._refused: dict[str, tuple[str, float]] = {}  # a store entry's fingerprint, and when to try it again
+        self._pending_loads: dict[str, Future[None]] = {}
+        self._failed_loads: dict[str, tuple[str, float]] = {}  # a store entry's fingerprint, and when to try it again
         self._evicted_labels: dict[str, dict[str, int]] = {}  # they may have been moved at run time
         self._poller = Poller(self.models)
         self._closed = False
@@ -75,11 +76,12 @@ class Manager:
         overrides = Overrides(settings.requirement, settings.sample, task=settings.task)
         if overrides.samples and len(specs) != 1:
             raise UsageError("--sample fits one model only: list each model's samples in its emberlet.toml")
-        self._sole = len(specs) == 1 and not (self._one_of_many or settings.management_address)
+        is_fixed = not (self._one_of_many or settings.management_address)  # no other model can be added later
+        self._sole = is_fixed and len(specs) == 1
         for spec in specs:
             with self._starting(), self._loader.phases.timing("unpack"):
                 self._create(spec, "start-up", settings, overrides)
-        if not (self._one_of_many or settings.management_address):
+        if is_fixed:
             named = [rule.model for rule in settings.version_policy] + [rule.model for rule in settings.version_labels]
             for name in filter(None, named):
                 if name not in self._models:
@@ -90,44 +92,42 @@ class Manager:
         models = self.models()
         self._default = models[0] if len(models) == 1 else None
         self.ready = True
-        self._poller.notice(models)
+        self._poller.watch(models)
 
     def register(self, spec: ModelSpec, settings: Settings, overrides: Overrides) -> ManagedModel:
         """`settings` are the model's own. A model that fails to load is not kept. Conflict's argument is the name."""
         self._check_ready()
         return self._add(spec, "registered", settings, overrides)
 
-    def relist(self, specs: Sequence[ModelSpec]) -> None:
-        """These take the place of the start-up models, or of the last list. If one fails, all stays as it was."""
+    def replace_models(self, specs: Sequence[ModelSpec]) -> None:
+        """Replaces the start-up models, or those of the last call. If one fails to load, nothing changes."""
         self._check_ready()
-        with self._relisting, ExitStack() as undo:
-            staying = []
-            undo.callback(self._arriving.clear)
+        with self._replace_lock, ExitStack() as undo:
+            unchanged = []
+            undo.callback(self._staged.clear)
             for spec in specs:
                 old = self._models.get(spec.name or "")
                 if old and (old.origin, old.spec.location) == ("start-up", spec.location):
-                    staying.append((old, spec))
+                    unchanged.append((old, spec))
                 else:
                     model = self._managed(spec, "start-up", self._settings, Overrides(task=self._settings.task))
-                    self._arriving.append(model)
+                    self._staged.append(model)
                     undo.callback(model.retire)
                     model.start()
-            for model, spec in staying:
+            for model, spec in unchanged:
                 before = model.spec
-                model.follow(spec)
-                undo.callback(model.follow, before)
+                model.update(spec)
+                undo.callback(model.update, before)
             undo.pop_all()
             with self._lock:
-                arrived = {model.name: model for model in self._arriving}
-                kept = [model for model, _ in staying]
-                listed = [
-                    model for model in self._models.values() if model.origin == "start-up" or model.name in arrived
-                ]
-                self._models |= arrived
-                self._arriving.clear()
-            self._poller.notice(arrived.values())
-            for model in listed:
-                if model not in kept:
+                added = {model.name: model for model in self._staged}
+                kept = [model for model, _ in unchanged]
+                before_swap = list(self._models.values())
+                self._models |= added
+                self._staged.clear()
+            self._poller.watch(added.values())
+            for model in before_swap:
+                if (model.origin == "start-up" or model.name in added) and model not in kept:
                     self.remove(model)
 
     def remove(self, model: ManagedModel) -> None:
@@ -137,15 +137,15 @@ class Manager:
                 del self._models[model.name]
         model.retire()
         with self._lock:
-            if model.name not in self._models:  # or it has been loaded again meanwhile
+            if model.name not in self._models:  # otherwise it has been loaded again meanwhile
                 self._recorder.forget(model.name)
 
     def scale(self, model: ManagedModel, workers: int) -> Callable[[], None]:
-        """Notes the wish, and returns the work that meets it. The last wish wins, in whatever order the work runs."""
+        """Records the target, and returns the work that applies it. The last target wins, whichever work runs last."""
         model.wanted_workers = model.requested_workers = workers
 
         def apply_scale() -> None:
-            with model.changing:
+            with model.lock:
                 wanted = model.wanted_workers = model.requested_workers
                 try:
                     pools = [servable.pool for servable in model.servables.values()]
@@ -156,7 +156,7 @@ class Manager:
                 except EmberletError as error:
                     latest = model.latest()
                     model.last_error = error
-                    if model.requested_workers == wanted:  # or a later wish is waiting its turn
+                    if model.requested_workers == wanted:  # otherwise a later call is waiting for the lock
                         model.wanted_workers = len(latest.pool.statuses()) if latest else 0
                     raise
 
@@ -167,17 +167,16 @@ class Manager:
             return list(self._models.values())
 
     def residents(self) -> list[ManagedModel]:
-        """All that take memory."""
+        """Every model that takes memory, served or staged."""
         with self._lock:
-            return [*self._models.values(), *self._arriving]
+            return [*self._models.values(), *self._staged]
 
     def model(self, name: str) -> ManagedModel:
         self._check_ready()
         if not (model := self._models.get(name)):
             names = [model.name for model in self.models()]
-            raise NotFound(
-                unknown_name("model", name, names) if 0 < len(names) < 100 else f"unknown model {brief(name)}"
-            )
+            can_list = 0 < len(names) < 100
+            raise NotFound(unknown_name("model", name, names) if can_list else f"unknown model {brief(name)}")
         return model
 
     def servables(self) -> list[Servable]:
@@ -212,19 +211,19 @@ class Manager:
     def acquire(self, name: str, version: str | None) -> Servable | Future[None]:
         """A servable to release after use, or else a load to wait for before asking again."""
         model = self._models.get(name)
-        is_coming = model and model.origin == "on demand" and not model.servables and model.settings.workers != 0
-        if model and not is_coming and (servable := model.acquire(version)):
+        is_loading = model and model.origin == "on demand" and not model.servables and model.settings.workers != 0
+        if model and not is_loading and (servable := model.acquire(version)):
             return servable
-        if model and self._models.get(name, model) is not model:  # a new list has just replaced it
+        if model and self._models.get(name, model) is not model:  # `replace_models` has just replaced it
             return self.acquire(name, version)
         if not self._settings.lazy:
             raise NotFound(f"{name} has been unloaded")
         with self._lock:
-            if name not in self._demands:
-                self._demands[name] = Future()
-                self._demands[name].set_running_or_notify_cancel()  # one caller's leaving must not cancel it for all
+            if name not in self._pending_loads:
+                self._pending_loads[name] = Future()
+                self._pending_loads[name].set_running_or_notify_cancel()  # one disconnect must not cancel it for all
                 self._on_demand.submit(partial(self._load_on_demand, name))
-            return self._demands[name]
+            return self._pending_loads[name]
 
     def is_idle(self, model: ManagedModel) -> bool:
         return not self.admission.count(model.name)
@@ -262,7 +261,7 @@ class Manager:
 
     def _managed(self, spec: ModelSpec, origin: Origin, settings: Settings, overrides: Overrides) -> ManagedModel:
         source = open_source(spec, settings, overrides)
-        return ManagedModel(source, spec, origin, settings, self._load, self._shared_turn or threading.RLock())
+        return ManagedModel(source, spec, origin, settings, self._load, self._global_lock or threading.RLock())
 
     def _create(self, spec: ModelSpec, origin: Origin, settings: Settings, overrides: Overrides) -> ManagedModel:
         if spec.name in self._models:  # known before any download
@@ -285,7 +284,7 @@ class Manager:
             self.remove(model)
             raise
         self._evicted_labels.pop(model.name, None)
-        self._poller.notice([model])
+        self._poller.watch([model])
         return model
 
     def _load(self, owner: ManagedModel, model: ModelFolder) -> tuple[WorkerPool, int]:
@@ -294,7 +293,7 @@ class Manager:
         load = partial(
             self._loader.load, model, owner.settings, owner.abort_loads, sole=sole, one_of_many=self._one_of_many
         )
-        if not self.ready and not self._budget.limit:  # what the server was started for gets its chance
+        if not self.ready and not self._budget.limit:  # start-up models are always tried
             return load(), 0
         self._loader.prepare(model)
         return self._budget.load_within(owner, model, load)
@@ -302,30 +301,30 @@ class Manager:
     def _load_on_demand(self, name: str) -> None:
         failure = None
         try:
-            if self.admission.count(name):  # or everyone who asked has gone
+            if self.admission.count(name):  # otherwise all its requests were cancelled
                 self._load_from_store(name)
         except Conflict:
             pass
         except Exception as error:
             failure = error if isinstance(error, EmberletError) else ModelError(f"{name} failed to load: {error}")
         with self._lock:
-            demand = self._demands.pop(name)
+            pending = self._pending_loads.pop(name)
         if failure:
-            demand.set_exception(failure)
+            pending.set_exception(failure)
         else:
-            demand.set_result(None)
+            pending.set_result(None)
 
     def _load_from_store(self, name: str) -> None:
         if not (spec := self.store and self.store.find(name)):
             raise NotFound(f"unknown model {name!r}")
         files = fingerprint(Path(spec.location))
-        refused_files, retry_at = self._refused.pop(name, ("", 0))
+        failed_files, retry_at = self._failed_loads.pop(name, ("", 0))
         try:
-            if refused_files != files or monotonic() >= retry_at:
+            if failed_files != files or monotonic() >= retry_at:
                 retry_at = monotonic() + self._settings.load_retry_seconds
                 self._add(spec, "on demand", self._settings, Overrides(task=self._settings.task))
                 return
         except ModelError as error:
             log.error("%s", error, extra={"traceback": error.traceback})
-        self._refused[name] = files, retry_at
+        self._failed_loads[name] = files, retry_at
         raise ModelError(f"{name} failed to load; the log has the details")

@@ -11,8 +11,8 @@ class Step(NamedTuple):
     version: int
 
 
-class Setback(NamedTuple):
-    """A failed load. It counts only for the files that failed."""
+class LoadFailure(NamedTuple):
+    """A failed load. It applies only while the files are unchanged."""
 
     fingerprint: str
     attempts: int
@@ -22,36 +22,36 @@ class Setback(NamedTuple):
 def next_step(
     found: Mapping[int, str],
     loaded: Mapping[int, str],
-    setbacks: Mapping[int, Setback],
+    failures: Mapping[int, LoadFailure],
     policy: VersionPolicy,
     labelled: Collection[int],
     now: float,
 ) -> Step | None:
     """`found` and `loaded` give each version's fingerprint. A load always comes before the unload that it allows."""
 
-    def is_held_back(version: int) -> bool:
-        setback = setbacks.get(version)
-        return setback is not None and setback.fingerprint == found[version] and now < setback.retry_at
+    def is_backing_off(version: int) -> bool:
+        failure = failures.get(version)
+        return failure is not None and failure.fingerprint == found[version] and now < failure.retry_at
 
-    # A version that cannot load makes way for the next, so the one that it would replace stays wanted.
-    usable = sorted((version for version in found if version in loaded or not is_held_back(version)), reverse=True)
+    # A version that cannot load is skipped, so the one that it would replace stays loaded.
+    usable = sorted((version for version in found if version in loaded or not is_backing_off(version)), reverse=True)
     chosen = [version for version in usable if policy.specific is None or version in policy.specific][: policy.latest]
     wanted = [version for version in usable if version in chosen or version in labelled]
     for version in wanted:
-        if loaded.get(version) != found[version] and not is_held_back(version):
+        if loaded.get(version) != found[version] and not is_backing_off(version):
             return Step("load", version)
     # With nothing to take over, as when the folder has vanished, what is loaded goes on serving.
     surplus = [version for version in loaded if version not in wanted and version not in labelled]
     return Step("unload", min(surplus)) if surplus and chosen else None
 
 
-def after_failure(earlier: Setback | None, fingerprint: str, retries: int, wait: float, now: float) -> Setback:
+def after_failure(earlier: LoadFailure | None, fingerprint: str, retries: int, wait: float, now: float) -> LoadFailure:
     attempts = 1 + (earlier.attempts if earlier and earlier.fingerprint == fingerprint else 0)
-    return Setback(fingerprint, attempts, now + wait if attempts <= retries else float("inf"))
+    return LoadFailure(fingerprint, attempts, now + wait if attempts <= retries else float("inf"))
 
 
 def settled(seen: Mapping[int, str], seen_before: Mapping[int, str], trusted: Mapping[int, str]) -> dict[int, str]:
-    """Files that changed since the last look may still be changing, so the last steady view of them stands."""
+    """A version that changed since the last poll may still be being written, so it keeps its trusted fingerprint."""
     steady = {version: fingerprint for version, fingerprint in seen.items() if seen_before.get(version) == fingerprint}
     return {version: trusted[version] for version in seen if version in trusted} | steady
 

@@ -15,14 +15,14 @@ class Poller:
     def __init__(self, models: Callable[[], list[ManagedModel]]) -> None:
         self._models = models
         self._due: WeakKeyDictionary[ManagedModel, float] = WeakKeyDictionary()
-        self._complaints: WeakKeyDictionary[ManagedModel, str] = WeakKeyDictionary()
-        self._changing: set[ManagedModel] = set()
+        self._last_errors: WeakKeyDictionary[ManagedModel, str] = WeakKeyDictionary()
+        self._reconciling: set[ManagedModel] = set()
         self._thread = threading.Thread(target=self._run, name="emberlet-poller", daemon=True)
         self._starting = threading.Lock()
         self._wake = threading.Event()
         self._closed = False
 
-    def notice(self, models: Iterable[ManagedModel]) -> None:
+    def watch(self, models: Iterable[ManagedModel]) -> None:
         if any(model.source.poll_seconds for model in models):
             with self._starting:
                 if self._thread.ident is None:
@@ -50,24 +50,24 @@ class Poller:
         return max(0, min(self._due[model] for model in polled) - monotonic()) if polled else None
 
     def _poll(self, model: ManagedModel) -> None:
-        if model in self._changing or not self._attempt(model, model.source.poll) or model.is_in_line():
+        if model in self._reconciling or not self._attempt(model, model.source.poll) or model.is_reconciled():
             return
         # On a thread of its own, so that one slow load keeps no other model's version waiting.
-        self._changing.add(model)
+        self._reconciling.add(model)
         threading.Thread(target=self._reconcile, args=(model,), name="emberlet-reconcile", daemon=True).start()
 
     def _reconcile(self, model: ManagedModel) -> None:
         self._attempt(model, model.reconcile)
-        self._changing.discard(model)
+        self._reconciling.discard(model)
 
     def _attempt(self, model: ManagedModel, action: Callable[[], object]) -> bool:
         try:
             action()
         except Exception as error:
-            if self._complaints.get(model) != str(error):  # once, not at every poll
+            if self._last_errors.get(model) != str(error):  # once, not at every poll
                 unexpected = not isinstance(error, EmberletError)
                 log.warning("Cannot look for versions of %s: %s", model.name, error, exc_info=unexpected)
-            self._complaints[model] = str(error)
+            self._last_errors[model] = str(error)
             return False
-        self._complaints.pop(model, None)
+        self._last_errors.pop(model, None)
         return True

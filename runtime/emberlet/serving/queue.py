@@ -16,7 +16,7 @@ class Job:
         self.request = request
         self.deliver = deliver  # called at most once, on a worker's thread
         self.queued_at = monotonic()
-        self.runs_alone = "alone" in request.parameters  # its edge knows that it can share no batch
+        self.runs_alone = "alone" in request.parameters  # set by a route whose requests cannot be batched
 
 
 class JobQueue:
@@ -60,7 +60,7 @@ class JobQueue:
             try:
                 while keep_waiting is None or keep_waiting():
                     now = monotonic()
-                    while self._jobs and self._jobs[0].request.deadline <= now:  # its edge answers for it
+                    while self._jobs and self._jobs[0].request.deadline <= now:  # expired: its caller gets a 504
                         self._jobs.popleft()
                     if not self._jobs:
                         if keep_waiting is None:

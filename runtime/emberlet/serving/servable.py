@@ -23,41 +23,39 @@ class Servable:
         self.version = version
         self.fingerprint = fingerprint
         self.pool = pool
-        self.bytes_in_server = 0  # its worker processes are measured as they are
-        self.headers = (
-            {"x-model-version": str(version)} if fingerprint else {}
-        )  # only a version that can change has one
+        self.bytes_in_server = 0  # excludes its worker processes, which are measured when needed
+        self.headers = {"x-model-version": str(version)} if fingerprint else {}  # a fixed model has no fingerprint
         self._has_code = model.has_code
         self._files = files
         self._lock = threading.Lock()
-        self._holders = 0
+        self._in_flight = 0
         self._drained: threading.Event | None = None
 
     def acquire(self) -> bool:
         """False if it has begun to unload."""
         with self._lock:
-            self._holders += self._drained is None
+            self._in_flight += self._drained is None
             return self._drained is None
 
     def release(self) -> None:
         with self._lock:
-            self._holders -= 1
-            if self._drained and not self._holders:
+            self._in_flight -= 1
+            if self._drained and not self._in_flight:
                 self._drained.set()
 
     def unload(self, *, drain: bool = True) -> None:
         with self._lock:
             drained = self._drained = self._drained or threading.Event()
-            if not (drain and self._holders):
+            if not (drain and self._in_flight):
                 drained.set()
-        drained.wait()  # every holder has a deadline
+        drained.wait()  # every request has a deadline
         self.pool.close()
         self._files.close()
 
     async def answer(
-        self, request: Request, caller_leaves: Callable[[], Awaitable[None]] | None, write: Write | None
+        self, request: Request, disconnected: Callable[[], Awaitable[None]] | None, write: Write | None
     ) -> Reply:
-        """Cancelling this withdraws the request, so a late reply has nowhere to go."""
+        """Cancelling this cancels the request, and a late reply is dropped."""
         if reply := self.pool.answer_inline(request):
             return reply
         loop = asyncio.get_running_loop()
@@ -72,9 +70,9 @@ class Servable:
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(resolve, reply)
 
-        async def drop_if_caller_leaves() -> None:
-            assert caller_leaves is not None
-            await caller_leaves()
+        async def drop_on_disconnect() -> None:
+            assert disconnected is not None
+            await disconnected()
             if self.pool.queue.withdraw(job):
                 resolve(Reply.of_error(CallerLeft("the caller left while the request was queued")))
             elif stream:
@@ -84,9 +82,9 @@ class Servable:
         request.send_piece = stream.send if stream else None
         job = Job(request, deliver)
         self.pool.submit(job)
-        if caller_leaves:
+        if disconnected:
             watch = loop.call_later(
-                _WATCH_CALLER_AFTER_SECONDS, lambda: watchers.append(loop.create_task(drop_if_caller_leaves()))
+                _WATCH_CALLER_AFTER_SECONDS, lambda: watchers.append(loop.create_task(drop_on_disconnect()))
             )
             watchers.append(watch)
         try:

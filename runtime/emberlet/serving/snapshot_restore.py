@@ -1,4 +1,4 @@
-"""What a process must not share with the others that were restored from the same snapshot."""
+"""After a SnapStart restore: resets the state that processes from one snapshot must not share."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-restores = 0  # worker processes compare it, to learn that they have been cloned too
+restores = 0  # worker processes compare it, to learn that they have been restored too
 
 
 def reseed_after_restore() -> None:
@@ -21,7 +21,7 @@ def reseed_after_restore() -> None:
 
 
 class RestoreHooks:
-    """Those that one handler instance registers with snapshot_restore_py.
+    """The hooks that one handler instance registers with snapshot_restore_py.
 
     Lambda's runtime would run them on its own thread, and would not see those in a worker process at all.
     """

@@ -1,11 +1,11 @@
 """A source says which versions of one model exist, and opens them."""
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Protocol
 
 from emberlet.core.errors import ModelError
 from emberlet.core.logs import log
@@ -28,23 +28,27 @@ _POLLS_FOR_MISSING_FILES = 30
 _LONGEST_WAIT_SECONDS = 60
 
 
-class Source(Protocol):
+class Source(ABC):
     name: str
-    poll_seconds: float  # 0 for one that never changes
-    is_numbered: bool
+    poll_seconds = 0.0  # 0 for one that never changes
+    is_numbered = False
 
+    @abstractmethod
     def found(self) -> Mapping[int, str]:
         """Each version's fingerprint, as of the last poll."""
 
-    def poll(self) -> None:
-        """May be slow, and may raise EmberletError. One thread calls it."""
-
+    @abstractmethod
     def open(self, version: int) -> AbstractContextManager[ModelFolder]: ...
+
+    def poll(self) -> None:  # noqa: B027
+        """May be slow, and may raise EmberletError. One thread calls it."""
 
     def files_of(self, version: int) -> list[Path]:
         """Where it is on this machine, if what `open` gives may be a copy."""
+        return []
 
-    def close(self) -> None: ...
+    def close(self) -> None:  # noqa: B027
+        """Removes what it has downloaded or unpacked."""
 
 
 def open_source(spec: ModelSpec, settings: Settings, overrides: Overrides) -> Source:
@@ -55,10 +59,7 @@ def open_source(spec: ModelSpec, settings: Settings, overrides: Overrides) -> So
     return _Fixed(spec, settings, overrides)
 
 
-class _Fixed:
-    poll_seconds = 0.0
-    is_numbered = False
-
+class _Fixed(Source):
     def __init__(self, spec: ModelSpec, settings: Settings, overrides: Overrides) -> None:
         self._files = ExitStack()
         self._model = self._files.enter_context(open_model(spec, settings, overrides, may_have_versions=False))
@@ -74,23 +75,15 @@ class _Fixed:
     def found(self) -> Mapping[int, str]:
         return {FIXED_VERSION: ""}
 
-    def poll(self) -> None:
-        pass
-
     def open(self, version: int) -> AbstractContextManager[ModelFolder]:
         return self._open()
-
-    def files_of(self, version: int) -> list[Path]:
-        return []
 
     def close(self) -> None:
         self._files.close()
 
 
-class _Watched:
-    """One version, whose files someone is editing."""
-
-    is_numbered = False
+class _Watched(Source):
+    """One version that is reloaded when its files change (--reload)."""
 
     def __init__(self, spec: ModelSpec, settings: Settings, overrides: Overrides) -> None:
         self.poll_seconds = settings.poll_seconds or _RELOAD_POLL_SECONDS
@@ -120,11 +113,8 @@ class _Watched:
     def files_of(self, version: int) -> list[Path]:
         return [self._path]
 
-    def close(self) -> None:
-        pass
 
-
-class _Numbered:
+class _Numbered(Source):
     is_numbered = True
 
     def __init__(self, spec: ModelSpec, versions: dict[int, Version], settings: Settings, overrides: Overrides) -> None:
@@ -137,17 +127,17 @@ class _Numbered:
         self._overrides = overrides
         self._seen = versions
         self._found = _fingerprints(versions)
-        self._first = set(versions)
+        self._initial = set(versions)
         self._waiting: set[int] = set()
         if self.poll_seconds and len(versions) > 1 and not self._is_remote:
-            self._look_twice_if_fresh()
+            self._poll_again_if_recent()
 
     def found(self) -> Mapping[int, str]:
         return self._found
 
     def poll(self) -> None:
         before, self._seen = self._seen, list_versions(self._spec.location, self._settings)
-        self._found = settled(self._without_stalled(), _fingerprints(before), self._found)
+        self._found = settled(self._without_incomplete(), _fingerprints(before), self._found)
 
     @contextmanager
     def open(self, version: int) -> Iterator[ModelFolder]:
@@ -157,7 +147,7 @@ class _Numbered:
             location = seen.location
             if self.poll_seconds and not self._is_remote:
                 location = files.enter_context(_snapshot(seen))
-            shown_as = self._spec.shown_as or (remote.public(seen.location) if self._is_remote else seen.location)
+            shown_as = self._spec.shown_as or remote.public(seen.location)
             spec = self._spec._replace(location=location, name=self.name, shown_as=shown_as)
             model = files.enter_context(open_model(spec, self._settings, self._overrides, may_have_versions=False))
             if self.poll_seconds:
@@ -170,16 +160,13 @@ class _Numbered:
         seen = self._seen.get(version)
         return [Path(seen.location)] if seen and not self._is_remote else []
 
-    def close(self) -> None:
-        pass
-
-    def _without_stalled(self) -> dict[int, str]:
+    def _without_incomplete(self) -> dict[int, str]:
         """Leaves out, for a while, a new version that has only some of the files of the one before it."""
         found, previous = _fingerprints(self._seen), None
         wait = min(self.poll_seconds * _POLLS_FOR_MISSING_FILES, _LONGEST_WAIT_SECONDS)
         for number, version in () if self._is_remote else sorted(self._seen.items()):
-            is_new = number not in self._found and number not in self._first
-            if previous and is_new and _may_have_stalled(version, previous, wait):
+            is_new = number not in self._found and number not in self._initial
+            if previous and is_new and _may_be_incomplete(version, previous, wait):
                 del found[number]
                 if number not in self._waiting:
                     log.info(
@@ -190,7 +177,7 @@ class _Numbered:
         self._waiting = self._seen.keys() - found.keys()
         return found
 
-    def _look_twice_if_fresh(self) -> None:
+    def _poll_again_if_recent(self) -> None:
         """A start or a lazy load may come in the middle of a copy, with an older version there to serve instead."""
         interval = min(self.poll_seconds, _LONGEST_FIRST_WAIT_SECONDS)
         if seconds_since_change(self._seen.values()) < interval:
@@ -204,11 +191,11 @@ def _fingerprints(versions: Mapping[int, Version]) -> dict[int, str]:
     return {number: version.fingerprint for number, version in versions.items()}
 
 
-def _may_have_stalled(version: Version, previous: Version, wait: float) -> bool:
+def _may_be_incomplete(version: Version, previous: Version, wait: float) -> bool:
     folder = Path(version.location)
     with suppress(ModelError, OSError):
         manifest, status = read_manifest(folder), folder.stat()
-        # Its checksums will tell; or it was renamed into place after its last file was added.
+        # No need to guess if it has checksums, or was renamed into place after its last file was added.
         if (manifest and manifest.checksums) or status.st_ctime_ns > status.st_mtime_ns:
             return False
     return 0 <= seconds_since_change([version]) < wait and is_part_of(version, previous)

@@ -1,4 +1,4 @@
-"""What the server and the Lambda handler both do and say as they start."""
+"""The start-up steps and log lines that the server and the Lambda handler share."""
 
 import os
 import time
@@ -34,7 +34,7 @@ def prepare(models: Models, flags: Mapping[str, Any], *, warm_up: bool) -> tuple
     models, settings = configure(models, flags)
     configure_logging(settings.log_level, settings.log_file, settings.log_rotation_time, whole_process=True)
     specs, origin = choose_models(models, settings)
-    places = [remote.public(spec.location) if remote.is_remote(spec.location) else spec.location for spec in specs]
+    places = [remote.public(spec.location) for spec in specs]
     log.info("Serving %s, from %s", ", ".join(places) if 0 < len(places) <= 10 else "models", origin)
     return Service(settings, warm_up=warm_up), specs
 

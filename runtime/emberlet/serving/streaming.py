@@ -1,4 +1,4 @@
-"""Carries the pieces of a reply from a worker's thread to a caller, no faster than the caller reads."""
+"""Streams a reply's chunks from a worker's thread to the caller, with backpressure."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -19,10 +19,10 @@ class Stream:
         self._writing: asyncio.Task[object] | None = None
         self._is_open = True
 
-    def send(self, piece: Reply) -> bool:
-        """On the worker's thread. False once nobody wants more."""
+    def send(self, chunk: Reply) -> bool:
+        """On the worker's thread. False once the request is cancelled."""
         try:
-            sending = asyncio.run_coroutine_threadsafe(self._send(piece), self._loop)
+            sending = asyncio.run_coroutine_threadsafe(self._send(chunk), self._loop)
             return sending.result(self._deadline - monotonic())
         except (CancelledError, TimeoutError, RuntimeError, OSError):  # the last two: the loop or connection has closed
             return False
@@ -32,9 +32,9 @@ class Stream:
         if self._writing:
             self._writing.cancel()
 
-    async def _send(self, piece: Reply) -> bool:
+    async def _send(self, chunk: Reply) -> bool:
         if self._is_open:
             self._writing = asyncio.current_task()
-            piece.headers |= self._headers
-            await self._write(piece)
+            chunk.headers |= self._headers
+            await self._write(chunk)
         return self._is_open

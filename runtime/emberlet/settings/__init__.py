@@ -34,7 +34,7 @@ class Settings:
     cors_allowed_methods: tuple[str, ...] = _setting((), p.Several(str.upper), "methods that they may use (GET, POST)")
     cors_allowed_headers: tuple[str, ...] = _setting((), p.Several(), "headers that they may send (any)")
 
-    dialect: str = _setting("emberlet", p.choice("emberlet", *DIALECTS), "whose form / and /ping take")
+    dialect: str = _setting("emberlet", p.choice("emberlet", *DIALECTS), "which server's format / and /ping answer in")
 
     management_address: p.Address | None = _setting(None, p.address, "turn the management API on, at this address")
     model_store: str | None = _setting(None, str, "a folder of models, to register or to load on first use")
@@ -50,11 +50,11 @@ class Settings:
         (), p.Several(p.version_policy, ";"), "[MODEL=]latest:N, all or specific:N,N (latest:1)"
     )
     version_labels: tuple[p.VersionLabel, ...] = _setting((), p.Several(p.version_label), "[MODEL:]LABEL=VERSION")
-    load_retries: int = _setting(5, p.whole(0), "further tries of a version that failed to load")
-    load_retry_seconds: float = _setting(60, p.zero_or_more, "the wait between those tries")
+    load_retries: int = _setting(5, p.whole(0), "retries of a version that failed to load")
+    load_retry_seconds: float = _setting(60, p.zero_or_more, "the wait between those retries")
     load_timeout_seconds: float = _setting(600, p.positive, "how long a worker process may take to load")
     download_timeout_seconds: float = _setting(60, p.positive, "how long a download may stall")
-    download_retries: int = _setting(3, p.whole(0), "further tries of a download after a passing fault")
+    download_retries: int = _setting(3, p.whole(0), "retries of a download after a transient error")
     max_download_mb: float = _setting(20_480, p.positive, "largest model to download")
     max_cache_mb: float = _setting(10_240, p.positive, "downloads to keep that no process is using")
 
@@ -95,9 +95,7 @@ class Settings:
     log_rotation_time: tuple[int, str] | None = _setting(None, p.rotation, 'when to start a new log file ("1 H")')
 
     metrics_write_to: tuple[str, ...] = _setting(
-        (),
-        p.Several(p.choice(*SINKS, "none")),
-        "metric sinks (emf; log on a terminal)",
+        (), p.Several(p.choice(*SINKS, "none")), "metric sinks (emf; log on a terminal)"
     )
     metrics_interval_seconds: float = _setting(60, p.positive, "how often a server writes metrics")
     metrics_namespace: str = _setting("Emberlet", p.metric_label, "CloudWatch namespace")
@@ -126,7 +124,8 @@ class Settings:
 
 def _flagged() -> Iterator[Field[Any]]:
     for setting in fields(Settings):
-        yield from [setting] * bool(setting.metadata)
+        if setting.metadata:
+            yield setting
         for row in SETTINGS_FILES if setting.name == "dialect" else ():
             file = _setting(None, str, row.meaning)
             file.name = row.setting
@@ -174,7 +173,7 @@ def read_settings(given: Mapping[str, Any] | None = None) -> Settings:
 
 
 def _is_misspelt_prefix(variable: str) -> bool:
-    """Only the keys' variable is looked for outside the prefix, since ignoring it is a danger."""
+    """Checked only for the API keys' variable, since ignoring that one would leave the server open."""
     word = variable.upper().replace("-", "_")
     return word[:2] == "EM" and "KEY" in word and nearest(word, [KEYS_VARIABLE], cutoff=0.88) is not None
 

@@ -10,7 +10,7 @@ _BARE_WORDS = r"(api|auth|access|bearer|secret|server)?(key|token)s?(list|file)?
 
 
 def means_api_keys(name: object, *, loosely: bool) -> bool:
-    """`loosely` is for where no other key or token belongs. Another service's, as in `hf_api_key`, never counts."""
+    """With `loosely`, a bare `key` or `token` counts too. Another service's key, as in `hf_api_key`, never does."""
     letters = re.sub(r"[^a-z0-9]", "", str(name)[:100].lower())
     letters = re.sub(f"^({'|'.join(_PREFIXES)})", "", letters)
     if loosely and re.fullmatch(_BARE_WORDS, letters):

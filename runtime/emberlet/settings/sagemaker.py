@@ -1,14 +1,14 @@
-"""The variables of SageMaker and of AWS's framework containers, as settings. Emberlet's own win."""
+"""The variables of SageMaker and of AWS's framework containers, as settings. Emberlet's own override them."""
 
 import logging
 import os
 from functools import cache
 from typing import Any
 
-LARGEST_PAYLOAD_MB = 100  # that a batch transform job may send in one request
-_LONGEST_BATCH_SECONDS = 3600  # that it may wait. The container is not told the job's own figure
+LARGEST_PAYLOAD_MB = 100  # the most that a batch transform job may send in one request
+_LONGEST_BATCH_SECONDS = 3600  # the longest that a job may wait; the container is not told the job's own timeout
 
-# Of two for one setting, the later wins.
+# If two variables set the same setting, the later one wins.
 _SETTINGS = {
     "SAGEMAKER_BIND_TO_PORT": "port",
     "SAGEMAKER_BATCH": "batch_transform",

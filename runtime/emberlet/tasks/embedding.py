@@ -31,7 +31,7 @@ _SWITCHES = {
     "pooling_mode_weightedmean_tokens": "weightedmean",
     "pooling_mode_lasttoken": "lasttoken",
 }
-_FINISHED = "sentence_embedding"  # the output of a graph that holds all of a sentence-transformers model's modules
+_POOLED = "sentence_embedding"  # the output of a graph that holds all of a sentence-transformers model's modules
 _BY_TOKEN = ("last_hidden_state", "token_embeddings")
 _POOLING_FILE = "1_Pooling/config.json"
 
@@ -43,20 +43,19 @@ class EmbeddingHead:
     def __init__(self, model: ModelFolder, trials: Iterator[Outputs]) -> None:
         trial = next(trials)
         table = model.config.task_tables.get("embedding", {})
-        usual = (*_BY_TOKEN, _FINISHED) if "pooling" in table else (_FINISHED, *_BY_TOKEN)
-        self.output = choose_output(trial, table, "embedding", usual)
+        preferred = (*_BY_TOKEN, _POOLED) if "pooling" in table else (_POOLED, *_BY_TOKEN)
+        self.output = choose_output(trial, table, "embedding", preferred)
         shape = trial[self.output].shape
         if len(shape) not in (2, 3) or (self.output == "logits" and "output" not in table):
             raise ModelError(f"output {self.output!r} is not an embedding: export the model without its head")
         if len(shape) == 2 and "pooling" in table:
             raise ModelError(f"pooling has no effect, since output {self.output!r} is pooled already")
         modules = _modules(model)
-        if self.output != _FINISHED and (
-            other := next(iter(modules.keys() - {"Transformer", "Pooling", "Normalize"}), None)
-        ):
+        other = next(iter(modules.keys() - {"Transformer", "Pooling", "Normalize"}), None)
+        if other and self.output != _POOLED:
             raise ModelError(
                 f"modules.json has a {other} module, which is not built in: "
-                f"export the whole model, with the output {_FINISHED!r}, or write a handler"
+                f"export the whole model, with the output {_POOLED!r}, or write a handler"
             )
         self._pools = [_POOLS[mode] for mode in _modes(model, table, modules)] if len(shape) == 3 else []
         self._normalize = table.get("normalize", "Normalize" in modules or not modules)

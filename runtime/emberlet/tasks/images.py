@@ -22,8 +22,8 @@ from emberlet.tasks.processors import Keys, published_keys
 
 _BASE64_START = re.compile(rb"data:|[A-Za-z0-9+/ \r\n]{24}")
 _FORM_START = re.compile(rb"(inputs|top_k)=")
-_MOST_WASTE = 16  # times the crop's area
-_ACTIVATIONS_A_BYTE = 100  # about what ResNet-50 makes of an image
+_MAX_RESIZED_AREA = 16  # times the crop's area
+_ACTIVATION_BYTES_PER_BYTE = 100  # about what ResNet-50 makes of an image
 _GREY_DOT = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
 _HOW_TO_DESCRIBE = (
     'Describe its input under [image] in emberlet.toml, with at least size and scale ("1/255" for pixels from 0 to 1, '
@@ -80,10 +80,9 @@ class ImagePreprocessor:
     def rows(self, items: Sequence[Any], cancellation: Cancellation | None = None) -> list[Row]:
         rows = []
         for index, item in enumerate(items):
-            if (
-                cancellation and cancellation.cancelled
-            ):  # a small file can take seconds, and a request can hold thousands
-                raise CallerLeft("nobody waits for it")
+            # A small file can take seconds to decode, and a request can hold thousands.
+            if cancellation and cancellation.cancelled:
+                raise CallerLeft("the request was cancelled")
             try:
                 rows.append(Row(self._pixels(item)))
             except (InputError, RequestTooLarge) as error:
@@ -91,7 +90,7 @@ class ImagePreprocessor:
         return rows
 
     def activation_bytes(self, length: int) -> int:
-        return self.row_bytes * _ACTIVATIONS_A_BYTE
+        return self.row_bytes * _ACTIVATION_BYTES_PER_BYTE
 
     def trial_rows(self) -> list[Row]:
         shape = (self._height, self._width, self._channels)
@@ -121,9 +120,9 @@ class ImagePreprocessor:
                 f'expected an image, as the body, an upload or {{"inputs": BASE64}}, but got {brief(item)}'
             )
         image = as_seen(decode_image(file, self._settings), "RGB" if self._channels == 3 else "L")
-        return np.asarray(self._fitted(image)).reshape(self._height, self._width, -1)
+        return np.asarray(self._resize_and_crop(image)).reshape(self._height, self._width, -1)
 
-    def _fitted(self, image: Image.Image) -> Image.Image:
+    def _resize_and_crop(self, image: Image.Image) -> Image.Image:
         if type(self._resize) is int:
             width, height = (int(self._resize * side / min(image.size)) for side in image.size)
         else:
@@ -132,9 +131,9 @@ class ImagePreprocessor:
         halve = int if self._rounds_crop_down else round
         left, top = halve((width - self._width) / 2), halve((height - self._height) / 2)
         right, bottom = left + self._width, top + self._height
-        if width * height <= _MOST_WASTE * self._width * self._height:
+        if width * height <= _MAX_RESIZED_AREA * self._width * self._height:
             return image.resize((width, height), self._resample).crop((left, top, right, bottom))
-        # All of a thin strip, enlarged, could take gigabytes. Resizing only its middle differs by rounding.
+        # Enlarging all of a thin strip could take gigabytes. Resizing only the crop is the same but for rounding.
         box = (left / width * image.width, top / height * image.height)
         ends = (right / width * image.width, bottom / height * image.height)
         return image.resize((self._width, self._height), self._resample, (*box, *ends))
@@ -150,7 +149,7 @@ def _sole_input(signature: Signature) -> Port:
 
 
 def _keys(model: ModelFolder, port: Port, fixed_size: list[Any]) -> Keys:
-    """The config's keys, over the publisher's, over what the graph itself says."""
+    """[image] in emberlet.toml overrides the publisher's files, which override the graph's input shape."""
     own = dict(model.config.task_tables.get("image", {}))
     try:
         published = published_keys(model)

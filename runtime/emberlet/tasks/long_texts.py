@@ -11,13 +11,13 @@ from emberlet.settings import MEBIBYTE
 _BLOCK = 4096  # characters that are read at a time
 _CONTEXT = 256  # characters beside a block that are tokenized with it
 _SPARE_TOKENS = 256  # between those that are kept and the cut, which may split a word
-_MEMORY_A_BYTE = 200  # the most that a tokenizer was seen to take
+_MEMORY_PER_BYTE = 200  # the most that a tokenizer was seen to take
 
 
 class Shortener:
     """`tokenize` gives a text's ids, with no special tokens and no truncation.
 
-    `stripping` are the added tokens that take in all the whitespace beside them, as RoBERTa's <mask> does.
+    `stripping` are the added tokens that absorb all the whitespace beside them, as RoBERTa's <mask> does.
     """
 
     def __init__(
@@ -31,10 +31,10 @@ class Shortener:
         keeps_end: bool,
     ) -> None:
         self._tokenize = tokenize
-        self._tokenize_blocks = lru_cache(maxsize=8)(tokenize)  # a run of one character asks the same over and over
+        self._tokenize_blocks = lru_cache(maxsize=8)(tokenize)  # a run of one character repeats the same block
         self._stripping = stripping
         self._most_tokens = most_tokens
-        self._most_bytes = int(max_queue_mb * MEBIBYTE / _MEMORY_A_BYTE)
+        self._most_bytes = int(max_queue_mb * MEBIBYTE / _MEMORY_PER_BYTE)
         self._cancellation = cancellation
         self._order = slice(None, None, -1 if keeps_end else 1)
         self._keeps_end = keeps_end
@@ -53,22 +53,22 @@ class Shortener:
 
     def _part(self, text: str, tokens: int) -> str:
         blocks, count, wanted = [], 0, tokens + _SPARE_TOKENS
-        is_unsettled = False
+        is_unstable = False
         for block, more in self._blocks(text):
             blocks.append(block)
             if (count := count + more) >= wanted:
                 part = self._joined(blocks)
-                if is_unsettled:
+                if is_unstable:
                     self._check_size(part)
-                if self._is_settled(part, text, tokens):
+                if self._is_stable(part, text, tokens):
                     return part
-                is_unsettled, wanted = True, wanted * 4
+                is_unstable, wanted = True, wanted * 4
         part = self._joined(blocks)
-        if is_unsettled:
+        if is_unstable:
             self._check_size(part)
         return part
 
-    def _is_settled(self, part: str, text: str, tokens: int) -> bool:
+    def _is_stable(self, part: str, text: str, tokens: int) -> bool:
         """Within one word, such as a run of a letter, every token can depend on where the word is cut."""
         ids = self._tokenize(part)[self._order]
         others = [part[size:] if self._keeps_end else part[:-size] for size in (1, 2, 3)]
@@ -79,7 +79,7 @@ class Shortener:
         )
 
     def _has_more_tokens(self, first: str, second: str) -> bool:
-        """Counts by blocks, no further than the shorter goes. That can be a little out within very long words."""
+        """Counts by blocks, no further than the shorter goes. That can be slightly off within very long words."""
         blocks, counts = (self._blocks(first), self._blocks(second)), [0, 0]
         while block := next(blocks[behind := counts[0] > counts[1]], None):
             counts[behind] += block[1]
@@ -102,7 +102,7 @@ class Shortener:
                 more
                 or not (start and after)
                 or self._ids(before, block, after) != self._ids(before, after)
-                or self._ids("a", before, block, "a") != self._ids("a", before, "a")  # it may part two words
+                or self._ids("a", before, block, "a") != self._ids("a", before, "a")  # it may separate two words
             ):
                 yield block, more
                 before = block[:_CONTEXT] if self._keeps_end else block[-_CONTEXT:]

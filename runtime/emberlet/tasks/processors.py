@@ -15,8 +15,9 @@ _HALVES = {"image_mean": 0.5, "image_std": 0.5}
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 _CLIP = {"image_mean": [0.48145466, 0.4578275, 0.40821073], "image_std": [0.26862954, 0.26130258, 0.27577711]}
 _CROPS = {"do_center_crop": True, "crop_size": 224}
+_BGR = {"do_flip_channel_order": True}
 _KEEPS_SHAPE = {"default_to_square": False}  # a lone size is then the shorter side's
-# What each of transformers' processors does where its file is silent. Any other has steps of its own.
+# The defaults of transformers' image processors. One that is not listed has custom steps, and is refused.
 _DEFAULTS: dict[str, Keys] = {
     "beit": {"size": 224, "resample": 3, "crop_size": 224, "do_center_crop": False, **_HALVES},
     "bit": {"size": 224, "resample": 3, **_KEEPS_SHAPE, **_CROPS, **_CLIP},
@@ -25,20 +26,13 @@ _DEFAULTS: dict[str, Keys] = {
     "deit": {"size": 256, "resample": 3, **_CROPS, **_HALVES},
     "mobilenetv1": {"size": 256, **_KEEPS_SHAPE, **_CROPS, **_HALVES},
     "mobilenetv2": {"size": 256, **_KEEPS_SHAPE, **_CROPS, **_HALVES},
-    "mobilevit": {
-        "size": 224,
-        "resample": 3,
-        **_KEEPS_SHAPE,
-        **_CROPS,
-        "crop_size": 256,
-        "do_flip_channel_order": True,
-    },
+    "mobilevit": {"size": 224, "resample": 3, **_KEEPS_SHAPE, **_CROPS, "crop_size": 256, **_BGR},
     "pvt": {"size": 224, "resample": 3, **_IMAGENET},
     "segformer": {"size": 512, **_IMAGENET},
     "siglip": {"size": [224, 224], "resample": 3, **_KEEPS_SHAPE, **_HALVES},
     "vit": {"size": 224, "do_center_crop": False, **_HALVES},
 }
-_BORROWED = {
+_ALIASES = {
     **dict.fromkeys(("convnextv2", "cvt", "regnet", "resnet"), "convnext"),
     **dict.fromkeys(("dinov2", "focalnet", "hiera"), "bit"),
     **dict.fromkeys(("dinat", "swiftformer", "swin", "swinv2", "vitmsn"), "vit"),
@@ -76,7 +70,7 @@ def _from_timm(values: Keys) -> Keys:
 def _from_transformers(file: SideFile, model_type: str) -> Keys:
     kind = file.get("image_processor_type", str) or file.get("feature_extractor_type", str)
     family = re.sub(r"(ImageProcessor|FeatureExtractor)\w*|_", "", kind or model_type).lower()
-    family = _BORROWED.get(family, family)
+    family = _ALIASES.get(family, family)
     if family and family not in _DEFAULTS:
         raise ModelError(f"the steps of {kind or model_type} are not built in")
     values = _DEFAULTS.get(family, {}) | file.values

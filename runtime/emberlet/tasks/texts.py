@@ -27,7 +27,7 @@ _ROLES = {
     "position_ids": "positions",
 }
 _TEXTS_AT_ONCE = 32
-_TOKEN_BYTES = 16  # a waiting token takes five, and the body and its texts wait too
+_TOKEN_BYTES = 16  # a queued token takes five bytes; the rest is for the body and its texts
 _ATTENTION_BYTES = 32  # for each head and pair of tokens: a few copies of a score, and as much again to spare
 _STRING: Schema = {"type": "string"}
 _PAIR_SCHEMAS: list[Schema] = [
@@ -37,7 +37,7 @@ _PAIR_SCHEMAS: list[Schema] = [
 
 
 class _Tokens(NamedTuple):
-    """Smaller than an encoding, which keeps room for all that was cut from it."""
+    """Smaller than an encoding, which keeps memory for the truncated tokens too."""
 
     ids: Sequence[int]
     types: bytes
@@ -128,9 +128,8 @@ class TextPreprocessor:
             item = item["text"]
         if type(item) is str:
             return item
-        pair = (
-            [item["text"], item["text_pair"]] if type(item) is dict and item.keys() == {"text", "text_pair"} else item
-        )
+        is_named_pair = type(item) is dict and item.keys() == {"text", "text_pair"}
+        pair = [item["text"], item["text_pair"]] if is_named_pair else item
         if self._takes_pairs and type(pair) is list and [type(part) for part in pair] == [str, str]:
             return pair[0], pair[1]
         pairs = ' or a pair, {"text": ..., "text_pair": ...}' if self._takes_pairs else ""

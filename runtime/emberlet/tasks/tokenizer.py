@@ -14,11 +14,11 @@ with needing("text", "a text task"):
 
 Text = str | tuple[str, str]
 
-_USUAL_MOST_TOKENS = 512
+_DEFAULT_MAX_TOKENS = 512
 _LONG_TEXT = 16_384  # characters; up to here, tokenizing all of a text costs little
 _HEAD_COUNTS = ("num_attention_heads", "n_heads", "n_head", "num_heads")
 _NO_LIMIT = 10**9  # transformers writes a huge number where it knows none
-# These count positions from after the padding's id, so two of max_position_embeddings are out of reach.
+# These count positions from after the padding's id, so two of max_position_embeddings cannot be used.
 _OFFSET_POSITIONS = ("roberta", "camembert", "mpnet", "longformer", "xmod", "luke", "ibert", "data2vec-text")
 
 
@@ -39,17 +39,15 @@ class Tokenizer:
         self._prompt = _default_prompt(model)
 
         positions = config.get("max_position_embeddings", int) or config.get("n_positions", int) or 0
-        reach = _least(positions - 2 * self.has_offset_positions, fixed_length)
+        model_limit = _least(positions - 2 * self.has_offset_positions, fixed_length)
         most = model.config.task_tables.get("text", {}).get("max_tokens")
-        if most and reach and most > reach:
-            raise ModelError(f"max_tokens is {most}, but the model takes at most {reach}")
+        if most and model_limit and most > model_limit:
+            raise ModelError(f"max_tokens is {most}, but the model takes at most {model_limit}")
         stated = sentence_options.get("max_seq_length", int) or options.get("model_max_length", int, float)
-        most = most or _least(stated, reach) or (source.truncation and source.truncation.max_length)
+        most = most or _least(stated, model_limit) or (source.truncation and source.truncation.max_length)
         if not most:
-            most = _USUAL_MOST_TOKENS
-            log.warning(
-                "%s states no longest text, so it gets %d tokens; set max_tokens under [text]", model.name, most
-            )
+            most = _DEFAULT_MAX_TOKENS
+            log.warning("%s has no maximum length, so it gets %d tokens; set max_tokens under [text]", model.name, most)
         if most <= len(self._compiled.encode("", padding=None, truncation=None)):
             raise ModelError(f"a limit of {most} tokens leaves no room for text beside the special ones")
         self.most_tokens: int = most
@@ -75,9 +73,8 @@ class Tokenizer:
         if sum(map(len, parts)) > _LONG_TEXT:
             from emberlet.tasks.long_texts import Shortener
 
-            stripping = [
-                token.content for token in self._compiled.added_tokens.values() if token.lstrip or token.rstrip
-            ]
+            added = self._compiled.added_tokens.values()
+            stripping = [token.content for token in added if token.lstrip or token.rstrip]
             limits = self.most_tokens, self._max_queue_mb, cancellation
             parts = Shortener(self._bare_ids, stripping, *limits, keeps_end=self._keeps_end).shorten(parts)
         first, *second = map(str.lower, parts) if self._lower_case else parts
@@ -100,16 +97,14 @@ class Tokenizer:
 
 
 def read_tokenizer(model: ModelFolder) -> tuple[Any, Any]:
-    """As its file has it, and compiled."""
+    """The tokenizer as parsed, and as compiled."""
     if not hasattr(tokenizers, "CompiledTokenizer"):
         raise ModelError(f"tokenizers {tokenizers.__version__} is too old. Run: pip install 'tokenizers>=1'")
-    tokenizers.set_max_threads(1)  # its pool would follow the host's cores, for a hundredth of the work
+    tokenizers.set_max_threads(1)  # its pool would be sized by the host's cores, for 1% of the work
     if (text := read_text(model, "tokenizer.json")) is None:
-        where = (
-            "beside the model file, or its repository's folder as the model"
-            if model.is_bare_file
-            else "in the model's folder"
-        )
+        where = "in the model's folder"
+        if model.is_bare_file:
+            where = "beside the model file, or its repository's folder as the model"
         raise ModelError(
             f"{model.config.task} needs tokenizer.json {where}. transformers writes one with "
             "AutoTokenizer.from_pretrained(FOLDER).save_pretrained(FOLDER)"

@@ -94,7 +94,8 @@ def test_passing_faults_are_retried(web):
 def test_a_failure_names_its_cause_and_leaves_nothing(web, cache, caplog, answer, tries, code, cause):
     url = web.put("/m", answer)
     error = failure(url.replace("//", "//me:secret@") + "?token=secret", download_retries=1)
-    assert (error.url, error.code, len(web.requests)) == (url, code, tries)
+    assert (error.code, len(web.requests)) == (code, tries)
+    assert f" {url}: " in str(error)
     assert cause in str(error)
     assert "secret" not in str(error) + caplog.text
     assert not list(cache.iterdir())

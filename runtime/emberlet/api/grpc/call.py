@@ -1,4 +1,4 @@
-"""What the listener gives a method, and what it takes back."""
+"""The interface between the gRPC listener and its methods."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

@@ -30,11 +30,11 @@ class Health:
 
     async def watch(self, message: bytes) -> AsyncIterator[bytes]:
         """Gives the status, and then each change. It ends when the server stops, so as not to hold up the drain."""
-        name, told = _service_named(message), None
+        name, last_sent = _service_named(message), None
         while True:
             is_last = self.stopping.is_set()
-            if (status := self._status(name)) != told:
-                yield _response(told := status)
+            if (status := self._status(name)) != last_sent:
+                yield _response(last_sent := status)
             if is_last:
                 return
             with suppress(TimeoutError):

@@ -1,7 +1,7 @@
 """Bounds the messages being read.
 
 gRPC shows nothing of a message until it is whole, so each read counts as one of the largest size, and only a few run at
-once. Flow control holds back the callers that wait for a turn.
+once. Flow control holds back the callers that wait for a slot.
 """
 
 import asyncio
@@ -31,32 +31,32 @@ class MessageReader:
                 self._reading[interruption] = monotonic()
                 return await context.read()
         except TimeoutError:
-            raise Unavailable("the message came too slowly, and others needed its room (--max-queue-mb)") from None
+            raise Unavailable("the message came too slowly, and others needed its memory (--max-queue-mb)") from None
         finally:
             del self._reading[interruption]
             ticket.release()
             self._wake_newest()
 
     async def _wait_for_slot(self) -> None:
-        ticket, turn = self._admission.admit(_QUEUE), asyncio.Event()
-        self._waiting.append(turn)
+        ticket, woken = self._admission.admit(_QUEUE), asyncio.Event()
+        self._waiting.append(woken)
         try:
             while len(self._reading) >= self._slots:
                 oldest, began = next(iter(self._reading.items()))
                 if (left := began + STALLED_AFTER_SECONDS - monotonic()) <= 0 and oldest.when() is None:
                     oldest.reschedule(0)
-                turn.clear()
+                woken.clear()
                 timer = asyncio.get_running_loop().call_later(max(left, 0.01), self._wake_newest)
                 try:
-                    await turn.wait()
+                    await woken.wait()
                 finally:
                     timer.cancel()
         finally:
-            self._waiting.remove(turn)
+            self._waiting.remove(woken)
             ticket.release()
             self._wake_newest()
 
     def _wake_newest(self) -> None:
-        """Newest first, so that a line of stalled callers delays a sound one by one stall at most."""
+        """Newest first, so that a queue of stalled callers delays a healthy one by one stall at most."""
         if self._waiting:
             self._waiting[-1].set()

@@ -2,12 +2,12 @@
 
 import asyncio
 import os
-import traceback
 from collections.abc import Mapping
 from functools import partial
 from time import monotonic
 from typing import Any
 
+from emberlet.api.endpoints import error_reply
 from emberlet.api.grpc import health
 from emberlet.api.grpc.call import Call, Method
 from emberlet.api.grpc.reading import MessageReader
@@ -23,8 +23,6 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own lines on stderr are n
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # workers are spawned
 with needing("grpc", "gRPC"):
     import grpc
-
-__all__ = ["Call", "Method", "start_grpc"]
 
 _CHECK, _WATCH = f"/{health.NAME}/Check", f"/{health.NAME}/Watch"
 _CODES = {
@@ -54,7 +52,7 @@ class Listener:
         for protocol in registry.PROTOCOLS.values():
             methods |= registry.load(protocol.grpc) if protocol.grpc else {}
         self._health = health.Health(service, {path.split("/")[1] for path in methods})
-        # On the wire, a unary call is a stream of one message. Taken so, none is read before its key is checked.
+        # Unary calls are registered as streams of one message, so that none is read before its key is checked.
         handlers = {
             path: grpc.stream_stream_rpc_method_handler(partial(self._answer, path, method))
             for path, method in (methods | {_CHECK: self._health.check}).items()
@@ -62,17 +60,17 @@ class Listener:
         handlers[_WATCH] = grpc.stream_stream_rpc_method_handler(self._watch)
         largest = min(service.settings.max_request_bytes, 2**31 - 1)
         # Reads may fill half of the budget. Health checks need no key, so they cannot take the others' slots.
-        room = int(service.settings.max_queue_mb * MEBIBYTE / 2)
-        slots = max(2, room // largest)
-        self._reader = MessageReader(service.manager.admission, slots - 1, room // slots)
-        self._health_reader = MessageReader(service.manager.admission, 1, room // slots)
+        budget = int(service.settings.max_queue_mb * MEBIBYTE / 2)
+        slots = max(2, budget // largest)
+        self._reader = MessageReader(service.manager.admission, slots - 1, budget // slots)
+        self._health_reader = MessageReader(service.manager.admission, 1, budget // slots)
         options = [
             ("grpc.max_receive_message_length", largest),
             ("grpc.so_reuseport", 0),
             ("grpc.http2.bdp_probe", 0),  # or it widens the window, and takes in messages before they are asked for
-            ("grpc.keepalive_time_ms", min(int(self._longest_seconds * 1000), 2**31 - 1)),  # frees a dead link's reply
+            ("grpc.keepalive_time_ms", min(int(self._timeout_seconds * 1000), 2**31 - 1)),  # finds dead connections
         ]
-        self.server = grpc.aio.server(handlers=[_Table(handlers)], options=options)
+        self.server = grpc.aio.server(handlers=[_MethodTable(handlers)], options=options)
         self._answering: set[asyncio.Task[Reply]] = set()
 
     async def stop(self, drain_seconds: float) -> None:
@@ -88,17 +86,15 @@ class Listener:
                 self._check_key(metadata)
             request.body = await self._read(context, self._health_reader if path == _CHECK else self._reader)
             reply = await self._run(method, request, context)
-        except Exception as error:  # a prediction logs its own failure, and so returns it. Any other method raises
-            if not isinstance(error, EmberletError):
-                error = EmberletError("internal error; the log has the details").with_details(traceback.format_exc())
-            reply = Reply.of_error(error)
+        except Exception as error:  # a prediction logs and returns its own failure; other methods raise
+            reply = error_reply(error)
             self._service.log_reply(path, request.id, reply, monotonic() - started)
         version = reply.headers.get("x-model-version")
         trailers = (("x-request-id", request.id), *([("x-model-version", version)] if version else []))
         if reply.status >= 400:
             code = _CODES.get(reply.status, "INVALID_ARGUMENT" if reply.status < 500 else "INTERNAL")
-            words = reply.failure.message.encode() if reply.failure else reply.body
-            await context.abort(grpc.StatusCode[code], words[:_LONGEST_DETAILS].decode(errors="ignore"), trailers)
+            message = reply.failure.message.encode() if reply.failure else reply.body
+            await context.abort(grpc.StatusCode[code], message[:_LONGEST_DETAILS].decode(errors="ignore"), trailers)
         context.set_trailing_metadata(trailers)
         unread = self._service.manager.admission.hold(len(reply.body))
         try:
@@ -113,7 +109,7 @@ class Listener:
 
     async def _read(self, context: Any, reader: MessageReader) -> bytes:
         try:
-            async with asyncio.timeout(self._longest_seconds):
+            async with asyncio.timeout(self._timeout_seconds):
                 message = await reader.read(context)
         except TimeoutError:
             raise RequestTimeout("the message did not come in time (--timeout-seconds)") from None
@@ -123,9 +119,9 @@ class Listener:
         return message
 
     async def _run(self, method: Method, request: Request, context: Any) -> Reply:
-        """gRPC cancels this when the caller leaves, which the method must be able to tell from the server's stop."""
+        """gRPC cancels this on a disconnect. The method is shielded, so that it can tell that from a shutdown."""
         call, seconds = Call(request.body, context.peer()), context.time_remaining()
-        if seconds is not None and seconds < self._longest_seconds:
+        if seconds is not None and seconds < self._timeout_seconds:
             call.seconds_left = max(0.001, seconds)
         task = asyncio.ensure_future(method(self._service, request, call))
         self._answering.add(task)  # the loop holds a task only weakly
@@ -143,11 +139,11 @@ class Listener:
             await context.abort(grpc.StatusCode[_CODES[error.status]], str(error))
 
     @property
-    def _longest_seconds(self) -> float:
+    def _timeout_seconds(self) -> float:
         return self._service.settings.timeout_seconds or DEFAULT_TIMEOUT_SECONDS
 
 
-class _Table(grpc.GenericRpcHandler):  # type: ignore[misc]
+class _MethodTable(grpc.GenericRpcHandler):  # type: ignore[misc]
     def __init__(self, handlers: Mapping[str, Any]) -> None:
         self._handlers = handlers
 

@@ -42,7 +42,7 @@ def sample_body(model: ManagedModel, number: str) -> bytes:
     try:
         orjson.loads(example)
     except ValueError:
-        example = _spell_out(ast.parse(example, mode="eval").body)
+        example = _expand(ast.parse(example, mode="eval").body)
     return example.encode()
 
 
@@ -79,18 +79,18 @@ def _describe(servable: Servable) -> Description:
         return Description()
 
 
-def _spell_out(node: ast.expr | None) -> str:
+def _expand(node: ast.expr | None) -> str:
     """The JSON for a long example, which comes as an expression such as `[[1]*224]*224`."""
     match node:
         case ast.Constant(value):
             return orjson.dumps(value).decode()
         case ast.List(items):
-            return f"[{','.join(map(_spell_out, items))}]"
+            return f"[{','.join(map(_expand, items))}]"
         case ast.Dict(keys, values):
-            pairs = (f"{_spell_out(key)}:{_spell_out(value)}" for key, value in zip(keys, values, strict=True))
+            pairs = (f"{_expand(key)}:{_expand(value)}" for key, value in zip(keys, values, strict=True))
             return f"{{{','.join(pairs)}}}"
         case ast.BinOp(ast.List([item]), ast.Mult(), ast.Constant(int(count))):
-            text = _spell_out(item)
+            text = _expand(item)
             if (len(text) + 1) * count <= _LONGEST_EXAMPLE:
                 return f"[{','.join([text] * count)}]"
     raise NotFound("an example would be too large to show; give the model a sample, or choose a file")

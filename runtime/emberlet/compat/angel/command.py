@@ -32,8 +32,8 @@ _FLAGS = {
     "model_platform": _Flag(str, "angel, pmml, torch, onnx or mxnet (angel)"),
     "model_config_file": _Flag(str, "a list of models, in place of those three flags"),
     "file_system_poll_wait_seconds": _Flag(_signed, "how often to look for versions; 0 is never (1)"),
-    "max_num_load_retries": _Flag(p.whole(0), "further tries of a version that failed to load (5)"),
-    "load_retry_interval_micros": _Flag(_signed, "the wait between those tries; negative is none (60000000)"),
+    "max_num_load_retries": _Flag(p.whole(0), "retries of a version that failed to load (5)"),
+    "load_retry_interval_micros": _Flag(_signed, "the wait between those retries; negative is none (60000000)"),
     "enable_model_warmup": _Flag(p.switch, "run each model's first sample before it serves (true)"),
     "flush_filesystem_caches": _Flag(p.switch, "drop a loaded model's files from the page cache (true)"),
     "enable_batching": _Flag(p.switch, "join requests' rows (true with a parameters file)"),
@@ -72,7 +72,7 @@ def main(arguments: list[str]) -> int:
 
 
 def read_options(arguments: list[str], variables: Mapping[str, str]) -> dict[str, Any]:
-    """Those that were given, by the flags' names. Flags win over variables."""
+    """The options that were given, by flag name. Flags win over variables."""
     parser = _Parser("emberlet serving-submit", description=HELP, allow_abbrev=False)
     parser.epilog = "Every flag takes a value. The EMBERLET_ variables of `emberlet serve` set the rest."
     for name, flag in _FLAGS.items():

@@ -1,11 +1,10 @@
 """Angel Serving's server-wide parts: its metrics route and its REST timeout."""
 
-import asyncio
-
 import orjson
 
 from emberlet.api.endpoints import Endpoint, Route, logged
 from emberlet.api.exchange import TIME_LIMIT_KEY, Asgi, Exchange, Receive, Scope, Send
+from emberlet.api.routes import metrics
 from emberlet.compat.angel.summaries import METRICS_PATH, Summaries
 from emberlet.core.errors import EmberletError
 from emberlet.core.messages import Reply
@@ -20,10 +19,9 @@ def routes(service: Service, usual: list[Route], *, management: bool) -> list[Ro
     prometheus_path = service.settings.compat.get("angel_prometheus_path")
 
     async def summary(service: Service, exchange: Exchange) -> Reply:
-        check_any_key(exchange.request, service.manager)
         if prometheus_path == METRICS_PATH and "application/json" not in exchange.request.headers.get("accept", ""):
-            text = await asyncio.to_thread(service.recorder.prometheus_text)
-            return Reply(text, "text/plain; version=0.0.4; charset=utf-8")
+            return await metrics(service, exchange)
+        check_any_key(exchange.request, service.manager)
         return Reply(orjson.dumps(summaries.document), "application/json")
 
     own = [Route(("GET",), METRICS_PATH, Endpoint(logged("metrics", summary), service), "Angel's metric summaries")]

@@ -48,25 +48,25 @@ async def _reload(service: Service, request: Request, call: Call) -> Reply:
         specs = specs_of(decode("angel.serving.ReloadConfigRequest", request.body, service.settings).config)
     except ValueError as error:
         raise InputError(str(error)) from None
-    await asyncio.wrap_future(in_background(lambda: _relist(service, specs)))
+    await asyncio.wrap_future(in_background(lambda: _replace_models(service, specs)))
     return _reply("ReloadConfigResponse", status={})
 
 
-def _relist(service: Service, specs: list[ModelSpec]) -> None:
+def _replace_models(service: Service, specs: list[ModelSpec]) -> None:
     manager = service.manager
-    allowed = Allowlist([*([str(manager.store.folder)] if manager.store else []), *service.settings.allow_source])
+    allowed = Allowlist(manager.allowed_sources)
     serving = {model.name: model.spec for model in manager.models()}
     for position, spec in enumerate(specs):
         old = serving.get(spec.name or "")
         if old and old.platform and old.platform != spec.platform:
             raise InputError(f"a reload cannot change the platform of {spec.name} from {old.platform}")
-        if old and old.location == spec.location:  # it is already trusted, as far as it was before
+        if old and old.location == spec.location:  # it was allowed before, and keeps its check
             specs[position] = spec._replace(check_url=old.check_url)
         else:
             allowed.check(spec.location)
             specs[position] = spec._replace(check_url=allowed.check if remote.is_remote(spec.location) else None)
     try:
-        manager.relist(specs)
+        manager.replace_models(specs)
     except EmberletError as error:
         if error.status != 500:
             raise
@@ -92,7 +92,7 @@ def _is_on_loopback(peer: str) -> bool:
 
 
 def _model_and_version(request: Request) -> tuple[str, str | None]:
-    # Every request begins with its model's spec. Read as the one that has nothing more, instances are skipped.
+    # Every request begins with its model's spec. Decoding it as a status request skips the instances.
     spec = decode("angel.serving.GetModelStatusRequest", request.body).model_spec
     if not spec.name:
         raise InputError("model_spec.name is required")

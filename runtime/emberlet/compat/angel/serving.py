@@ -87,8 +87,8 @@ def _batching(options: Options, settings: Settings) -> dict[str, Any]:
 
 
 def _summary_rules(options: Options) -> SummaryRules:
-    usual = SummaryRules()
-    bounds = usual.bucket_ms
+    defaults = SummaryRules()
+    bounds = defaults.bucket_ms
     if text := options.get("count_distribution_bucket"):
         match = re.fullmatch(r"(\d{1,9}),(\d{1,9}),(\d{1,9})", text.replace(" ", ""))
         if match and list(given := tuple(map(int, match.groups()))) == sorted(given):
@@ -96,9 +96,9 @@ def _summary_rules(options: Options) -> SummaryRules:
         else:
             log.warning("--count_distribution_bucket is not three whole numbers in rising order, so it stays 5,10,15")
     return SummaryRules(
-        options.get("enable_metric_summary", usual.enabled),
-        options.get("metric_summary_wait_seconds", usual.interval_seconds),
-        options.get("metric_implementation", usual.output),
+        options.get("enable_metric_summary", defaults.enabled),
+        options.get("metric_summary_wait_seconds", defaults.interval_seconds),
+        options.get("metric_implementation", defaults.output),
         bounds,
     )
 

@@ -57,7 +57,7 @@ class Summaries:
 
     @classmethod
     def of(cls, service: Service) -> "Summaries":
-        """The service's own. The first call sets them going, unless they are turned off."""
+        """The service's one instance. The first call starts its timer, unless summaries are off."""
         for observer in service.observers:
             if isinstance(observer, cls):
                 return observer
@@ -66,11 +66,11 @@ class Summaries:
         if rules.enabled:
             service.observers.append(summaries)
             arguments = weakref.ref(summaries), rules.interval_seconds
-            threading.Thread(target=_keep_time, args=arguments, name="emberlet-summaries", daemon=True).start()
+            threading.Thread(target=_summarise_every, args=arguments, name="emberlet-summaries", daemon=True).start()
         return summaries
 
     def __call__(self, request: Request, model: str | None, reply: Reply, seconds: float) -> None:
-        if model is None:  # callers could make up names without end
+        if model is None:  # unknown names would grow the totals without limit
             return
         version = self._default_version(model) if request.version is None else request.version
         succeeded, milliseconds = reply.status < 400, seconds * 1000
@@ -123,7 +123,7 @@ def _pairs(values: dict[str, int]) -> str:
     return ", ".join(f"{name}={value}" for name, value in values.items())
 
 
-def _keep_time(reference: "weakref.ref[Summaries]", seconds: float) -> None:
+def _summarise_every(reference: "weakref.ref[Summaries]", seconds: float) -> None:
     while True:
         time.sleep(seconds)
         if not (summaries := reference()):

@@ -24,7 +24,7 @@ _TOKEN = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|#.*|//.*|\w+|.""
 
 @contextmanager
 def reading(kind: str, location: str, settings: Settings) -> Iterator[Any]:
-    """The file's message. A ValueError in the block is reported as a fault in the file."""
+    """The file's message. A ValueError in the block is reported as an error in the file."""
     try:
         is_remote = remote.is_remote(location)
         with remote.fetch(location, settings) if is_remote else nullcontext(without_file_scheme(location)) as path:
@@ -35,7 +35,7 @@ def reading(kind: str, location: str, settings: Settings) -> Iterator[Any]:
     except OSError as error:
         raise UsageError(f"{remote.public(location)} cannot be read: {error.strerror}") from None
     except text_format.ParseError as error:
-        raise UsageError(f"{remote.public(location)}, {_explained(error)}") from None
+        raise UsageError(f"{remote.public(location)}, {_parse_message(error)}") from None
     except ValueError as error:
         raise UsageError(f"{remote.public(location)}: {error}") from None
 
@@ -44,8 +44,8 @@ def _as_protobuf(token: re.Match[str]) -> str:
     return "" if token[0].startswith("//") else _AS_PRINTED.get(token[0], token[0])
 
 
-def _explained(error: Any) -> str:
-    words = re.sub(r"^\d+(:\d+)? : ", "", str(error))
-    if unknown := re.search(r'Message type "(angel\.[\w.]+)" has no field named "(\w+)"', words):
-        words = unknown_name("field", unknown[2], message_class(unknown[1]).DESCRIPTOR.fields_by_name)
-    return f"line {error.GetLine()}: {words[-300:]}" if error.GetLine() else words[-300:]
+def _parse_message(error: Any) -> str:
+    text = re.sub(r"^\d+(:\d+)? : ", "", str(error))
+    if unknown := re.search(r'Message type "(angel\.[\w.]+)" has no field named "(\w+)"', text):
+        text = unknown_name("field", unknown[2], message_class(unknown[1]).DESCRIPTOR.fields_by_name)
+    return f"line {error.GetLine()}: {text[-300:]}" if error.GetLine() else text[-300:]

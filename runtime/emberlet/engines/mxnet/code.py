@@ -1,4 +1,4 @@
-"""Whether a model's own code uses MXNet, told by reading it."""
+"""Whether a model's own code uses MXNet, decided without running it."""
 
 import ast
 from collections.abc import Iterator
@@ -11,10 +11,10 @@ _IMPORTING_CALLS = ("import_module", "__import__")
 
 
 def file_importing_mxnet(model: ModelFolder) -> Path | None:
-    """Follows imports from the handler through the folder. A training script that merely lies there does not count."""
+    """Follows imports from the handler through the folder. A script that is never imported does not count."""
     if not ((entry := model.entry_file()) and entry.is_file()):
         return None
-    behind = registry.STYLES[model.style].shim_imports
+    shim_imports = registry.STYLES[model.style].shim_imports
     files = [entry, *(package for package in [entry.with_name("__init__.py")] if package.is_file())]
     for file in files:
         for level, parts in _imports(file):
@@ -22,7 +22,7 @@ def file_importing_mxnet(model: ModelFolder) -> Path | None:
             paths = (root.joinpath(*parts[: depth + 1]) for root in roots for depth in range(len(parts)))
             forms = (form for path in paths for form in (path.with_name(f"{path.name}.py"), path / "__init__.py"))
             files += (form for form in forms if form.is_file() and form not in files)
-            if not level and (registry.load(behind)(parts) if behind else parts[0]) == "mxnet":
+            if not level and (registry.load(shim_imports)(parts) if shim_imports else parts[0]) == "mxnet":
                 return file
     return None
 

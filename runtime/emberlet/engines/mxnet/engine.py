@@ -22,7 +22,7 @@ BATCH_AXIS = "batch"
 TRIAL_SIZES = (224, 256)  # for free axes; large enough for an image network's strides
 
 _Shapes = list[tuple[int, ...]]
-_SHAPE_FAULT = "Error in operator"  # how the checks before a run begin their messages
+_SHAPE_ERROR = "Error in operator"  # how the checks before a run begin their messages
 _NO_MEMORY = re.compile("bad_alloc|out of memory|Failed to allocate", re.IGNORECASE)
 
 
@@ -32,7 +32,7 @@ def has_cuda() -> bool:
 
 class MxnetEngine(Engine):
     def __init__(self, file: Path, resources: Resources) -> None:
-        mx.base.check_call(mx.base._LIB.MXSetNumOMPThreads(resources.threads))  # it holds for this thread
+        mx.base.check_call(mx.base._LIB.MXSetNumOMPThreads(resources.threads))  # applies to this thread only
         self._device = _device(file, resources)
         self.on_gpu = self._device != mx.cpu()
         self.symbol, self.weights = _read_checkpoint(file, self._device)
@@ -57,7 +57,7 @@ class MxnetEngine(Engine):
         except mx.MXNetError as error:
             if _NO_MEMORY.search(str(error)):
                 raise OutOfMemory(f"the model ran out of memory: {cause_of(error)}") from None
-            if _SHAPE_FAULT in str(error):
+            if _SHAPE_ERROR in str(error):
                 given = ", ".join(f"{name!r} {list(array.shape)}" for name, array in inputs.items())
                 raise InputError(f"the model refused the input ({given}): {cause_of(error)}") from None
             raise PredictionError(f"the model failed: {cause_of(error)}") from None
@@ -79,7 +79,7 @@ class MxnetEngine(Engine):
             for name, shape in self._declared.inputs.items()
         )
         names = self._declared.outputs
-        if len(names) != len(output_types):  # the old server never checked them
+        if len(names) != len(output_types):  # signature.json's outputs are often wrong
             names = [name.removesuffix("_output") for name in self.symbol.list_outputs()]
         if len(set(names)) < len(names):
             names = [f"{name}_{number}" for number, name in enumerate(names)]
@@ -96,7 +96,7 @@ class MxnetEngine(Engine):
         first, other = TRIAL_SIZES
         one, two, wider = attempt(1, first), attempt(2, first), attempt(1, other)
         if isinstance(one, list) and all(shape[:1] == (1,) for shape in one):
-            # The old server ran one row at a time, so some graphs have that written into a Reshape.
+            # Some graphs were only ever run on one row, and have that size hard-coded in a Reshape.
             self.row_by_row = two != (stacked := [(2, *shape[1:]) for shape in one])
             two = stacked
         if isinstance(one, list) and isinstance(two, list):
@@ -109,7 +109,7 @@ class MxnetEngine(Engine):
         return BATCH_AXIS, [None] * len(self.symbol.list_outputs())
 
     def _output_shapes(self, inputs: Mapping[str, tuple[int, ...]]) -> _Shapes | str | None:
-        """Else why the inputs do not fit, or None where only a run could tell."""
+        """The shapes; or why the inputs do not fit; or None if only a run could tell."""
         known = {name: array.shape for name, array in self.weights.items()} | dict(inputs)
         try:
             with warnings.catch_warnings(action="ignore"), redirect_stdout(None):  # it prints each failure
@@ -122,7 +122,7 @@ class MxnetEngine(Engine):
         """An input is float32, unless the graph or the weights that it meets say otherwise."""
         known = {name: array.dtype for name, array in self.weights.items()}
         implied = {}
-        with suppress(mx.MXNetError), redirect_stdout(None):  # an embedding must be told
+        with suppress(mx.MXNetError), redirect_stdout(None):  # inference fails for an embedding's input
             implied = dict(zip(self.symbol.list_arguments(), self.symbol.infer_type_partial(**known)[0], strict=True))
         inputs = {name: np.dtype(implied.get(name) or "float32").name for name in self._declared.inputs}
         outputs = self.symbol.infer_type_partial(**known, **inputs)[1]
@@ -173,10 +173,8 @@ def _read_checkpoint(file: Path, device: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def _check_inputs(declared: Declared, arguments: list[str], unfilled: list[str], file: Path) -> None:
-    if strangers := [name for name in declared.inputs if name not in arguments]:
-        raise ModelError(
-            f"{SIGNATURE_FILE} has the input {listing(strangers)}, but the graph's are {listing(unfilled)}"
-        )
+    if unknown := [name for name in declared.inputs if name not in arguments]:
+        raise ModelError(f"{SIGNATURE_FILE} has the input {listing(unknown)}, but the graph's are {listing(unfilled)}")
     if absent := [name for name in unfilled if name not in declared.inputs]:
         raise ModelError(f"the graph needs {listing(absent)}, which neither {file.name} nor {SIGNATURE_FILE} has")
 

@@ -22,11 +22,11 @@ def symbol_file(checkpoint: Path) -> Path:
 
 
 def without_labels(text: str) -> str:
-    """Frees the graph of the label inputs of its training heads, which predicting never reads."""
+    """Removes the label inputs of the training heads, which a prediction never reads."""
     graph = json.loads(text)
     for node in graph["nodes"]:
         if node["op"] in ("SoftmaxOutput", "Softmax"):
-            node["inputs"] = node["inputs"][:1] * 2  # its axis varies by build, so it stays, as its own unread label
+            node["inputs"] = node["inputs"][:1] * 2  # kept, as its axis varies by build; its data is the dummy label
         elif node["op"] in _PLAIN_HEADS:
             node.update(op=_PLAIN_HEADS[node["op"]], attrs={}, inputs=node["inputs"][:1])
     return json.dumps(graph)

@@ -17,13 +17,13 @@ from emberlet.engines import Engine, OnCancel, Resources, RowForm, settle_for_cp
 from emberlet.engines.torchscript.libsvm import Entries, parse_lines
 
 _SCALARS = {"int": "int64", "float": "float64", "bool": "bool", "str": "string"}
-# Operators that hand on their first argument's values, and its type with them.
-_REARRANGING = re.compile(
+# Operators whose output has their first argument's dtype.
+_KEEPS_DTYPE = re.compile(
     r"aten::(?:clone|contiguous|detach|expand|expand_as|flatten|narrow|permute|repeat|reshape|select|slice|squeeze"
     r"|t|transpose|unsqueeze|view|bitwise_not)|prim::unchecked_cast"
 )
-# The type that an operator demands, by the argument's position.
-_DEMANDS = {
+# The dtype that an operator requires, by the argument's position.
+_REQUIRED_DTYPES = {
     ("aten::embedding", 1): "int64",
     ("aten::embedding_bag", 1): "int64",
     ("aten::embedding_bag", 2): "int64",
@@ -60,16 +60,16 @@ class TorchScriptEngine(Engine):
         forward = module.forward
         graph = forward.inlined_graph
         weights = (weight.dtype for weight in self._module.parameters() if weight.is_floating_point())
-        usual = _name_of(next(weights, torch.float32))
+        default_dtype = _name_of(next(weights, torch.float32))
         arguments = list(zip(forward.schema.arguments, graph.inputs(), strict=True))[1:]  # the first is the module
-        # An argument with a default keeps it, unless there would be too little to send.
+        # An argument with a default is not an input, unless it is among the first `least_inputs`.
         taken = [pair for at, pair in enumerate(arguments) if at < least_inputs or not pair[0].has_default_value()]
         if not taken:
             raise ModelError(f"the `forward` of {file.name} takes no input")
         self._tensors = {argument.name for argument, _ in taken if _is_tensor(argument.type)}
         self.signature = Signature(
-            tuple(_input(argument, value, usual) for argument, value in taken),
-            tuple(_outputs(forward.schema.returns[0].type, next(graph.outputs()), usual, file)),
+            tuple(_input(argument, value, default_dtype) for argument, value in taken),
+            tuple(_outputs(forward.schema.returns[0].type, next(graph.outputs()), default_dtype, file)),
         )
 
     def run(self, inputs: Mapping[str, Any], on_cancel: OnCancel) -> dict[str, Any]:
@@ -187,13 +187,13 @@ def _is_tensor(kind: Any) -> bool:
     return kind.annotation_str in ("Tensor", "Optional[Tensor]")
 
 
-def _input(argument: Any, value: Any, usual: str) -> Port:
+def _input(argument: Any, value: Any, default_dtype: str) -> Port:
     kind = argument.type.annotation_str
     if _is_tensor(argument.type):
         # Only a trace records its example's type and rank. Which of the sizes may vary, it cannot know.
         if isinstance(traced := value.type(), torch.TensorType) and traced.scalarType():
             return Port(argument.name, _name_of(traced.dtype()), (None,) * traced.dim())
-        return Port(argument.name, _demanded_type(value) or usual, None)
+        return Port(argument.name, _required_dtype(value) or default_dtype, None)
     if kind in _SCALARS:
         return Port(argument.name, _SCALARS[kind], ())
     if (item := kind.removeprefix("List[").removesuffix("]")) in _SCALARS:
@@ -201,17 +201,17 @@ def _input(argument: Any, value: Any, usual: str) -> Port:
     raise ModelError(f"`forward` takes {argument.name!r} as {kind}, {_USE_A_HANDLER}")
 
 
-def _demanded_type(value: Any) -> str | None:
+def _required_dtype(value: Any) -> str | None:
     for use in value.uses():
         operator = use.user.kind()
-        if demanded := _DEMANDS.get((operator, use.offset)):
-            return demanded
-        if use.offset == 0 and _REARRANGING.fullmatch(operator) and (demanded := _demanded_type(use.user.output())):
-            return demanded
+        if required := _REQUIRED_DTYPES.get((operator, use.offset)):
+            return required
+        if use.offset == 0 and _KEEPS_DTYPE.fullmatch(operator) and (required := _required_dtype(use.user.output())):
+            return required
     return None
 
 
-def _outputs(kind: Any, value: Any, usual: str, file: Path) -> list[Port]:
+def _outputs(kind: Any, value: Any, default_dtype: str, file: Path) -> list[Port]:
     """TorchScript does not declare a tensor's type, so each is described as the weights' type, and sent as it is."""
     maker = value.node().kind()
     parts = list(value.node().inputs())
@@ -225,7 +225,7 @@ def _outputs(kind: Any, value: Any, usual: str, file: Path) -> list[Port]:
         named = [("output", kind)]
     if not named or not all(part.annotation_str in ("Tensor", "int", "float", "bool") for _, part in named):
         raise ModelError(f"`forward` returns {kind.annotation_str}, {_USE_A_HANDLER}")
-    return [Port(name, _SCALARS.get(part.annotation_str, usual), None) for name, part in named]
+    return [Port(name, _SCALARS.get(part.annotation_str, default_dtype), None) for name, part in named]
 
 
 def _field_names(kind: Any, file: Path) -> list[str]:

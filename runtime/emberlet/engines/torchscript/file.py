@@ -6,7 +6,7 @@ from emberlet.core.errors import ModelError
 
 
 def check(file: Path) -> None:
-    """Other .pt files are pickles. This is told without torch, so that nobody installs it only to be refused."""
+    """Other .pt files are pickles. The check needs no torch, so nobody installs it for a file that is refused."""
     import zipfile
 
     try:

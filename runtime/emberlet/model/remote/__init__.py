@@ -2,34 +2,28 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, cast
 
+from emberlet.core import registry
 from emberlet.core.errors import unknown_name
-from emberlet.model.remote.faults import DownloadError, Fault, OnlyACheckpoint, explained
+from emberlet.model.remote.errors import DownloadError, NeedsExport, errors_naming
 from emberlet.model.remote.urls import is_remote, public, scheme_of, split_checksum
 from emberlet.settings import Settings
 
 if TYPE_CHECKING:
     from emberlet.model.remote.transfer import Transfer
 
-__all__ = ["DownloadError", "OnlyACheckpoint", "fetch", "is_remote", "list_versions", "public"]
+__all__ = ["DownloadError", "NeedsExport", "fetch", "is_remote", "list_versions", "public"]
 
-_MODULES = {
-    "hdfs": "hdfs",
-    "hf": "hub",
-    "http": "web",
-    "https": "web",
-    "s3": "s3",
-}
+_MODULES = {"hdfs": "hdfs", "hf": "hub", "http": "web", "https": "web", "s3": "s3"}
 
 
 class Scheme(Protocol):
-    """What a scheme's module provides. Its URLs carry no checksum, and it fails by raising `Fault`."""
+    """What a scheme's module provides. Its URLs carry no checksum, and it fails by raising `DownloadError`."""
 
     def segments(self, url: str) -> tuple[str, ...]:
-        """The origin, then the path, in the one spelling that an allow-list compares. Uses no network."""
+        """The origin, then the path, normalised for the allow-list to compare. Uses no network."""
 
     def list_versions(self, url: str, settings: Settings) -> dict[int, tuple[str, str]]: ...
 
@@ -39,13 +33,13 @@ class Scheme(Protocol):
 
 def scheme_for(url: str) -> Scheme:
     if (name := scheme_of(url)) not in _MODULES:
-        raise Fault(unknown_name("scheme", name, _MODULES))
-    return cast(Scheme, import_module(f"{__name__}.{_MODULES[name]}"))
+        raise DownloadError(unknown_name("scheme", name, _MODULES))
+    return cast(Scheme, registry.load(f"model.remote.{_MODULES[name]}"))
 
 
 def list_versions(url: str, settings: Settings) -> dict[int, tuple[str, str]]:
     """Each numbered folder's URL and a fingerprint of its files; empty if `url` is not a folder of versions."""
-    with explained(url, "list"):
+    with errors_naming(url, "list"):
         address, checksum = split_checksum(url)
         return {} if checksum else scheme_for(address).list_versions(address, settings)
 
@@ -65,7 +59,7 @@ def fetch(
     if check:
         check(url)
     with ExitStack() as stack:
-        with explained(url, "download"):
+        with errors_naming(url, "download"):
             address, checksum = split_checksum(url)
             scheme = scheme_for(address)
             name = _file_name(scheme.segments(address))
@@ -76,7 +70,7 @@ def fetch(
                 transfer = Transfer(folder / name, settings, checksum, cached_revision, check, to_export)
                 return transfer.revision if scheme.download(address, transfer) else None
 
-            # A checksum fixes the content, so a URL that is signed afresh still finds its copy.
+            # A checksum fixes the content, so a re-signed URL still hits the cache.
             identity = f"{public(address)}#{checksum}" if checksum else address
             if to_export and scheme_of(address) == "hf":
                 identity += "#checkpoint"

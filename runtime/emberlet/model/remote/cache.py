@@ -1,8 +1,8 @@
 """Downloads that processes share. The system releases a dead process's locks, so a kill needs no recovery.
 
-KEY.lock       exists and is locked while one process has its turn at a URL; all changes to KEY.* need the turn
-KEY.partial/   a copy on its way in or out, so rubbish to whoever next has the turn
-KEY.TIME/      a whole copy that never changes. Its users share a lock on its record, whose time is that of last use
+KEY.lock       exists and is locked while one process works on a URL; all changes to KEY.* need this lock
+KEY.partial/   a copy that is being written or removed; the next holder of the lock deletes it
+KEY.TIME/      a complete copy that never changes. Readers share a lock on its record, whose mtime is its last use
 """
 
 import errno
@@ -48,7 +48,7 @@ def hold(identity: str, refresh: Refresh, settings: Settings) -> Iterator[Path]:
     root, key = paths.cache_folder("downloads"), fingerprint(identity)
     with ExitStack() as stack:
         stack.callback(_prune, root, settings)
-        with _turn(root, key, wait=True) as partial:
+        with _key_lock(root, key, wait=True) as partial:
             _prune(root, settings)
             copy = _current_copy(root, key, partial, refresh)
             record = stack.enter_context((copy / _RECORD).open("rb"))
@@ -63,7 +63,7 @@ def _current_copy(root: Path, key: str, partial: Path, refresh: Refresh) -> Path
     files = partial / _FILES
     files.mkdir()
     try:
-        revision = refresh(files, _revision_if_whole(newest) if newest else None)
+        revision = refresh(files, _revision_if_complete(newest) if newest else None)
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT):  # a failed write does not say which disk is full
             error.filename = str(root)
@@ -83,7 +83,7 @@ def _read_record(copy: Path) -> _Record | None:
         return None
 
 
-def _revision_if_whole(copy: Path) -> str | None:
+def _revision_if_complete(copy: Path) -> str | None:
     """Cleaners of temp and cache folders remove single files."""
     with suppress(OSError):
         record = _read_record(copy)
@@ -98,13 +98,13 @@ def _mark_used(record: IO[bytes]) -> None:
 
 
 @contextmanager
-def _turn(root: Path, key: str, *, wait: bool) -> Iterator[Path]:
-    """Yields the free name KEY.partial. Without `wait`, raises BlockingIOError if it is another's turn."""
+def _key_lock(root: Path, key: str, *, wait: bool) -> Iterator[Path]:
+    """Yields the free name KEY.partial. Without `wait`, raises BlockingIOError if another process has the lock."""
     path, partial = root / f"{key}.lock", root / f"{key}.partial"
     while True:
         with path.open("ab") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-            if not _is_at(lock, path):
+            if not _is_same_file(lock, path):
                 continue  # the last holder removed it
             try:
                 shutil.rmtree(partial, ignore_errors=True)
@@ -115,14 +115,14 @@ def _turn(root: Path, key: str, *, wait: bool) -> Iterator[Path]:
             return
 
 
-def _is_at(file: IO[bytes], path: Path) -> bool:
+def _is_same_file(file: IO[bytes], path: Path) -> bool:
     try:
         return os.path.samestat(os.fstat(file.fileno()), path.stat())
     except FileNotFoundError:
         return False
 
 
-def _is_held(copy: Path) -> bool:
+def _is_in_use(copy: Path) -> bool:
     try:
         with (copy / _RECORD).open("r+b") as record:
             fcntl.flock(record, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -134,21 +134,21 @@ def _is_held(copy: Path) -> bool:
 def _prune(root: Path, settings: Settings) -> None:
     """Never waits and never fails: what is busy now is left for the next time."""
     for lock in root.glob("*.lock"):
-        with suppress(OSError), _turn(root, lock.stem, wait=False):
-            pass  # taking the turn clears up after a killed process
-    for copy in _surplus(root, settings.max_cache_mb * MEBIBYTE):
-        with suppress(OSError), _turn(root, copy.stem, wait=False) as partial:
-            if not _is_held(copy):
+        with suppress(OSError), _key_lock(root, lock.stem, wait=False):
+            pass  # taking the lock cleans up after a killed process
+    for copy in _evictable(root, settings.max_cache_mb * MEBIBYTE):
+        with suppress(OSError), _key_lock(root, copy.stem, wait=False) as partial:
+            if not _is_in_use(copy):
                 copy.rename(partial)
 
 
-def _surplus(root: Path, room: float) -> Iterator[Path]:
-    """Of the copies that nobody holds: the replaced, the damaged, and the least recently used beyond `room` bytes."""
+def _evictable(root: Path, limit: float) -> Iterator[Path]:
+    """Unused copies that are outdated, damaged, or the least recently used beyond `limit` bytes."""
     copies = sorted(root.glob("*.[0-9]*"))
     newest = {copy.stem: copy for copy in copies}
     idle = []
     for copy in copies:
-        if _is_held(copy):
+        if _is_in_use(copy):
             continue
         if copy != newest[copy.stem] or not (record := _read_record(copy)):
             yield copy
@@ -157,7 +157,7 @@ def _surplus(root: Path, room: float) -> Iterator[Path]:
             idle.append(((copy / _RECORD).stat().st_mtime_ns, sum(record.sizes.values()), copy))
     kept = 0
     for _, size, copy in sorted(idle, reverse=True):
-        if size <= room:  # one that can never stay pushes nothing else out
+        if size <= limit:  # a copy that alone is over the limit evicts no others
             kept += size
-        if max(size, kept) > room:
+        if max(size, kept) > limit:
             yield copy

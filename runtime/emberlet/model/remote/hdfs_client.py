@@ -1,4 +1,4 @@
-"""hdfs-native's client, with Hadoop's options, a limit on each wait, and its errors in plain words."""
+"""hdfs-native's client, with Hadoop's options, a timeout on each call, and readable errors."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from emberlet.core.extras import needing
-from emberlet.model.remote.faults import Fault, stalled
+from emberlet.model.remote.errors import DownloadError, timeout_error
 from emberlet.settings import Settings
 
 _DEFAULT_PORT = 8020
@@ -25,14 +25,14 @@ _FAILOVER = {
 }
 _JAVA_ERROR = re.compile(r'RPCError\("(?:[\w.]+\.)?([\w$]+)", "(.*?)(?:\\n|"\)$)', re.DOTALL)
 _KERBEROS_ERROR = re.compile(r'GSSAPIError\(.*, "(.*)"\)', re.DOTALL)
-_PASSING = ("StandbyException", "RetriableException", "SafeModeException", "DataTransferError", "BlocksNotFound")
-_FREELY_ABANDONED, _FIRST_PAUSE_SECONDS = 4, 60
+_RETRYABLE = ("StandbyException", "RetriableException", "SafeModeException", "DataTransferError", "BlocksNotFound")
+_MAX_HUNG_CALLS, _FIRST_PAUSE_SECONDS = 4, 60
 
 _Result = TypeVar("_Result")
 
 
-class _Abandoned:
-    """Calls that were given up. Each keeps its client's threads and sockets until its connection ends."""
+class _HungCalls:
+    """Calls that timed out. Each keeps its client's threads and sockets until its connection ends."""
 
     def __init__(self) -> None:
         self._since: dict[str, dict[Future[Any], float]] = {}  # by host
@@ -42,43 +42,43 @@ class _Abandoned:
         with self._lock:
             self._since.setdefault(authority, {})[call] = monotonic()
 
-    def check_room(self, authority: str, settings: Settings) -> None:
-        """A connection that was dropped without a word never ends, so more are allowed, at ever longer intervals."""
+    def check_limit(self, authority: str, settings: Settings) -> None:
+        """A silently dropped connection never ends, so past the limit calls go on, with exponential backoff."""
         with self._lock:
             calls = {call: since for call, since in self._since.pop(authority, {}).items() if not call.done()}
             if calls:
                 self._since[authority] = calls
-        if (over := len(calls) - _FREELY_ABANDONED) < 0:
+        if (over := len(calls) - _MAX_HUNG_CALLS) < 0:
             return
         pause = max(settings.download_timeout_seconds, _FIRST_PAUSE_SECONDS) * 2**over
         if (seconds := max(calls.values()) + pause - monotonic()) > 0:
-            raise Fault(
+            raise DownloadError(
                 f"HDFS has left {len(calls)} calls unanswered past --download-timeout-seconds, "
                 f"so the next waits until one of them ends, or for {seconds:.0f} s"
             )
 
 
-_abandoned = _Abandoned()
+_hung_calls = _HungCalls()
 
 
 @contextmanager
 def connected(authority: str, settings: Settings) -> Iterator[Any]:
-    """The library's errors in the block become faults."""
-    _abandoned.check_room(authority, settings)
+    """The library's errors in the block become DownloadError."""
+    _hung_calls.check_limit(authority, settings)
     options = settings.compat
     user = options.get("hadoop_job_ugi", "").partition(",")[0].strip()  # groups may follow
     login = _login(options.get("hadoop_principal"), options.get("hadoop_keytab"))
     try:
         yield _client(authority, _config_folder(options.get("hadoop_home")), user, *login)
     except FileNotFoundError as error:
-        raise Fault(f"there is no such file or folder as {error}", 404) from None
-    except (Fault, OSError, RuntimeError) as error:
+        raise DownloadError(f"there is no such file or folder as {error}", 404) from None
+    except (DownloadError, OSError, RuntimeError) as error:
         _client.cache_clear()  # a new one reads the site files again, and connects and logs in afresh
-        raise error if isinstance(error, Fault) else _as_fault(error) from None
+        raise error if isinstance(error, DownloadError) else _download_error(error) from None
 
 
-def patiently(call: Callable[[], _Result], authority: str, settings: Settings) -> _Result:
-    """The library would wait for ever for a silent NameNode, so the call is made on a thread that can be left."""
+def with_timeout(call: Callable[[], _Result], authority: str, settings: Settings) -> _Result:
+    """The library would wait for ever for a silent NameNode, so the call is made on a thread that can be abandoned."""
     outcome: Future[_Result] = Future()
 
     def run() -> None:
@@ -89,8 +89,8 @@ def patiently(call: Callable[[], _Result], authority: str, settings: Settings) -
 
     threading.Thread(target=run, name="emberlet-hdfs", daemon=True).start()
     if not wait([outcome], settings.download_timeout_seconds).done:
-        _abandoned.add(authority, outcome)
-        raise stalled(settings)
+        _hung_calls.add(authority, outcome)
+        raise timeout_error(settings)
     return outcome.result()
 
 
@@ -119,30 +119,32 @@ def _config_folder(home: str | None) -> str | None:
         folder = Path(home).expanduser() / below
         if any((folder / name).is_file() for name in _SITE_FILES):
             return str(folder)
-    raise Fault(f"{home} has neither {' nor '.join(_SITE_FILES)}, also in etc/hadoop or conf (--hadoop_home)")
+    raise DownloadError(f"{home} has neither {' nor '.join(_SITE_FILES)}, also in etc/hadoop or conf (--hadoop_home)")
 
 
 def _login(principal: str | None, keytab: str | None) -> tuple[str | None, str | None]:
     if not keytab:
         return principal or None, None
     if not principal:
-        raise Fault("--keytab needs --principal")
+        raise DownloadError("--keytab needs --principal")
     if not (os.path.isfile(path := os.path.abspath(os.path.expanduser(keytab))) and os.access(path, os.R_OK)):
-        raise Fault(f"{keytab} is not a file that can be read (--keytab)")
+        raise DownloadError(f"{keytab} is not a file that can be read (--keytab)")
     return principal, path
 
 
-def _as_fault(error: Exception) -> Fault:
-    words = str(error)
-    passing = isinstance(error, OSError) or any(name in words for name in _PASSING)
-    if match := _JAVA_ERROR.search(words):  # without its stack trace
+def _download_error(error: Exception) -> DownloadError:
+    text = str(error)
+    retryable = isinstance(error, OSError) or any(name in text for name in _RETRYABLE)
+    if match := _JAVA_ERROR.search(text):  # without its stack trace
         message = match[2].replace('\\"', '"')
         code = 403 if match[1] == "AccessControlException" else None
-        return Fault(f"HDFS answered {match[1]}: {message}", code, passing=passing)
-    if match := _KERBEROS_ERROR.search(words):
-        return Fault(f"Kerberos failed: {match[1]}; check --principal, --keytab and krb5.conf, or run kinit")
-    if "XmlParseError" in words:
-        return Fault(f"{' or '.join(_SITE_FILES)} is not valid XML: {words}")
-    if "No fs.defaultFS" in words:
-        return Fault("it names no host, and no core-site.xml gives fs.defaultFS (--hadoop_home or HADOOP_CONF_DIR)")
-    return Fault(words, passing=passing)
+        return DownloadError(f"HDFS answered {match[1]}: {message}", code, retryable=retryable)
+    if match := _KERBEROS_ERROR.search(text):
+        return DownloadError(f"Kerberos failed: {match[1]}; check --principal, --keytab and krb5.conf, or run kinit")
+    if "XmlParseError" in text:
+        return DownloadError(f"{' or '.join(_SITE_FILES)} is not valid XML: {text}")
+    if "No fs.defaultFS" in text:
+        return DownloadError(
+            "it names no host, and no core-site.xml gives fs.defaultFS (--hadoop_home or HADOOP_CONF_DIR)"
+        )
+    return DownloadError(text, retryable=retryable)

@@ -1,4 +1,4 @@
-"""One GET, through the proxy if there is one, with urllib3's failures turned into faults. Follows no redirect."""
+"""One GET, through the proxy if there is one, with urllib3's errors as DownloadError. Follows no redirect."""
 
 import ssl
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ import urllib3
 from urllib3 import BaseHTTPResponse, exceptions
 from urllib3.util import Url, make_headers, parse_url
 
-from emberlet.model.remote.faults import Fault, stalled
+from emberlet.model.remote.errors import DownloadError, timeout_error
 from emberlet.model.remote.urls import public, scheme_of
 from emberlet.settings import Settings
 
@@ -36,14 +36,14 @@ def get(url: Url, headers: dict[str, str], settings: Settings) -> Iterator[BaseH
             with response:
                 yield response
     except exceptions.HTTPError as error:
-        raise _fault(error, settings) from None
+        raise _download_error(error, settings) from None
 
 
 def redirect_target(source: Url, location: str) -> str:
     url = urljoin(source.url, location).partition("#")[0]
     if scheme_of(url) not in ("https", source.scheme):
         allowed = "https" if source.scheme == "https" else "http or https"
-        raise Fault(f"it redirects to {public(url)}, which is not {allowed}")
+        raise DownloadError(f"it redirects to {public(url)}, which is not {allowed}")
     return url
 
 
@@ -58,36 +58,36 @@ def _pool(url: Url) -> urllib3.PoolManager:
         return urllib3.PoolManager()
     try:
         proxy = parse(address if scheme_of(address) else f"http://{address}")
-    except Fault:
-        raise Fault(f"the proxy variable for {url.scheme} is not an http:// or https:// URL") from None
+    except DownloadError:
+        raise DownloadError(f"the proxy variable for {url.scheme} is not an http:// or https:// URL") from None
     login = make_headers(proxy_basic_auth=login_of(proxy), proxy_basic_auth_encoding="utf-8")
     return urllib3.ProxyManager(proxy._replace(auth=None).url, proxy_headers=login)
 
 
-def _fault(error: Exception, settings: Settings) -> Fault:
+def _download_error(error: Exception, settings: Settings) -> DownloadError:
     if isinstance(error, exceptions.ProxyError):
-        cause = _fault(error.original_error, settings)
-        return Fault(f"the proxy failed: {cause}", passing=cause.passing)
+        cause = _download_error(error.original_error, settings)
+        return DownloadError(f"the proxy failed: {cause}", retryable=cause.retryable)
     if isinstance(error, exceptions.NewConnectionError):  # first, because urllib3 counts it as a timeout
-        return Fault(f"no connection: {error.__cause__ or error}", passing=True)
+        return DownloadError(f"no connection: {error.__cause__ or error}", retryable=True)
     if isinstance(error, exceptions.TimeoutError):
-        return stalled(settings)
+        return timeout_error(settings)
     if isinstance(error, exceptions.SSLError):
         untrusted = isinstance(error.args[0], ssl.SSLCertVerificationError)
         hint = "; SSL_CERT_FILE names the authorities to trust" if untrusted else ""
-        return Fault(f"TLS failed: {error}{hint}", passing=not untrusted)
+        return DownloadError(f"TLS failed: {error}{hint}", retryable=not untrusted)
     if isinstance(error, exceptions.ProtocolError):
-        return Fault(f"the connection broke before the end: {error.args[-1]}", passing=True)
-    return Fault(str(error))
+        return DownloadError(f"the connection broke before the end: {error.args[-1]}", retryable=True)
+    return DownloadError(str(error))
 
 
 def parse(url: str) -> Url:
     try:
         parsed = parse_url(url)
     except exceptions.LocationParseError:  # whose message may quote a password
-        raise Fault("its host or port is not valid") from None
+        raise DownloadError("its host or port is not valid") from None
     if parsed.scheme not in _DEFAULT_PORTS or not parsed.host:
-        raise Fault("it names no host")
+        raise DownloadError("it names no host")
     return parsed
 
 

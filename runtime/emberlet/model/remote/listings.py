@@ -9,7 +9,7 @@ from typing import NamedTuple
 from emberlet.core.registry import ENGINE_BY_SUFFIX
 from emberlet.model.config import CONFIG_FILE
 from emberlet.model.manifest import MANIFEST_FILE
-from emberlet.model.remote.faults import Fault
+from emberlet.model.remote.errors import DownloadError
 from emberlet.model.remote.transfer import fingerprint
 from emberlet.settings import Settings
 
@@ -33,14 +33,14 @@ def versions_among(files: list[Listed], url: str) -> dict[int, tuple[str, str]]:
     for folder, held in folders.items():
         location = f"{url.removesuffix('/')}/{folder}/"
         if (number := int(folder)) in versions:
-            raise Fault(f"{versions[number][0]} and {location} are both version {number}")
+            raise DownloadError(f"{versions[number][0]} and {location} are both version {number}")
         versions[number] = location, fingerprint(held)
     return versions
 
 
 def check_count(files: Sized, noun: str, settings: Settings) -> None:
     if len(files) > settings.max_archive_files:
-        raise Fault(f"it has more than {settings.max_archive_files:,} {noun} (--max-archive-files)")
+        raise DownloadError(f"it has more than {settings.max_archive_files:,} {noun} (--max-archive-files)")
 
 
 def _marks_a_model(name: str) -> bool:

@@ -10,12 +10,12 @@ from emberlet.core.console import write_line
 from emberlet.core.logs import log
 
 _BAR_CELLS = 24
-_WORTH_A_BAR = 1_000_000
-_WORTH_MORE_LINES = 50_000_000
+_MIN_BYTES_FOR_BAR = 1_000_000
+_MIN_BYTES_FOR_LINES = 50_000_000
 
 
-def tell(message: str, level: int = logging.INFO) -> None:
-    """A server has a log, whose format must hold. Other commands have only stderr."""
+def notify(message: str, level: int = logging.INFO) -> None:
+    """Through the log in a server, to keep its format. Other commands have only stderr."""
     if log.hasHandlers():
         log.log(level, "%s", message)
     else:
@@ -25,8 +25,8 @@ def tell(message: str, level: int = logging.INFO) -> None:
 @contextmanager
 def downloading(name: str, size: int) -> Iterator[Callable[[int], None]]:
     """The block reports how many bytes it has so far."""
-    has_bar = size >= _WORTH_A_BAR and sys.stderr.isatty()
-    steps = 100 if has_bar else 4 if size >= _WORTH_MORE_LINES else 0
+    has_bar = size >= _MIN_BYTES_FOR_BAR and sys.stderr.isatty()
+    steps = 100 if has_bar else 4 if size >= _MIN_BYTES_FOR_LINES else 0
     shown = 0
 
     def report(done: int) -> None:
@@ -36,12 +36,12 @@ def downloading(name: str, size: int) -> Iterator[Callable[[int], None]]:
             if has_bar:
                 _draw(name, done, size)
             else:
-                tell(f"{name}: {_amount(done)} of {_amount(size)}")
+                notify(f"{name}: {_amount(done)} of {_amount(size)}")
 
     if has_bar:
         _draw(name, 0, size)
     else:
-        tell(f"Downloading {name} ({_amount(size)})")
+        notify(f"Downloading {name} ({_amount(size)})")
     try:
         yield report
     finally:

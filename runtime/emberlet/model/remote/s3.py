@@ -14,7 +14,7 @@ from botocore import exceptions
 from botocore.config import Config
 from botocore.loaders import create_loader
 
-from emberlet.model.remote.faults import PASSING_STATUSES, Fault, retrying, stalled
+from emberlet.model.remote.errors import RETRYABLE_STATUSES, DownloadError, retrying, timeout_error
 from emberlet.model.remote.listings import CHANGED, Listed, check_count, versions_among
 from emberlet.model.remote.transfer import CHUNK_BYTES, Transfer, fingerprint
 from emberlet.settings import Settings
@@ -42,14 +42,14 @@ def list_versions(url: str, settings: Settings) -> dict[int, tuple[str, str]]:
 def download(url: str, transfer: Transfer) -> bool:
     with _connect(url, transfer.settings) as source:
         if not (found := source.find()):
-            raise Fault("there is no such object or prefix", 404)
+            raise DownloadError("there is no such object or prefix", 404)
         if transfer.checksum and not isinstance(found, Listed):
-            raise Fault("a checksum is for a single object, not a prefix")
+            raise DownloadError("a checksum is for a single object, not a prefix")
         transfer.revision = fingerprint(found)
         if transfer.revision == transfer.cached_revision:
             return False
         if isinstance(found, Listed):
-            transfer.require_room(found.size)
+            transfer.check_size(found.size)
             source.copy(source.key, found.stamp, transfer.target, transfer)
         else:
             _copy_folder(source, found, transfer)
@@ -57,17 +57,17 @@ def download(url: str, transfer: Transfer) -> bool:
 
 
 def _copy_folder(source: "_Source", files: list[Listed], transfer: Transfer) -> None:
-    transfer.require_room(sum(file.size for file in files))
+    transfer.check_size(sum(file.size for file in files))
     places = {file: transfer.place(file.name) for file in files}
     folders = {folder for path in places.values() for folder in path.parents}
     for file, path in places.items():
         if path not in folders:
             source.copy(source.prefix + file.name, file.stamp, path, transfer)
         elif file.size:  # an empty one is how some tools mark a folder
-            raise Fault(f"{file.name!r} is both an object and a folder")
+            raise DownloadError(f"{file.name!r} is both an object and a folder")
     # If-Match guards each object only until it has been read.
     if source.listing() != files:
-        raise Fault(CHANGED)
+        raise DownloadError(CHANGED)
 
 
 class _Source:
@@ -82,20 +82,20 @@ class _Source:
         """What lies under the prefix, else the object of that name, else an empty list."""
         if self.key == self.prefix:
             return self.listing()
-        refusal = None
+        denied = None
         try:
             if files := self.listing():
                 return files
-        except Fault as fault:
-            if fault.code != 403:
+        except DownloadError as error:
+            if error.code != 403:
                 raise
-            refusal = fault  # reading one object needs no right to list
+            denied = error  # reading one object needs no right to list
         try:
             head = self._call(lambda: self._client.head_object(Bucket=self._bucket, Key=self.key))
-        except Fault as fault:
-            if fault.code == 404 and not refusal:
+        except DownloadError as error:
+            if error.code == 404 and not denied:
                 return []
-            raise refusal if refusal and not fault.passing else fault from None
+            raise denied if denied and not error.retryable else error from None
         return Listed("", head["ContentLength"], head["ETag"])
 
     def listing(self) -> list[Listed]:
@@ -119,14 +119,14 @@ class _Source:
 
         try:
             self._call(attempt)
-        except Fault as fault:
-            if fault.code in (404, 412):
-                raise Fault(CHANGED) from None
+        except DownloadError as error:
+            if error.code in (404, 412):
+                raise DownloadError(CHANGED) from None
             raise
 
     def _call(self, action: Callable[[], Any]) -> Any:
         def attempt() -> Any:
-            with _as_faults(self._settings):
+            with _translating_errors(self._settings):
                 return action()
 
         return retrying(self._url, self._settings, attempt)
@@ -138,11 +138,11 @@ def _connect(url: str, settings: Settings) -> Iterator[_Source]:
     seconds = settings.download_timeout_seconds
     # The client's own retries would multiply ours, and they do not cover a body that breaks off.
     config = Config(connect_timeout=seconds, read_timeout=seconds, retries={"total_max_attempts": 1})
-    with _as_faults(settings):
+    with _translating_errors(settings):
         session = botocore.session.Session()
         session.register_component("data_loader", _loader())
-        authorities = session.get_config_variable("ca_bundle") or os.environ.get("SSL_CERT_FILE") or None
-        client = session.create_client("s3", config=config, verify=authorities)
+        ca_bundle = session.get_config_variable("ca_bundle") or os.environ.get("SSL_CERT_FILE") or None
+        client = session.create_client("s3", config=config, verify=ca_bundle)
     with closing(client):
         yield _Source(url, client, settings)
 
@@ -153,25 +153,25 @@ def _loader() -> Any:
 
 
 @contextmanager
-def _as_faults(settings: Settings) -> Iterator[None]:
+def _translating_errors(settings: Settings) -> Iterator[None]:
     try:
         yield
     except exceptions.ClientError as error:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         reply = error.response.get("Error", {})
-        passing = status in PASSING_STATUSES or reply.get("Code") == "RequestTimeout"
-        words = reply.get("Message") or reply.get("Code")
-        raise Fault(f"S3 answered {status} to {error.operation_name}: {words}", status, passing=passing) from None
+        retryable = status in RETRYABLE_STATUSES or reply.get("Code") == "RequestTimeout"
+        cause = f"S3 answered {status} to {error.operation_name}: {reply.get('Message') or reply.get('Code')}"
+        raise DownloadError(cause, status, retryable=retryable) from None
     except (exceptions.ConnectTimeoutError, exceptions.ReadTimeoutError):
-        raise stalled(settings) from None
+        raise timeout_error(settings) from None
     except _BROKEN_CONNECTION as error:
-        raise Fault(str(error), passing="CERTIFICATE_VERIFY_FAILED" not in str(error)) from None
+        raise DownloadError(str(error), retryable="CERTIFICATE_VERIFY_FAILED" not in str(error)) from None
     except exceptions.BotoCoreError as error:
-        raise Fault(str(error)) from None
+        raise DownloadError(str(error)) from None
 
 
 def _parse(url: str) -> tuple[str, str]:
     bucket, _, key = url.partition("://")[2].partition("/")
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]*", bucket) or "?" in key:
-        raise Fault("it must be s3://BUCKET/KEY, with no credentials or query")
+        raise DownloadError("it must be s3://BUCKET/KEY, with no credentials or query")
     return bucket, key

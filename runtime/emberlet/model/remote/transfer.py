@@ -1,4 +1,4 @@
-"""One download's way onto disk: every scheme writes through it, so every scheme keeps the same limits."""
+"""Writes one download to disk. Every scheme uses it, so all keep the same limits."""
 
 import hashlib
 import os
@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from emberlet.model.remote.faults import Fault
+from emberlet.model.remote.errors import DownloadError
 from emberlet.settings import MEBIBYTE, Settings
 
 CHUNK_BYTES = 256 * 1024
@@ -23,32 +23,32 @@ class Transfer:
     revision: str = ""  # equal revisions mean equal content; empty if the source gives no way to tell
     _bytes: int = field(default=0, init=False)
 
-    def require_room(self, size: int) -> None:
+    def check_size(self, size: int) -> None:
         if self._bytes + size > self.settings.max_download_mb * MEBIBYTE:
-            raise Fault(f"it is larger than {self.settings.max_download_mb:g} MiB (--max-download-mb)")
+            raise DownloadError(f"it is larger than {self.settings.max_download_mb:g} MiB (--max-download-mb)")
 
     def place(self, name: str) -> Path:
         """Where one file of a folder goes."""
         parts = name.split("/")
         path = self.target.joinpath(*parts)
         if ".." in name.replace("\\", "/").split("/") or not path.is_relative_to(self.target):
-            raise Fault(f"the name {name!r} leaves the model's folder")
+            raise DownloadError(f"the name {name!r} leaves the model's folder")
         if "" in parts or "." in parts:
-            raise Fault(f"the name {name!r} is not a plain path")
+            raise DownloadError(f"the name {name!r} is not a plain path")
         return path
 
     def write(self, path: Path, chunks: Iterable[bytes]) -> None:
-        """May be called again for the same path after a fault."""
+        """May be called again for the same path on a retry."""
         digest = hashlib.sha256()
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as file:
             for chunk in chunks:
-                self.require_room(file.tell() + len(chunk))
+                self.check_size(file.tell() + len(chunk))
                 file.write(chunk)
                 if self.checksum:
                     digest.update(chunk)
             if self.checksum and digest.hexdigest() != self.checksum:
-                raise Fault(f"its SHA-256 is {digest.hexdigest()}, but the URL asks for {self.checksum}")
+                raise DownloadError(f"its SHA-256 is {digest.hexdigest()}, but the URL asks for {self.checksum}")
             file.flush()
             os.fsync(file.fileno())  # the cache outlives a power cut
             self._bytes += file.tell()

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from urllib3 import BaseHTTPResponse
 from urllib3.util import Url, make_headers
 
-from emberlet.model.remote.faults import PASSING_STATUSES, Fault, retrying
+from emberlet.model.remote.errors import RETRYABLE_STATUSES, DownloadError, retrying
 from emberlet.model.remote.http_client import MOST_REDIRECTS, get, login_of, origin_of, parse, redirect_target
 from emberlet.model.remote.transfer import CHUNK_BYTES, Transfer, fingerprint
 from emberlet.settings import Settings
@@ -32,16 +32,16 @@ def _follow(url: str, transfer: Transfer) -> bool:
     for _ in range(MOST_REDIRECTS + 1):
         target = target._replace(auth=None, fragment=None)
         # An ETag or a date says nothing about another URL, and a redirect may have moved on since the last fetch.
-        place = fingerprint(target.url)
-        cached_etag = re.fullmatch(rf"{place} etag (.+)", transfer.cached_revision or "")
+        url_hash = fingerprint(target.url)
+        cached_etag = re.fullmatch(rf"{url_hash} etag (.+)", transfer.cached_revision or "")
         condition = {"If-None-Match": cached_etag[1]} if cached_etag else {}
         with get(target, credentials | condition, transfer.settings) as response:
             if response.status == 304 and condition:
                 return False
             if not (location := response.get_redirect_location()):
-                return _save(response, place, transfer)
+                return _save(response, url_hash, transfer)
         target, credentials = _redirect(target, location, transfer), {}
-    raise Fault(f"it redirects more than {MOST_REDIRECTS} times")
+    raise DownloadError(f"it redirects more than {MOST_REDIRECTS} times")
 
 
 def _redirect(source: Url, location: str, transfer: Transfer) -> Url:
@@ -51,14 +51,15 @@ def _redirect(source: Url, location: str, transfer: Transfer) -> Url:
     return parse(url)
 
 
-def _save(response: BaseHTTPResponse, place: str, transfer: Transfer) -> bool:
+def _save(response: BaseHTTPResponse, url_hash: str, transfer: Transfer) -> bool:
     if (status := response.status) != 200:
-        raise Fault(f"the server answered {status} {response.reason}", status, passing=status in PASSING_STATUSES)
+        cause = f"the server answered {status} {response.reason}"
+        raise DownloadError(cause, status, retryable=status in RETRYABLE_STATUSES)
     validator = _validator(response)
-    transfer.revision = f"{place} {validator}" if validator else ""
+    transfer.revision = f"{url_hash} {validator}" if validator else ""
     if validator and transfer.revision == transfer.cached_revision:
         return False
-    transfer.require_room(response.length_remaining or 0)
+    transfer.check_size(response.length_remaining or 0)
     transfer.write(transfer.target, response.stream(CHUNK_BYTES, decode_content=False))
     return True
 

@@ -10,7 +10,7 @@ from emberlet.handlers.batching import Batching
 from emberlet.serving.queue import Job, JobQueue
 
 GRACE_SECONDS = 0.05  # for a thread that should be about to end
-_MOST_ABANDONED = 2  # calls that never end, each of which keeps a copy of its model
+_MOST_ABANDONED = 2  # hung calls, each of which keeps a copy of its model in memory
 
 
 class WorkerGone(Exception):
@@ -54,23 +54,23 @@ class WorkerStatus(NamedTuple):
 
 class WorkerPool(Protocol):
     queue: JobQueue
-    before_start: Callable[[], None]  # raises to stop a worker that would read the files after the first load
+    before_start: Callable[[], None]  # raises if the model's files have changed since the first load
 
     def answer_inline(self, request: Request) -> Reply | None:
-        """The reply, if it costs less to make here than to hand over."""
+        """Answers on the calling thread, if that costs less than a hand-over to another."""
 
     def submit(self, job: Job) -> None: ...
 
     def resize(self, size: int) -> None:
-        """Blocks until new workers are ready, and raises if one fails to load. Leavers finish their calls first."""
+        """Blocks until new workers are ready, and raises if one fails to load. Removed workers finish their calls."""
 
     def statuses(self) -> list[WorkerStatus]: ...
 
     def replace_overrun(self) -> None:
-        """Gives up on workers that are still busy with a cancelled call."""
+        """Replaces workers that are still busy with a cancelled call."""
 
     def watch_for_hangs(self) -> None:
-        """Gives up on each once its call has run for the whole timeout. One that only began late is not hung."""
+        """Replaces a worker once its call has run for the whole timeout. Time in the queue does not count."""
 
     def describe(self) -> Description: ...
 
@@ -98,7 +98,7 @@ class Runner:
         return replies
 
     def forgive(self, thread: int | None) -> None:
-        """For a thread that has been replaced, and so holds nobody up."""
+        """Stops counting a thread as stuck, once its worker has been replaced."""
         if thread and self._stuck_at.pop(thread, None):
             self._abandoned.add(thread)
 

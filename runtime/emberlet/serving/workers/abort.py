@@ -1,4 +1,4 @@
-"""Ends the loads of a model that is no longer wanted. Only one in a worker process can be ended."""
+"""Cancels the loads of a model that has been unloaded. Only a load in a worker process can be cancelled."""
 
 import threading
 from collections.abc import Callable, Iterator

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from emberlet.core.messages import Reply
 
-TAKEN = b"!"  # the worker's word that it has the requests, sent before it runs them
-CLONED = "cloned"  # the server's word, in place of requests, that both were restored from a snapshot
+ACK = b"!"  # from the worker: it has received the requests, and is about to run them
+RESTORED = "restored"  # from the server, in place of requests: both were restored from a snapshot
 LOG_MARK = "\x1e"  # begins a line of the worker's stderr that holds a log record
 
 _LENGTH_BYTES = 8
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
     """Part of a streamed reply. The worker then waits to hear whether to go on."""
 
     request: int  # its place in the batch

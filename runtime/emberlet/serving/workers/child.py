@@ -14,9 +14,9 @@ from functools import partial
 
 from emberlet.core.errors import EmberletError
 from emberlet.core.messages import Description, Reply, Request
-from emberlet.serving import snapshot_restore as snapshot_restore
+from emberlet.serving import snapshot_restore
 from emberlet.serving.workers.building import Builder, Loaded, Phases, WorkerConfig
-from emberlet.serving.workers.channel import CLONED, LOG_MARK, TAKEN, Channel, Piece
+from emberlet.serving.workers.channel import ACK, LOG_MARK, RESTORED, Channel, Chunk
 
 _PR_SET_PDEATHSIG = 1
 
@@ -48,19 +48,19 @@ def _serve(channel: Channel, config: WorkerConfig) -> None:
         description = Description()
     channel.send(Loaded(description, worker.batching, worker.load_metrics, dict(phases), worker.gpu))
     while True:
-        if (message := channel.receive()) == CLONED:
+        if (message := channel.receive()) == RESTORED:
             snapshot_restore.reseed_after_restore()
             continue
         requests = [Request(*fields[:-1]) for fields in message]
-        for place, can_stream in enumerate(fields[-1] for fields in message):
-            requests[place].send_piece = partial(_send_piece, channel, place) if can_stream else None
-        channel.socket.sendall(TAKEN)
+        for index, can_stream in enumerate(fields[-1] for fields in message):
+            requests[index].send_piece = partial(_send_chunk, channel, index) if can_stream else None
+        channel.socket.sendall(ACK)
         channel.send(worker.run(requests))
         del requests, message
 
 
-def _send_piece(channel: Channel, place: int, piece: Reply) -> bool:
-    channel.send(Piece(place, piece))
+def _send_chunk(channel: Channel, index: int, chunk: Reply) -> bool:
+    channel.send(Chunk(index, chunk))
     return bool(channel.receive())
 
 
@@ -71,9 +71,8 @@ class _ToServer(logging.Handler):
         try:
             fields = {name: getattr(record, name) for name in ("name", "levelno", "levelname", "created", "msecs")}
             traceback = logging.Formatter().formatException(record.exc_info) if record.exc_info else None
-            sys.stderr.write(
-                LOG_MARK + json.dumps(fields | {"msg": record.getMessage(), "traceback": traceback}) + "\n"
-            )
+            fields |= {"msg": record.getMessage(), "traceback": traceback}
+            sys.stderr.write(f"{LOG_MARK}{json.dumps(fields)}\n")
             sys.stderr.flush()
         except Exception:
             self.handleError(record)

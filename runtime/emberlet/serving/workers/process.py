@@ -14,11 +14,11 @@ from emberlet.core.errors import DeadlineExceeded, EmberletError, ModelError, Ou
 from emberlet.core.logs import log
 from emberlet.core.machine import on_lambda
 from emberlet.core.messages import Description, Reply, Request
-from emberlet.serving import snapshot_restore as snapshot_restore
+from emberlet.serving import snapshot_restore
 from emberlet.serving.workers import WorkerGone
 from emberlet.serving.workers.abort import Abort
 from emberlet.serving.workers.building import Loaded, WorkerConfig
-from emberlet.serving.workers.channel import CLONED, TAKEN, Channel, Piece
+from emberlet.serving.workers.channel import ACK, RESTORED, Channel, Chunk
 from emberlet.serving.workers.relay import Relay
 
 _PROGRAM = "import sys; sys.path[:] = sys.argv[3:]; from emberlet.serving.workers.child import main; main()"
@@ -65,19 +65,19 @@ class ProcessWorker:
         # The call has the whole timeout, however long it queued: a busy worker is not a hung one.
         timeout = max(request.hang_seconds for request in requests)
         self._channel.socket.settimeout(timeout)
-        taken = False
+        acked = False
         try:
             if self._restores != snapshot_restore.restores:
                 self._restores = snapshot_restore.restores
-                self._channel.send(CLONED)
+                self._channel.send(RESTORED)
             self._channel.send([(*each.as_arguments(), bool(each.send_piece)) for each in requests])
-            taken = self._channel.read(len(TAKEN)) == TAKEN
-            while isinstance(message := self._channel.receive(), Piece):
+            acked = self._channel.read(len(ACK)) == ACK
+            while isinstance(message := self._channel.receive(), Chunk):
                 send_piece = requests[message.request].send_piece
                 self._channel.send(bool(send_piece and send_piece(message.reply)))
             replies: list[Reply] = message
             if self._may_freeze:
-                self._relay.catch_up()
+                self._relay.flush()
             return replies
         except TimeoutError:
             log.warning("Worker %d of %s gave no answer in %.3g s, and is replaced", self.pid, self._name, timeout)
@@ -87,10 +87,9 @@ class ProcessWorker:
             error = WorkerDied(f"the worker of {self._name} {self._wait_for_exit()} during this request")
         except Exception:  # the channel may be out of step now
             self.kill()
-            error = WorkerDied(f"the reply of {self._name}'s worker cannot be read").with_details(
-                traceback.format_exc()
-            )
-        if not taken:
+            error = WorkerDied(f"the reply of {self._name}'s worker cannot be read")
+            error.traceback = traceback.format_exc()
+        if not acked:
             raise WorkerGone
         return [Reply.of_error(error) for _ in requests]
 
@@ -118,11 +117,11 @@ class ProcessWorker:
         except TimeoutError:
             raise ModelError(f"{self._name} did not load within {timeout:g} s (--load-timeout-seconds)") from None
         except OSError:
-            fate = self._wait_for_exit()
+            how = self._wait_for_exit()
             if abort.is_set:
                 raise ModelError(f"{self._name} was unloaded before its load ended") from None
             kind = OutOfMemory if self._process.returncode == -signal.SIGKILL else ModelError
-            raise kind(f"{self._name} failed to load: its worker {fate}") from None
+            raise kind(f"{self._name} failed to load: its worker {how}") from None
         if isinstance(answer, EmberletError):
             raise answer
         return answer
@@ -135,10 +134,10 @@ class ProcessWorker:
             self._process.kill()
             self._process.wait()
         self._watcher.join(_SECONDS_TO_EXIT)
-        return _fate(self._process.returncode)
+        return _describe_exit(self._process.returncode)
 
     def _kill_group(self) -> None:
-        with suppress(OSError):  # whatever it started goes with it, and so lets go of the socket
+        with suppress(OSError):  # its children too, which may hold the socket open
             os.killpg(self.pid, signal.SIGKILL)
 
     def _watch(self, on_exit: Callable[[], None]) -> None:
@@ -148,12 +147,13 @@ class ProcessWorker:
             self._process.wait()
             self._kill_group()
             if not self._expects_exit:
-                log.error("Worker %d of %s %s, and is replaced", self.pid, self._name, _fate(self._process.returncode))
+                how = _describe_exit(self._process.returncode)
+                log.error("Worker %d of %s %s, and is replaced", self.pid, self._name, how)
             self.alive = False
             on_exit()
 
 
-def _fate(status: int) -> str:
+def _describe_exit(status: int) -> str:
     if status >= 0:
         return f"exited with status {status}"
     cause = ", as when memory runs out" if status == -signal.SIGKILL else ""

@@ -39,12 +39,12 @@ class Relay:
             else:
                 poll = select.poll()
                 for pipe in pipes:
-                    with suppress(ValueError):  # `catch_up` has just closed it
+                    with suppress(ValueError):  # `flush` has just closed it
                         poll.register(pipe, select.POLLIN)
                 poll.poll(500)
-            self.catch_up(finish=ended)
+            self.flush(finish=ended)
 
-    def catch_up(self, *, finish: bool = False) -> None:
+    def flush(self, *, finish: bool = False) -> None:
         """Passes on what has been written so far."""
         with self._lock:
             for stream, pipe in list(self._pipes.items()):
@@ -60,12 +60,12 @@ class Relay:
                 self._unfinished[stream] = rest
                 for line in lines:
                     with suppress(OSError, ValueError, LookupError, TypeError):
-                        _pass_on(self._worker, stream, line.decode(errors="replace"))
+                        _forward(self._worker, stream, line.decode(errors="replace"))
                 if not chunk:
                     self._pipes.pop(stream).close()
 
 
-def _pass_on(worker: str, stream: str, line: str) -> None:
+def _forward(worker: str, stream: str, line: str) -> None:
     text, marked, record = line.partition(LOG_MARK) if stream == "stderr" else (line, "", "")
     if text or not marked:
         if (printed := logging.getLogger(PRINTED)).handlers:

@@ -12,11 +12,11 @@ from emberlet.serving.workers.threads import ThreadPool
 
 _INLINE_SECONDS = 0.0002  # about what the hand-over to a thread costs
 _INLINE_BYTES = 16_384
-_QUICK_CALLS_TO_TRUST = 3
+_QUICK_CALLS_TO_INLINE = 3
 
 
 class SharedPool:
-    """Its size is how many of the pool's threads it may use at once. Calls that have proved quick use none."""
+    """`size` is how many shared threads it may use at once. Calls that have proved quick run inline instead."""
 
     def __init__(
         self, worker: Worker, size: int, threads: ThreadPool, runner: Runner, cost_follows_size: Callable[[], bool]
@@ -31,7 +31,7 @@ class SharedPool:
         self._cost_follows_size = cost_follows_size
         self._started_at = time.time()
         self._lock = threading.Lock()
-        self._turns = 0  # its tasks that are queued or running on those threads
+        self._tasks = 0  # queued or running on those threads
         self._running = 0  # jobs
         self._quick_calls = 0
         self._quick_bytes = 0
@@ -39,7 +39,7 @@ class SharedPool:
 
     def answer_inline(self, request: Request) -> Reply | None:
         if (
-            self._quick_calls < _QUICK_CALLS_TO_TRUST
+            self._quick_calls < _QUICK_CALLS_TO_INLINE
             or len(request.body) > self._quick_bytes
             or request.headers.get("content-type") != self._quick_type
             or _may_expand(request)
@@ -50,13 +50,13 @@ class SharedPool:
         reply.queue_seconds = 0.0
         if perf_counter() - started > 2 * _INLINE_SECONDS:
             self._quick_calls -= 1
-        elif self._quick_calls < 2 * _QUICK_CALLS_TO_TRUST:
+        elif self._quick_calls < 2 * _QUICK_CALLS_TO_INLINE:
             self._quick_calls += 1
         return reply
 
     def submit(self, job: Job) -> None:
         self.queue.put(job)
-        self._ask_for_turn(after_one=False)
+        self._schedule(task_ended=False)
 
     def resize(self, size: int) -> None:
         self._size = size
@@ -76,29 +76,29 @@ class SharedPool:
     def close(self) -> None:
         self._worker.close()
 
-    def _ask_for_turn(self, *, after_one: bool) -> None:
-        """Each turn runs one batch and then goes to the back of the pool's line, which is fair to other models."""
+    def _schedule(self, *, task_ended: bool) -> None:
+        """Each task runs one batch and then requeues at the back of the thread pool, which is fair to other models."""
         with self._lock:
-            self._turns -= after_one
-            if self._turns >= self._size or not len(self.queue):
+            self._tasks -= task_ended
+            if self._tasks >= self._size or not len(self.queue):
                 return
-            self._turns += 1
-        self._threads.submit(self._take_turn)
+            self._tasks += 1
+        self._threads.submit(self._run_batch)
 
-    def _take_turn(self) -> None:
+    def _run_batch(self) -> None:
         with self._lock:
-            # No more than this thread's share of the work in hand, or the others would sit idle through its batch.
+            # Only this thread's share of the jobs, or the other threads would sit idle during its batch.
             jobs = self.queue.take(most=-(-(len(self.queue) + self._running) // max(self._size, 1)))
             self._running += len(jobs)
         try:
             if jobs:
                 if len(self.queue):
-                    self._ask_for_turn(after_one=False)
+                    self._schedule(task_ended=False)
                 self._answer(jobs)
         finally:
             with self._lock:
                 self._running -= len(jobs)
-            self._ask_for_turn(after_one=True)
+            self._schedule(task_ended=True)
 
     def _answer(self, jobs: list[Job]) -> None:
         started = thread_time()  # CPU time, since the wall clock also counts waiting for the GIL
@@ -108,9 +108,9 @@ class SharedPool:
         for job, reply in zip(jobs, replies, strict=True):
             job.deliver(reply)
         if quick:
-            self._learn(jobs[0].request)
+            self._record_quick_call(jobs[0].request)
 
-    def _learn(self, request: Request) -> None:
+    def _record_quick_call(self, request: Request) -> None:
         size, content_type = len(request.body), request.headers.get("content-type")
         if size <= _INLINE_BYTES and not _may_expand(request) and self._cost_follows_size():
             if content_type != self._quick_type or self._quick_calls < 0:

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from emberlet.model.remote.faults import Fault
+from emberlet.model.remote.errors import DownloadError
 
 DEFAULT_REVISION = "main"
 WRONG_FORM = "it must be hf://OWNER/REPO[@REVISION][/PATH]"
@@ -28,9 +28,9 @@ class Address(NamedTuple):
 
 def parse_address(url: str) -> Address:
     if not (match := _URL.fullmatch(url.partition("://")[2].removesuffix("/"))):
-        raise Fault(WRONG_FORM)
+        raise DownloadError(WRONG_FORM)
     address = Address(**match.groupdict(""))
     address = address._replace(revision=unquote(address.revision))
     if any({"", ".", ".."} & set(part.split("/")) for part in (address.revision, address.path) if part):
-        raise Fault(WRONG_FORM)
+        raise DownloadError(WRONG_FORM)
     return address

@@ -13,7 +13,8 @@ from urllib3 import BaseHTTPResponse
 
 from emberlet.core.errors import brief
 from emberlet.model.remote import http_client, progress
-from emberlet.model.remote.faults import PASSING_STATUSES, Fault, retrying
+from emberlet.model.remote.errors import RETRYABLE_STATUSES, DownloadError, retrying
+from emberlet.model.remote.listings import check_count
 from emberlet.model.remote.transfer import CHUNK_BYTES, Transfer
 from emberlet.settings import MEBIBYTE
 
@@ -26,7 +27,7 @@ _Reply = TypeVar("_Reply")
 
 class Commit(msgspec.Struct):
     sha: str
-    id: str = ""  # the repository's name today
+    id: str = ""  # the repository's current name
 
 
 class _LargeFile(msgspec.Struct):
@@ -53,17 +54,17 @@ class Repository:
         self._settings = transfer.settings
         try:
             self._origin = http_client.origin_of(http_client.parse(endpoint()))
-        except Fault:
-            raise Fault("HF_ENDPOINT is not an http:// or https:// URL") from None
+        except DownloadError:
+            raise DownloadError("HF_ENDPOINT is not an http:// or https:// URL") from None
         self._token = os.environ.get("HF_TOKEN", "").strip()
-        if not re.fullmatch(r"[!-~]*", self._token):  # the library's own refusal would quote it
-            raise Fault("HF_TOKEN holds a character that no token has")
+        if not re.fullmatch(r"[!-~]*", self._token):  # urllib3's own error would print the token
+            raise DownloadError("HF_TOKEN holds a character that no token has")
 
     def resolve(self, revision: str) -> Commit:
         """Tries once."""
-        commit, _ = self._ask(f"{endpoint()}/api/models/{self._name}/revision/{quote(revision, safe='')}", Commit)
+        commit, _ = self._get_json(f"{endpoint()}/api/models/{self._name}/revision/{quote(revision, safe='')}", Commit)
         if not _COMMIT.fullmatch(commit.sha):
-            raise Fault(f"the hub gave {brief(commit.sha)} as the commit")
+            raise DownloadError(f"the hub gave {brief(commit.sha)} as the commit")
         return commit
 
     def files(self, commit: str) -> dict[str, Entry]:
@@ -71,13 +72,12 @@ class Repository:
         page = f"{endpoint()}/api/models/{self._name}/tree/{commit}?recursive=true"
 
         def next_page() -> tuple[list[Entry], str]:
-            return self._ask(page, list[Entry])
+            return self._get_json(page, list[Entry])
 
         while page:
             found, page = retrying(self._url, self._settings, next_page)
             entries += found
-            if len(entries) > self._settings.max_archive_files:
-                raise Fault(f"it has more than {self._settings.max_archive_files:,} files (--max-archive-files)")
+            check_count(entries, "files", self._settings)
             if not found:
                 break
         return {entry.path: entry for entry in entries if entry.type == "file"}
@@ -92,19 +92,19 @@ class Repository:
 
         retrying(self._url, self._settings, attempt)
 
-    def _ask(self, url: str, kind: type[_Reply]) -> tuple[_Reply, str]:
+    def _get_json(self, url: str, kind: type[_Reply]) -> tuple[_Reply, str]:
         """The reply, and the URL of its next page if it has one."""
         with self._open(url) as response:
             body = bytearray()
             for chunk in response.stream(CHUNK_BYTES):
                 body += chunk
                 if len(body) > _LARGEST_REPLY_BYTES:
-                    raise Fault("the hub's reply is too long to be a listing")
+                    raise DownloadError("the hub's reply is too long to be a listing")
             link = re.search(r'<([^>]+)>;\s*rel="next"', response.headers.get("Link", ""))
         try:
             reply = msgspec.json.decode(body, type=kind)
         except msgspec.DecodeError as error:
-            raise Fault(f"{self._origin} does not answer as a hub does: {error}") from None
+            raise DownloadError(f"{self._origin} does not answer as a hub does: {error}") from None
         return reply, http_client.redirect_target(http_client.parse(url), link[1]) if link else ""
 
     @contextmanager
@@ -118,11 +118,11 @@ class Repository:
                     yield response
                     return
                 if not (location := response.get_redirect_location()):
-                    raise self._refusal(response, is_hub)
+                    raise self._status_error(response, is_hub)
             url = http_client.redirect_target(target, location)
-        raise Fault(f"it redirects more than {http_client.MOST_REDIRECTS} times")
+        raise DownloadError(f"it redirects more than {http_client.MOST_REDIRECTS} times")
 
-    def _refusal(self, response: BaseHTTPResponse, is_hub: bool) -> Fault:
+    def _status_error(self, response: BaseHTTPResponse, is_hub: bool) -> DownloadError:
         status = response.status
         who = "the hub" if is_hub else "the hub's storage"
         cause = f"{who} answered {status} {response.reason}"
@@ -131,11 +131,11 @@ class Repository:
         elif is_hub and status in (401, 403, 404):  # it hides whether a private repository exists
             needs = "that HF_TOKEN may read it" if self._token else "set HF_TOKEN if it is private or gated"
             cause += f"; check the name, and {needs}"
-        return Fault(cause, status, passing=status in PASSING_STATUSES)
+        return DownloadError(cause, status, retryable=status in RETRYABLE_STATUSES)
 
 
 def _verified(response: BaseHTTPResponse, file: Entry) -> Iterator[bytes]:
-    """The body, if it is what the commit's listing says. So the host that it comes from need not be trusted."""
+    """The body, checked against the commit's checksum, so that the host that serves it need not be trusted."""
     digest = hashlib.sha256() if file.lfs else hashlib.sha1(b"blob %d\0" % file.size, usedforsecurity=False)
     done = 0
     with progress.downloading(file.path, file.size) as report:
@@ -146,4 +146,4 @@ def _verified(response: BaseHTTPResponse, file: Entry) -> Iterator[bytes]:
             yield chunk
             report(done)
     if done != file.size or digest.hexdigest() != (file.lfs or file).oid:
-        raise Fault(f"{file.path} does not match the checksum in its commit", passing=True)
+        raise DownloadError(f"{file.path} does not match the checksum in its commit", retryable=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from emberlet.core.errors import brief, listing, nearest
 from emberlet.core.registry import TASK_FILES
-from emberlet.model.remote.faults import Fault, OnlyACheckpoint
+from emberlet.model.remote.errors import DownloadError, NeedsExport
 
 GRAPH = "onnx/model.onnx"
 
@@ -30,13 +30,13 @@ def select(files: Collection[str], path: str, *, to_export: bool) -> dict[str, s
     """`path` is a graph, a folder, or empty for the top."""
     if path in files:
         if not path.endswith(".onnx"):
-            raise Fault(f"{path} is not an .onnx file: name a graph, a folder or the whole repository")
+            raise DownloadError(f"{path} is not an .onnx file: name a graph, a folder or the whole repository")
         return _for_graph(files, path)
     prefix = f"{path}/" if path else ""
     inside = [file.removeprefix(prefix) for file in files if file.startswith(prefix)]
     if path and not inside:
         guess = nearest(path, files)
-        raise Fault(f"the repository has no {path}" + (f"; did you mean {guess}?" if guess else ""), 404)
+        raise DownloadError(f"the repository has no {path}" + (f"; did you mean {guess}?" if guess else ""), 404)
 
     graphs = sorted(name for name in inside if re.fullmatch(r"(onnx/)?[^/]+\.onnx", name))
     weights = sorted(filter(_WEIGHTS.fullmatch, inside)) if "config.json" in inside else []
@@ -46,10 +46,10 @@ def select(files: Collection[str], path: str, *, to_export: bool) -> dict[str, s
     if len(graphs) == 1:
         return _for_graph(files, prefix + graphs[0])
     if weights and not graphs:
-        raise OnlyACheckpoint
+        raise NeedsExport
     if choices := graphs or sorted(name for name in inside if name.endswith(".onnx")):
-        raise Fault(f"it has no single graph to serve; add the path of one to the URL: {listing(choices)}")
-    raise Fault("it has no .onnx file, and no model.safetensors beside a config.json")
+        raise DownloadError(f"it has no single graph to serve; add the path of one to the URL: {listing(choices)}")
+    raise DownloadError("it has no .onnx file, and no model.safetensors beside a config.json")
 
 
 def select_external_data(files: Collection[str], graph: str, copy: Path) -> dict[str, str]:
@@ -58,9 +58,9 @@ def select_external_data(files: Collection[str], graph: str, copy: Path) -> dict
     for location in sorted(_locations(copy)):
         name = posixpath.normpath(location)
         if name.startswith(("/", "..")) or name.lower().endswith((".py", ".onnx")):
-            raise Fault(f"{graph} names {brief(location)} as its weights, which cannot be")
+            raise DownloadError(f"{graph} names {brief(location)} as its weights, which is not an allowed name")
         if (source := posixpath.join(posixpath.dirname(graph), name)) not in files:
-            raise Fault(f"{graph} keeps its weights in {brief(location)}, which the repository lacks")
+            raise DownloadError(f"{graph} keeps its weights in {brief(location)}, which the repository lacks")
         chosen[f"onnx/{name}"] = source
     return chosen
 

@@ -11,20 +11,20 @@ from emberlet.aws_lambda.events import source_of_records
 from emberlet.aws_lambda.storage import S3Object
 from emberlet.core.errors import InputError
 
-_MARKS = ("aws:s3", "aws.s3", "s3:TestEvent")
+_S3_MARKERS = ("aws:s3", "aws.s3", "s3:TestEvent")
 _CREATING_CALLS = ("PutObject", "PostObject", "CopyObject", "CompleteMultipartUpload")
 
 
 def objects_in_message(text: Any) -> list[S3Object] | None:
     """As `objects_in_event`, for the body of an SQS or SNS message."""
-    if isinstance(text, str) and any(mark in text for mark in _MARKS):  # spares most messages a second parse
+    if isinstance(text, str) and any(mark in text for mark in _S3_MARKERS):  # spares most messages a second parse
         with suppress(orjson.JSONDecodeError):
             return objects_in_event(orjson.loads(text))
     return None
 
 
 def objects_in_event(event: Any) -> list[S3Object] | None:
-    """None if it is not from S3. Empty if it tells of no new object, as a removal or S3's test event does."""
+    """None if it is not from S3. Empty if it reports no new object, as a removal or S3's test event does."""
     if type(event) is not dict:
         return None
     if event.get("Service") == "Amazon S3" and event.get("Event") == "s3:TestEvent":
@@ -32,11 +32,11 @@ def objects_in_event(event: Any) -> list[S3Object] | None:
     if event.get("Type") == "Notification" and "TopicArn" in event:
         return objects_in_message(event.get("Message"))
     if event.get("source") == "aws.s3" and "detail-type" in event:
-        with _needing("detail.bucket.name and detail.object.key"):
+        with _requiring("detail.bucket.name and detail.object.key"):
             return _checked(_from_eventbridge(event["detail-type"], event["detail"]))
     source = source_of_records(event)
     if source == "aws:s3":
-        with _needing("eventName, s3.bucket.name and s3.object.key"):
+        with _requiring("eventName, s3.bucket.name and s3.object.key"):
             return _checked(_from_records(event["Records"]))
     if source == "aws:sns":
         messages = (record.get("Sns") for record in event["Records"])
@@ -57,8 +57,8 @@ def _from_eventbridge(kind: Any, detail: dict[str, Any]) -> Iterator[S3Object]:
         found = detail["object"]
         yield S3Object(detail["bucket"]["name"], found["key"], found.get("version-id"), may_be_encoded=True)
     elif kind == "AWS API Call via CloudTrail" and detail["eventName"] in _CREATING_CALLS and "errorCode" not in detail:
-        asked, answered = detail["requestParameters"], detail.get("responseElements") or {}
-        yield S3Object(asked["bucketName"], asked["key"], answered.get("x-amz-version-id"))
+        request, response = detail["requestParameters"], detail.get("responseElements") or {}
+        yield S3Object(request["bucketName"], request["key"], response.get("x-amz-version-id"))
 
 
 def _checked(objects: Iterator[S3Object]) -> list[S3Object]:
@@ -71,7 +71,7 @@ def _checked(objects: Iterator[S3Object]) -> list[S3Object]:
 
 
 @contextmanager
-def _needing(fields: str) -> Iterator[None]:
+def _requiring(fields: str) -> Iterator[None]:
     try:
         yield
     except (KeyError, TypeError, AttributeError, UnicodeError):
