@@ -94,6 +94,7 @@ def test_the_app_takes_routes_and_can_be_mounted(folder):
     assert {"/mine/{n}", "/predictions/twice"} <= http.get("/ml/openapi.json").json()["paths"].keys()
 
 
+@pytest.mark.slow
 def test_an_unpacked_archive_goes_when_the_app_does(tmp_path, monkeypatch):
     run("pack", SAMPLE_MODELS / "digits", "-o", tmp_path / "digits.mar", "--no-verify")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))

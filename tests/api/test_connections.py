@@ -105,6 +105,7 @@ def test_a_caller_that_never_stops_sending_is_cut_off(caller, first, again):
         send()
 
 
+@pytest.mark.slow
 def test_a_caller_that_stalls_is_dropped(server):
     stalls = {
         "says nothing": b"",
@@ -129,6 +130,7 @@ def test_a_caller_that_stalls_is_dropped(server):
         caller.close()
 
 
+@pytest.mark.slow
 def test_a_slow_reader_gets_its_whole_reply(caller):
     caller.sendall(post('{"text": "x", "times": 30000000}', "Connection: close"))
     received = 0

@@ -277,6 +277,7 @@ def test_a_reload_is_for_callers_who_could_reach_the_management_api(management, 
         check_may_manage(settings, peer)
 
 
+@pytest.mark.slow
 def test_tls_keys_and_the_life_of_a_server(serve, folder, tmp_path, gate):
     authority, port = trustme.CA(), free_port()
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "tls.pem")

@@ -33,6 +33,7 @@ def test_it_is_off_until_it_is_given_an_address(serve, folder, tmp_path):
     assert server.http.post("/models/m/invoke", json=ROW).json() == [2, 4, 6]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["port", "socket"])
 def test_a_listener_of_its_own(serve, folder, tmp_path, kind):
     store, port = folder({"m/model.onnx": DOUBLE}, "store"), free_port()
@@ -48,6 +49,7 @@ def test_a_listener_of_its_own(serve, folder, tmp_path, kind):
     assert not (tmp_path / "admin.sock").exists()
 
 
+@pytest.mark.slow
 def test_register_scale_describe_and_unregister(managed, folder, tmp_path):
     emberlet("pack", folder({"handler.py": GATED}), "-o", tmp_path / "store/packed.mar", "--no-verify")
     server = managed()
@@ -150,6 +152,7 @@ def test_other_sites_pages_are_refused_even_with_cors_on(managed, folder, header
     assert len(server.http.get("/models").json()["models"]) == (status == 200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["DELETE /models/m", "PUT /models/m?min_worker=0&synchronous=true"])
 def test_requests_in_flight_finish_before_their_workers_go(managed, folder, gate, change):
     server = managed(folder({"handler.py": GATED}))
@@ -162,6 +165,7 @@ def test_requests_in_flight_finish_before_their_workers_go(managed, folder, gate
     assert (running.result().json(), changing.result().status_code) == ("held", 200)
 
 
+@pytest.mark.slow
 def test_scaling_under_load_fails_nothing(managed, folder):
     server = managed(folder({"handler.py": GATED}))
     with traffic(server, lambda client, n: client.post("/invocations", json=n).json() == n) as results:
@@ -209,6 +213,7 @@ class Model:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [(), ("--dialect", "mms")], ids=["own", "mms"])
 def test_a_synchronous_scale_behind_a_load_that_fails_fails_too(managed, folder, gate, flags):
     folder({"handler.py": FAILS_AT_THE_GATE}, "store/m")
@@ -222,6 +227,7 @@ def test_a_synchronous_scale_behind_a_load_that_fails_fails_too(managed, folder,
     assert server.http.get("/models/m").json()["workers"] == []
 
 
+@pytest.mark.slow
 def test_a_synchronous_scale_fails_when_no_worker_will_start_again(managed, folder, gate):
     gate.open()
     (mended := Path(str(gate)).with_suffix(".mended")).touch()

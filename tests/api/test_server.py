@@ -27,6 +27,7 @@ def slow_start(gate, step):
     return {"handler.py": source, "emberlet.toml": '[[samples]]\ninput = "one.json"', "one.json": "1"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["load(self)", "postprocess(self, y)"])
 def test_ping_is_503_until_loaded_and_warmed(serve, folder, gate, step):
     server = serve(folder(slow_start(gate, step)), wait=False)
@@ -51,6 +52,7 @@ def test_a_request_that_comes_just_before_the_load_ends_is_held_for_it(serve, fo
     assert sorted(each.result().status_code for each in pair) == [200, 503]
 
 
+@pytest.mark.slow
 def test_sigterm_during_a_load_exits_0(serve, folder, gate):
     server = serve(folder(slow_start(gate, "load(self)")), wait=False)
     wait_for(gate.is_entered)
@@ -63,6 +65,7 @@ def test_ping_answers_during_a_prediction(serve, folder, gate):
     assert (server.ping(), pending.done()) == (200, False)
 
 
+@pytest.mark.slow
 def test_a_graph_that_was_quick_does_not_block_the_loop_when_it_is_slow(serve, folder):
     server = serve(folder({"model.onnx": COUNTER}), "--timeout-seconds", 0.5, "--workers", 1)
     for _ in range(50):
@@ -96,6 +99,7 @@ def test_sigterm_drains_flushes_and_exits_0(serve, folder, gate, as_process_1):
     assert emf.total(server.metrics(), "PredictTotal") == 1
 
 
+@pytest.mark.slow
 def test_a_stuck_call_does_not_block_the_exit(serve, folder, gate):
     server = serve(folder({"handler.py": GATED}), "--drain-seconds", 0)
     pending = gate.hold(server)
@@ -125,6 +129,7 @@ def raw_status(server, header):
         return int(connection.recv(4096).split()[1])
 
 
+@pytest.mark.slow
 def test_the_deadline_covers_reading_queueing_and_running(serve, folder, gate, tmp_path):
     server = serve(folder({"handler.py": GATED}), "--timeout-seconds", 0.5)
     assert raw_status(server, "Content-Length: 10") == 408
@@ -136,6 +141,7 @@ def test_the_deadline_covers_reading_queueing_and_running(serve, folder, gate, t
     assert not (tmp_path / "second.entered").exists()
 
 
+@pytest.mark.slow
 def test_an_idle_connection_outlasts_uvicorns_five_seconds(serve):
     server = serve(DIGITS)
     with socket.create_connection(("127.0.0.1", server.port), timeout=6) as connection:
@@ -164,6 +170,7 @@ def test_several_models_are_chosen_by_name(serve, folder):
     assert post("/predictions/mine/2", json=[1]).status_code == 404
 
 
+@pytest.mark.slow
 def test_the_printed_curl_commands_work(serve, folder, tmp_path):
     require("curl")
     emberlet("pack", SAMPLE_MODELS / "digit_images", "-o", tmp_path / "images.mar", "--no-verify")
@@ -184,6 +191,7 @@ def test_the_printed_curl_commands_work(serve, folder, tmp_path):
             assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("access_log", [False, True])
 def test_what_is_logged(serve, folder, access_log):
     server = serve(folder({"model.onnx": DOUBLE}), *["--access-log"] * access_log)
@@ -196,6 +204,7 @@ def test_what_is_logged(serve, folder, access_log):
 CALLS = (("/invocations", [1, 2, 3]), ("/invocations", [1]), ("/ping", None))
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_readable_lines_and_a_summary():
     reader, terminal = pty.openpty()
     port, text = free_port(), ""
@@ -215,6 +224,7 @@ def test_a_terminal_gets_readable_lines_and_a_summary():
     assert "{" not in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "env", "threads"),
     [
@@ -261,6 +271,7 @@ def test_a_small_reply_leaves_in_one_piece(serve, folder):
             assert connection.recv(4096).endswith(b"\r\n\r\n[2.0,4.0,6.0]")
 
 
+@pytest.mark.slow
 def test_a_busy_port_is_one_clear_line(serve):
     assert "already in use" in emberlet("serve", DIGITS, "--port", serve(DIGITS).port, status=1).stderr
 

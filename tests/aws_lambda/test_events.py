@@ -131,6 +131,7 @@ def test_a_fifo_batch_stops_at_its_first_failure(function, folder):
     assert lambda_.invoke("seen") == ["a", "b", "c", "crash"]
 
 
+@pytest.mark.slow
 def test_a_hung_message_leaves_its_neighbours_their_turn_on_every_delivery(function, folder):
     lambda_ = function(folder({"handler.py": STEPS}))
     lambda_.invoke("seen")
@@ -140,6 +141,7 @@ def test_a_hung_message_leaves_its_neighbours_their_turn_on_every_delivery(funct
     assert lambda_.invoke("seen") == ["a", "hang", "b", "c", "a", "c", "b", "hang"]
 
 
+@pytest.mark.slow
 def test_a_slow_message_gets_all_the_time_on_its_second_delivery(function, folder):
     lambda_ = function(folder({"handler.py": "import time\nclass M:\n def predict(self, x: float): time.sleep(x)"}))
     lambda_.invoke(0)
@@ -147,6 +149,7 @@ def test_a_slow_message_gets_all_the_time_on_its_second_delivery(function, folde
     assert failed(lambda_.invoke(event, seconds=3)) == []
 
 
+@pytest.mark.slow
 def test_a_hung_fifo_message_holds_back_only_its_own_group(function, folder):
     lambda_ = function(folder({"handler.py": STEPS}))
     lambda_.invoke("seen")
@@ -155,6 +158,7 @@ def test_a_hung_fifo_message_holds_back_only_its_own_group(function, folder):
     assert lambda_.invoke("seen") == ["hang", "a", "c"]
 
 
+@pytest.mark.slow
 def test_messages_that_shared_a_batch_with_a_hung_one_are_tried_alone(function, folder):
     source = """
         import emberlet, time
@@ -169,6 +173,7 @@ def test_messages_that_shared_a_batch_with_a_hung_one_are_tried_alone(function, 
     assert failed(lambda_.invoke(queue_event("0", "1000", "0"), seconds=4)) == ["m1"]
 
 
+@pytest.mark.slow
 def test_a_message_is_acknowledged_only_once_the_log_has_taken_its_result(function, folder, tmp_path):
     os.mkfifo(pipe := tmp_path / "log")
     reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
@@ -187,6 +192,7 @@ def test_a_message_is_acknowledged_only_once_the_log_has_taken_its_result(functi
     assert sources >= {"sqs/jobs/m0", *(f"sqs/more/m{n}" for n in range(60))}
 
 
+@pytest.mark.slow
 def test_a_log_that_cannot_be_written_fails_messages_and_objects(storing, bucket):
     bucket.put({"a.json": b"[1,2,3]"})
     lambda_ = storing({"model.onnx": DOUBLE}, EMBERLET_OUTPUT_PREFIX="", EMBERLET_LOG_FILE="/dev/full")
@@ -195,6 +201,7 @@ def test_a_log_that_cannot_be_written_fails_messages_and_objects(storing, bucket
         lambda_.invoke(bucket_event(bucket, "a.json"))
 
 
+@pytest.mark.slow
 def test_with_a_timeout_one_hung_message_does_not_take_the_rest_with_it(function, folder):
     lambda_ = function(folder({"handler.py": STEPS}), EMBERLET_TIMEOUT_SECONDS="1.5")
     assert failed(lambda_.invoke(queue_event('"hang"', '"a"', '"b"'))) == ["m0"]
@@ -218,6 +225,7 @@ def test_attributes_choose_the_format_and_the_model(function, folder):
     assert logged_results(lambda_) == {"sqs/jobs/m0": "2.0,4.0,6.0\n"}
 
 
+@pytest.mark.slow
 def test_a_result_that_cannot_be_kept_fails_its_message(function, folder, storing):
     assert failed(function(folder({"handler.py": SIZED}, "sized")).invoke(queue_event("10", "300000"))) == ["m1"]
     lambda_ = storing({"model.onnx": DOUBLE}, EMBERLET_OUTPUT_PREFIX="s3://absent")
@@ -250,6 +258,7 @@ def test_objects_are_read_by_their_names_and_results_have_repeatable_keys(storin
     assert lambda_.invoke(bucket_event(bucket, "gone.csv", name="ObjectRemoved:Delete")) == {"predicted": []}
 
 
+@pytest.mark.slow
 def test_a_notification_is_unwrapped_whichever_way_it_comes(storing, moto, bucket):
     lambda_ = storing({"handler.py": "class M:\n def predict(self, data: bytes): return data"})
 
@@ -291,6 +300,7 @@ def test_a_notification_is_unwrapped_whichever_way_it_comes(storing, moto, bucke
     assert predicted(data, queued=True) == {"out/sqs/jobs/m0.out": json.dumps(data).encode()}
 
 
+@pytest.mark.slow
 def test_each_version_of_an_object_has_its_own_result(storing, moto, bucket):
     moto.client.put_bucket_versioning(Bucket=bucket.name, VersioningConfiguration={"Status": "Enabled"})
     old, _ = (moto.client.put_object(Bucket=bucket.name, Key="x", Body=b"[%d,0,0]" % n)["VersionId"] for n in (1, 2))
@@ -300,6 +310,7 @@ def test_each_version_of_an_object_has_its_own_result(storing, moto, bucket):
     assert stored(moto, bucket) == {f"out/s3/{bucket.name}/x.{old}.out": b"[2.0,0.0,0.0]"}
 
 
+@pytest.mark.slow
 def test_an_object_that_is_overwritten_meanwhile_does_not_get_the_old_result(storing, moto, bucket, gate):
     bucket.put({"x.json": b'{"value": "old", "gate": "%s"}' % str(gate).encode()})
     with ThreadPoolExecutor(1) as pool:
@@ -312,6 +323,7 @@ def test_an_object_that_is_overwritten_meanwhile_does_not_get_the_old_result(sto
     assert list(stored(moto, bucket).values()) == [b'"new"']
 
 
+@pytest.mark.slow
 def test_a_bad_object_fails_the_invocation_after_the_others_are_done(storing, moto, bucket):
     bucket.put({"big.json": b" " * 2000, "good.json": b"[1,2,3]"})
     lambda_ = storing({"model.onnx": DOUBLE}, EMBERLET_MAX_REQUEST_MB="0.001")
@@ -322,6 +334,7 @@ def test_a_bad_object_fails_the_invocation_after_the_others_are_done(storing, mo
         lambda_.invoke(bucket_event(bucket, "absent"))
 
 
+@pytest.mark.slow
 def test_a_bucket_that_notifies_of_everything_does_not_loop(storing, moto, bucket):
     """moto makes the notifications here, the test message included, and its queue carries them."""
     sqs = boto3.client("sqs", endpoint_url=moto.url)
@@ -340,6 +353,7 @@ def test_a_bucket_that_notifies_of_everything_does_not_loop(storing, moto, bucke
     assert emf.total(lambda_.metrics(), "PredictTotal") == 1
 
 
+@pytest.mark.slow
 def test_an_oversized_reply_goes_to_the_prefix(storing, moto, bucket):
     lambda_ = storing({"handler.py": SIZED})
     assert lambda_.invoke(http_event("alb", "/invocations", b"3"))["statusCode"] == 200
@@ -416,6 +430,7 @@ def test_a_load_that_outlasts_init_ends_in_a_call_and_is_not_begun_again(functio
     assert flaky.invoke(1) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("isolation", ["auto", "process"])
 def test_restored_copies_of_a_snapshot_share_no_random_state_or_client(function, folder, isolation):
     source = """

@@ -100,6 +100,7 @@ def test_one_load_and_metrics_before_each_return(function, folder, initializatio
     assert lambda_.logs()[1]["threads"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "stuck",
     ["def predict(self, n: int):\n  time.sleep(n)", "async def predict(self, n: int):\n  await asyncio.sleep(n)"],
@@ -117,6 +118,7 @@ def test_an_overrun_never_leaks_into_the_next_call(function, folder, stuck):
     assert [emf.total(lambda_.metrics(), name) for name in ("PredictTotal", "Predict5XX", "Done")] == [5, 2, 3]
 
 
+@pytest.mark.slow
 def test_what_an_overrun_left_on_a_thread_never_reaches_the_next_call(function, folder):
     source = """
         import asyncio, time
@@ -133,6 +135,7 @@ def test_what_an_overrun_left_on_a_thread_never_reaches_the_next_call(function, 
     assert lambda_.invoke(0) == [0]
 
 
+@pytest.mark.slow
 def test_an_overrun_stops_using_the_cpu(function, folder):
     source = """
         import threading

@@ -103,12 +103,14 @@ def test_a_full_body_of_ordinary_rows_is_answered(graph, name):
     np.testing.assert_allclose(answers, 2 * rows[: len(answers)], rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["/invocations", "/v1/models/m:predict"])
 def test_the_shortest_rows_are_answered_in_their_envelope(graph, path):
     reply = post(graph, repeated(b"[1,2,3],", b'{"instances": [', b"[4,5,6]] }"), JSON, path)
     assert reply.json()["predictions"] == [[2, 4, 6]] * (SIZE // 8) + [[8, 10, 12]]
 
 
+@pytest.mark.slow
 def test_a_classifiers_scores_for_a_full_body_are_the_librarys_in_every_form(tmp_path):
     rows = np.random.default_rng(0).integers(1, 99, (SIZE // 22, 4)) / 10
     model = LogisticRegression().fit(rows[:99], np.array(["a", "b", "c"])[rows[:99, 0].astype(int) % 3])

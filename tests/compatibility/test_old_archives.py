@@ -69,6 +69,7 @@ def test_the_deploy_tables_are_still_read():
     assert (chosen.name, chosen.memory_mb, chosen.env) == ("prices-live", 512, {"EMBERLET_ACCESS_LOG": "true"})
 
 
+@pytest.mark.slow
 def test_an_old_archive_can_be_packed_again(tmp_path):
     assert "matching: 1" in emberlet("pack", FIRST / "graph.mar", "-o", tmp_path / "again.mar").stderr
 

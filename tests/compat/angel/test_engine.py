@@ -378,6 +378,7 @@ def test_a_batch_too_large_to_run_at_once_keeps_its_order(tmp_path):
     assert answers == [(number + 0.5) * units for number in range(1000)]
 
 
+@pytest.mark.slow
 def test_it_is_packed_and_runs_on_lambda(tmp_path, function):
     write_linear(tmp_path / "lr/6")
     (sample := tmp_path / "sample.json").write_text(json.dumps([sparse({0: 1})]))

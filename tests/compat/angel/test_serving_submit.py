@@ -61,6 +61,7 @@ def summary_of(server, model, version, total):
     return wait_for(entry)
 
 
+@pytest.mark.slow
 def test_summaries(server):
     for path, row in (("", [1, 2, 3]), ("", [1]), ("/versions/0", [1, 2, 3])):
         server.http.post(f"/v1/models/counted{path}:predict", json={"instances": [row, row]})
@@ -103,6 +104,7 @@ def test_the_rest_port_has_every_route_and_the_monitoring_path(server):
     assert any("counted" in str(family) for family in text_string_to_metric_families(server.http.get("/scrape").text))
 
 
+@pytest.mark.slow
 def test_versions_are_polled_and_retried(server):
     write_folder(server.root / "rolling", {"3/m.onnx": b"broken"})
     write_graph(server.root / "rolling/00000002/m.onnx", scaled(5))
@@ -140,6 +142,7 @@ def test_both_ports_keep_to_the_host(server):
     }
 
 
+@pytest.mark.slow
 def test_the_containers_variables(submit, folder):
     variables = {"MODEL_BASE_PATH": str(folder({"1/m.onnx": DOUBLE})), "MODEL_PLATFORM": "onnx"}
     server = submit(flags=False, env=variables | {"ENABLE_METRIC_SUMMARY": "false"})

@@ -145,6 +145,7 @@ def test_server_grpc_puts_the_service_on_the_port(run):
     assert json.loads(answer[answer.index(b'{"') :])["output"] == server.process.pid
 
 
+@pytest.mark.slow
 def test_workers_keepalive_umask_and_worker_class(run, gate):
     server = run(gunicorn(workers=2, keepalive=1, umask="0o077", worker_class="gthread"), "--bind", "unix:socket")
     held = hold(gate, server)
@@ -164,6 +165,7 @@ def test_workers_keepalive_umask_and_worker_class(run, gate):
     assert [line.split()[0] for line in server.warnings()] == ["worker_class"]
 
 
+@pytest.mark.slow
 def test_timeout_replaces_a_silent_worker(run, gate):
     server = run(gunicorn(timeout=1))
     before = server.output("pid")
@@ -173,6 +175,7 @@ def test_timeout_replaces_a_silent_worker(run, gate):
     assert not os.path.exists(f"/proc/{before}")
 
 
+@pytest.mark.slow
 def test_timeout_replaces_silent_threads_too(run, gate):
     server = run(gunicorn(timeout=1, threads=2))
     for path in ("/invocations", "/call/hold"):
@@ -182,6 +185,7 @@ def test_timeout_replaces_silent_threads_too(run, gate):
     assert server.ping() == 200
 
 
+@pytest.mark.slow
 def test_certfile_keyfile_loglevel_and_graceful_timeout(start, folder, gate):
     issued = (authority := trustme.CA()).issue_cert("127.0.0.1")
     authority.configure_trust(trust := ssl.create_default_context())
@@ -202,6 +206,7 @@ def test_certfile_keyfile_loglevel_and_graceful_timeout(start, folder, gate):
     assert server.process.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_max_requests_recycles_a_worker_and_loses_no_call(run):
     server = run(gunicorn(max_requests=4))
     with ThreadPoolExecutor(4) as pool:

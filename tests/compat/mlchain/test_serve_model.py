@@ -362,6 +362,7 @@ def test_a_project_that_cannot_be_served_says_why(client, files, words):
         client(files)
 
 
+@pytest.mark.slow
 def test_it_packs_and_runs_on_lambda(folder, function, tmp_path):
     files = {"shop.py": SHOP, "requirements.txt": "mlchain==0.3.1\n", "in.json": '{"x": [1, 2]}'}
     source, archive = folder(files), tmp_path / "shop.mar"

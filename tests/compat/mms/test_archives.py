@@ -47,6 +47,7 @@ def contents(path):
     return {name: json.loads(data) if name.endswith("INF/MANIFEST.json") else data for name, data in files.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "name"), [("default", "a.b.mar"), ("tgz", "a.b.tar.gz"), ("no-archive", "a.b")])
 def test_the_archiver_writes_what_the_real_one_does(run, folder, tmp_path, kind, name):
     flags = ["--model-name", "a.b", "--model-path", folder(CLUTTERED), "--handler", "probe", "--runtime", "python3"]
@@ -118,6 +119,7 @@ def test_the_old_packer_refuses(run, folder, tmp_path, files, flags, words):
     assert os.listdir(tmp_path) == ["m"]
 
 
+@pytest.mark.slow
 def test_an_old_archive_is_found_one_folder_down_and_can_be_packed(run, folder, tmp_path):
     nested = {f"inner/{name}": content for name, content in old_archive("data").items()}
     os.rename(shutil.make_archive("x", "zip", folder(nested | {"README": ""})), "x.model")
@@ -128,6 +130,7 @@ def test_an_old_archive_is_found_one_folder_down_and_can_be_packed(run, folder, 
     assert json.loads(emberlet("predict", tmp_path / "adder.mar", "-", input="[1, 2]").stdout)["sum"] == 3
 
 
+@pytest.mark.slow
 def test_packing_twice_keeps_the_first_manifest_and_finds_the_packages(run, folder, tmp_path):
     files = manifest("svc", userData={"a": "b"}) | {
         "svc.py": "import near",

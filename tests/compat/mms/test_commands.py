@@ -81,6 +81,7 @@ def do(http, code, model="probe", **request):
     return http.post(f"/predictions/{model}", headers={"x-do": code}, **request)
 
 
+@pytest.mark.slow
 def test_start_restart_and_stop(shell):
     shell.pid_file.write_text(str((bystander := subprocess.Popen(["sleep", "600"])).pid))
     try:
@@ -226,6 +227,7 @@ def test_a_log_that_nobody_reads_holds_up_no_request(shell):
         assert {do(shell.http, "print('x' * 100_000); result = [1]").status_code for _ in range(20)} == {200}
 
 
+@pytest.mark.slow
 def test_a_keystore_and_a_unix_socket(shell):
     issued = (authority := trustme.CA()).issue_cert("127.0.0.1")
     key = serialization.load_pem_private_key(issued.private_key_pem.bytes(), None)
@@ -244,6 +246,7 @@ def test_a_keystore_and_a_unix_socket(shell):
     assert not list(shell.folder.glob("*.pem"))
 
 
+@pytest.mark.slow
 def test_the_flags_of_0_4(shell):
     write_folder(shell.folder / "adder", old_archive("left"))
     (shell.folder / "mine.py").write_text(old_archive()["adder.py"].replace('"sum"', '"total"'))
@@ -262,6 +265,7 @@ def test_the_flags_of_0_4(shell):
     assert not (shell.folder / "logs").exists()
 
 
+@pytest.mark.slow
 def test_0_4_sends_metrics_to_cloudwatch_and_logs_at_its_level(shell, request):
     (moto := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
     request.addfinalizer(moto.stop)
@@ -280,6 +284,7 @@ def test_0_4_sends_metrics_to_cloudwatch_and_logs_at_its_level(shell, request):
     assert "[INFO ]" not in log
 
 
+@pytest.mark.slow
 def test_gen_api(shell):
     write_folder(shell.folder / "adder", old_archive("left"))
     said = shell.run("--models", "sum=adder", "--gen-api", "go", command="mxnet-model-server")

@@ -80,6 +80,7 @@ def do(server, code, model="probe", headers=None, **request):
     return server.http.post(f"/predictions/{model}", headers={"x-do": code} | (headers or {}), **request)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["probe", "loose", "packed"])
 def test_what_the_packers_write_is_loaded(either, model):
     assert do(either, "result = [open('data/word.txt').read()]", model).text == "here"

@@ -62,6 +62,7 @@ def app_for(tmp_path, models, **settings):
     return emberlet.create_app(folders, metrics_write_to="none", **settings)
 
 
+@pytest.mark.slow
 def test_a_generated_client_makes_a_prediction(managed, folder, tmp_path):
     server = managed(folder(SHOUT), "--dialect", "mms")
     document = server.http.get("/api-description").json()
