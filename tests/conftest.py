@@ -1,3 +1,4 @@
+import gc
 import os
 
 import hypothesis
@@ -24,6 +25,17 @@ os.environ.update(
 hypothesis.settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=60)
 hypothesis.settings.register_profile("thorough", database=None, deadline=None, max_examples=3000)
 hypothesis.settings.load_profile("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the collector off the imported libraries. A walk over them takes half a second, and apps ask for many."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -28,7 +28,8 @@ class Gate:
         return pending
 
     def send(self, server, path, method="POST", **request):
-        return self._pool.submit(httpx.request, method, server.url + path, timeout=60, trust_env=False, **request)
+        options = {"timeout": 60, "trust_env": False, "verify": False}  # loads no roots
+        return self._pool.submit(httpx.request, method, server.url + path, **options, **request)
 
     def open(self):
         self._path.unlink(missing_ok=True)
