@@ -209,7 +209,7 @@ import os, pathlib, signal, subprocess, sys, threading, time
 for module in "fcntl grp pty pwd resource syslog termios tty uvloop awslambdaric".split():
     sys.modules[module] = None
 platform, sys.platform = sys.platform, "win32"
-import emberlet.core.scratch, emberlet_packager.locks  # each has a part for Windows
+import emberlet.core.scratch, emberlet_packager.atomic  # each has a part for Windows
 sys.platform = platform
 for module, names in (
     (os, "fchmod fork getegid geteuid getgid getuid killpg sched_getaffinity setsid statvfs sysconf O_NOFOLLOW"),
