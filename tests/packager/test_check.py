@@ -14,11 +14,14 @@ import yaml
 
 from emberlet.aws_lambda.loading import INIT_SECONDS
 from emberlet.model.config import Overrides
-from emberlet_packager.check import CheckOptions, check_model, compatibility, targets
-from emberlet_packager.check.driver import Response, Span
-from emberlet_packager.check.judge import judge
+from emberlet_packager import targets
+from emberlet_packager.check import compatibility
+from emberlet_packager.check.emulator import Response, Span
+from emberlet_packager.check.evaluate import evaluate
+from emberlet_packager.check.measure import Measurements, SampleRun
+from emberlet_packager.check.model import check_model
+from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.sandbox import State, why_no_sandbox
-from emberlet_packager.check.trial import SampleRun, Trial
 from emberlet_packager.samples import environment
 from emberlet_packager.stage import stage_model
 from support.images import write_wheel
@@ -322,7 +325,7 @@ def test_without_awslambdaric_a_stand_in_feeds_the_handler(tmp_path, monkeypatch
     packages = {name: found for name, found in environment.runtime_packages().items() if name != "awslambdaric"}
     monkeypatch.setattr(environment, "runtime_packages", lambda: packages)
     staged = stage_model(str(SAMPLE_MODELS / "digits"), tmp_path / "staged", Overrides(), verify=False)
-    report = check_model(staged, CheckOptions(target="lambda"))
+    report = check_model(staged, CheckOptions(target="lambda"), tmp_path)
     assert [finding.code for finding in report.findings] == ["not-enforced"]
     assert (report.failed, report.samples[0].outcome) == (False, "matches")
 
@@ -331,25 +334,26 @@ def test_filling_tmp(model, tmp_path, monkeypatch):
     monkeypatch.setitem(targets.RULES, "lambda", replace(targets.RULES["lambda"], temp_bytes=1 << 20))
     folder = model(load="open('/tmp/big', 'wb').write(bytes(2 << 20))")
     staged = stage_model(str(folder), tmp_path / "staged", Overrides(), verify=False)
-    assert [finding.code for finding in check_model(staged, CheckOptions(target="lambda")).findings] == ["temp-size"]
+    report = check_model(staged, CheckOptions(target="lambda"), tmp_path)
+    assert [finding.code for finding in report.findings] == ["temp-size"]
 
 
-def judged(start=(0.3, 0.3), call=(0.001, 0.001), peak_mb=100, target="lambda", **options):
+def evaluated(start=(0.3, 0.3), call=(0.001, 0.001), peak_mb=100, target="lambda", **options):
     """The report for a run with these (seconds, CPU seconds)."""
     response = Response(200, "application/json", b"1", 1, Span(*call))
     sample = type("Sample", (), {"expect": None})
     run = SampleRun("sample", "model", sample, None, 1, response, [response.span])
-    trial = Trial(Span(*start), runs=[run], first_call=response.span, usage=State(None, 0, peak_mb << 20, 0))
-    trial.has_loaded = trial.has_samples = True
-    return judge("model", trial, CheckOptions(target=target, **options), [])
+    measured = Measurements(Span(*start), runs=[run], first_call=response.span, usage=State(None, 0, peak_mb << 20, 0))
+    measured.has_loaded = measured.has_samples = True
+    return evaluate("model", measured, CheckOptions(target=target, **options), [])
 
 
 def test_only_cpu_time_is_stretched_by_a_small_share():
-    report = judged(call=(0.5, 0.1), memory_mb=1769 // 4)
+    report = evaluated(call=(0.5, 0.1), memory_mb=1769 // 4)
     assert report.samples[0].estimated_ms == pytest.approx(0.4 * 1000 + 0.1 * 4000, abs=1)
     assert report.cost_per_million_usd == pytest.approx(0.801 * 442 / 1024 * 16.6667 + 0.2, abs=0.001)
-    assert judged(call=(0.5, 0.1), memory_mb=10240).samples[0].estimated_ms == 500
-    assert judged(call=(0.5, 1.0), memory_mb=1769).samples[0].estimated_ms == 1000  # two threads, on one CPU
+    assert evaluated(call=(0.5, 0.1), memory_mb=10240).samples[0].estimated_ms == 500
+    assert evaluated(call=(0.5, 1.0), memory_mb=1769).samples[0].estimated_ms == 1000  # two threads, on one CPU
 
 
 @pytest.mark.parametrize(
@@ -366,7 +370,7 @@ def test_only_cpu_time_is_stretched_by_a_small_share():
     ],
 )
 def test_estimates_are_held_against_the_limits(figures, expected):
-    assert [(finding.level, finding.code) for finding in judged(**figures).findings] == expected
+    assert [(finding.level, finding.code) for finding in evaluated(**figures).findings] == expected
 
 
 @pytest.mark.parametrize(
@@ -382,7 +386,7 @@ def test_estimates_are_held_against_the_limits(figures, expected):
     ],
 )
 def test_the_suggested_size(figures, suggested):
-    assert judged(**figures).suggested_memory_mb == suggested
+    assert evaluated(**figures).suggested_memory_mb == suggested
 
 
 def test_the_limits_are_those_of_the_handler_and_the_templates():
