@@ -5,11 +5,12 @@ import tomllib
 from urllib.parse import unquote
 
 import pytest
+from cfnlint.decode import cfn_yaml
 
-from emberlet.settings import FLAGGED, flag_of
 from support.tools import ROOT
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("sample_models/*.md")])
+SURFACE = ROOT / "tests/compatibility/surface"
 
 
 def prose(page):
@@ -50,20 +51,37 @@ def test_the_readme_lists_every_page():
     assert not set(ROOT.glob("docs/**/*.md")) - listed
 
 
-def test_the_settings_table_has_the_codes_flags_and_defaults():
-    rows = re.findall(r"^\| `(--[a-z-]+)` \|([^|]*)\|", (ROOT / "docs/reference/serving.md").read_text(), re.MULTILINE)
-    words = {"False": "off", "None": "", "()": ""}
-    defaults = {flag_of(each.name): words.get(str(each.default), str(each.default)) for each in FLAGGED}
-    assert {flag: default.strip(" `") for flag, default in rows} == defaults
+def test_every_flag_and_variable_that_the_manual_names_exists():
+    known = {word for name in ("commands.txt", "variables.txt") for word in (SURFACE / name).read_text().split()}
+    placeholders = {"--some-name", "EMBERLET_SOME_NAME"}
+    of_other_programs = {"--contenders", "--help", "--image-repository", "--ngrok", "--parts", "--preload"}
+    text = "\n".join(prose(page) for page in PAGES if page.name != "CHANGELOG.md")
+    named = set(re.findall(r"(?<=`)--[a-z][\w-]*|\bEMBERLET_[A-Z_]+", text))
+    assert {"--max-queue-mb", "EMBERLET_API_KEYS"} <= named
+    assert named - known - placeholders - of_other_programs == set()
+
+
+@pytest.mark.parametrize("target", ["Lambda", "SageMaker", "Fargate"])
+def test_the_parameter_tables_have_the_templates_parameters_and_defaults(target):
+    page = (ROOT / "docs/reference/infrastructure.md").read_text()
+    sections = dict(re.findall(r"^#+ (\w+)\n(.*?)(?=^#|\Z)", page, re.MULTILINE | re.DOTALL))
+    shown = {}
+    for names, defaults in re.findall(r"^\| (`.*?) \|(.*?)\|", sections["SAM"] + sections[target], re.MULTILINE):
+        names, defaults = names.replace("`", "").split(", "), defaults.replace("`", "").strip().split(", ")
+        shown |= zip(names, defaults * len(names) if len(defaults) == 1 else defaults, strict=True)
+    parameters = cfn_yaml.load(ROOT / f"sam/{target.lower()}.yaml")["Parameters"]
+    assert shown == {name: str(each.get("Default", "required")) for name, each in parameters.items()}
 
 
 def test_the_extras_table_has_every_extra():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    assert set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/guides/install.md").read_text(), re.MULTILINE)) == set(extras)
+    assert set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/guides/install.md").read_text(), re.MULTILINE)) == set(
+        extras
+    )
 
 
 def test_every_command_in_the_manual_has_the_flags_that_it_is_shown_with():
-    known = set((ROOT / "tests/compatibility/surface/commands.txt").read_text().splitlines())
+    known = set((SURFACE / "commands.txt").read_text().splitlines())
     shown = set()
     for page in PAGES:
         text = page.read_text().replace("\\\n", " ")

@@ -1,4 +1,4 @@
-"""Types the README's commands into a shell, in order and as they are printed.
+"""Types the commands of the README and the first guide into a shell, in order and as they are printed.
 
 CI types them beside this installation. With FULL_CONFORMANCE they go into a fresh clone, and the slow ones too.
 """
@@ -22,17 +22,24 @@ from support.tools import ROOT, free_port, require
 pytestmark = pytest.mark.slow
 
 FULL = bool(os.environ.get("FULL_CONFORMANCE"))
-NEED_AWS_OR_DOCKER = ("emberlet deploy", "emberlet build", "docker run")
+NEED_AWS_OR_DOCKER = ("emberlet deploy", "emberlet destroy", "emberlet build", "docker run")
 WOULD_RUN_THIS_TEST = ("make test",)
 SLOW = () if FULL else ("pip install", "emberlet serve hf://", "emberlet check")
 SERVERS = ("make run", "emberlet serve")
-# What a command must print, by a part of it.
-RESULTS = {"seven.json": '"label":[7]', '"great"': '{"label":"positive","score":2.0}', "emberlet pack": "matching: 1"}
+GUIDE = "docs/guides/model-to-endpoint.md"
+# What a page's command must print, by a part of it.
+RESULTS = {
+    "README.md": {"seven.json": '"label":[7]', '"great"': '{"label":"positive","score":2.0}', "pack": "matching: 1"},
+    GUIDE: {"curl": '{"label":"setosa"', "pack": "matching: 1", "inspect": "scikit-learn=="},
+}
 
 
-def readme_commands():
-    blocks = re.findall(r"^```sh\n(.*?)^```", (ROOT / "README.md").read_text(), re.MULTILINE | re.DOTALL)
-    return [line for block in blocks for line in block.splitlines() if line]
+def code_blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+def commands(page):
+    return [line for block in code_blocks(page, "sh") for line in block.splitlines() if line and line[0] != "#"]
 
 
 def make_clone(folder):
@@ -46,7 +53,7 @@ def make_clone(folder):
         (folder / name).symlink_to(ROOT / name)
     (folder / ".venv/bin").symlink_to(Path(sys.executable).parent)
     (folder / ".venv/.installed").touch()
-    return folder / ".venv/bin"
+    return Path(sys.executable).parent
 
 
 class Terminal:
@@ -86,24 +93,29 @@ def check_flags(command):
     parser.parse_args(arguments)
 
 
-def test_the_readmes_commands_work(tmp_path):
+@pytest.mark.parametrize("page", RESULTS)
+def test_the_pages_commands_work(page, tmp_path):
     require("curl", "git", "make")
     terminal, checked = Terminal(tmp_path), set()
     try:
-        for command in readme_commands():
+        if page == GUIDE:
+            (terminal.clone / "train.py").write_text(*code_blocks(page, "python"))
+            if FULL:
+                terminal.run("pip install '.[sklearn]' pandas")
+        for command in commands(page):
             if command.startswith(WOULD_RUN_THIS_TEST):
                 assert "pytest" in terminal.run(command.replace("make", "make --dry-run", 1))
             elif command.startswith(NEED_AWS_OR_DOCKER + SLOW):
                 terminal.stop()
-                if command.startswith(("emberlet build", "emberlet check", "emberlet deploy")):
+                if re.match("emberlet (build|check|deploy|destroy)", command):
                     check_flags(command)
             elif command.startswith(SERVERS):
                 terminal.serve(command)
             elif terminal.server or not command.startswith("curl"):  # otherwise it calls a container
                 output = terminal.run(command)
-                for part in (part for part in RESULTS if part in command):
-                    assert RESULTS[part] in output
+                for part in (part for part in RESULTS[page] if part in command):
+                    assert RESULTS[page][part] in output
                     checked.add(part)
     finally:
         terminal.stop()
-    assert checked == set(RESULTS)
+    assert checked == set(RESULTS[page])
