@@ -8,19 +8,19 @@ from emberlet.codecs.compression import GZIP_MAGIC, Unpacker
 from emberlet.codecs.media import parse_media_type
 from emberlet.codecs.part import Part
 from emberlet.core.errors import InputError, RequestTooLarge, UnsupportedMediaType, brief
+from emberlet.core.text import decode_lossy, is_plain_utf8, is_utf16
 from emberlet.settings import MEBIBYTE, Settings
 
 # Types that clients send when their user named none. curl's is the form type.
 _DEFAULT_TYPES = ("", codecs.FORM, codecs.BYTES)
 _LINE_FORMATS = (codecs.JSON_LINES, codecs.CSV)
 _NEVER_START_AS_GZIP = (codecs.JSON, *_LINE_FORMATS, codecs.TEXT, codecs.NPY, codecs.MSGPACK)
-_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 # The least memory that a line and its answer take, however short it was.
 _LINE_BYTES = 32
 _BATCH_TRANSFORM_LINE_BYTES = 256
 _LARGE_BYTES = 1 << 16
 _NPY_MAGIC = b"\x93NUMPY"
-_JSON_START = re.compile(rb'(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff\0)?\s*(?:[\[{"]|(?:-?\d[\d.eE+-]*|true|false)\s*\Z)')
+_JSON_START = re.compile(rb'\s*(?:[\[{"]|(?:-?\d[\d.eE+-]*|true|false)\s*\Z)')
 _FORM_START = re.compile(rb"[\w.~%+\[\]:/*-]+=")
 
 
@@ -70,7 +70,7 @@ class Body:
 
     def expect_table(self) -> None:
         """For a reader that takes no plain text. Excel saves UTF-16 only as "Unicode Text", in a .txt file."""
-        if self.format == codecs.TEXT and self.data.startswith(_UTF16_MARKS):
+        if self.format == codecs.TEXT and is_utf16(self.data):
             self.format = codecs.CSV
 
     def line_for_line(self, reply: bytes, media_type: str) -> bytes:
@@ -110,6 +110,6 @@ def _guess_format(data: bytes, declared: str) -> str:
         return codecs.NPY
     if declared == codecs.BYTES:
         return codecs.BYTES
-    if _JSON_START.match(data):
+    if _JSON_START.match(data if is_plain_utf8(data) else decode_lossy(data[:4096]).encode()):
         return codecs.JSON
     return codecs.FORM if declared == codecs.FORM and _FORM_START.match(data) else codecs.BYTES

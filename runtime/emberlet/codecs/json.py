@@ -16,11 +16,11 @@ from emberlet.codecs.media import MediaType
 from emberlet.codecs.text import decode as decode_text
 from emberlet.codecs.values import blocks_of_lines, is_long, plain, simplify
 from emberlet.core.errors import InputError, PredictionError, brief
+from emberlet.core.text import is_plain_utf8
 from emberlet.settings import Settings
 
 # orjson reads a dataclass from its __dict__, which can lack the defaults.
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
-_UTF_MARK_STARTS = (b"\xef", b"\xff", b"\xfe", b"\0")
 
 
 def decode(data: bytes, media: MediaType, settings: Settings) -> Any:
@@ -28,9 +28,9 @@ def decode(data: bytes, media: MediaType, settings: Settings) -> Any:
 
 
 def as_utf8(data: bytes, media: MediaType, settings: Settings) -> bytes:
-    if data.startswith(_UTF_MARK_STARTS) or media.parameters.get("charset", "utf-8").lower() != "utf-8":
-        return decode_text(data, media, settings).encode(errors="replace")
-    return data
+    if is_plain_utf8(data, media.parameters.get("charset")):
+        return data
+    return decode_text(data, media, settings).encode()
 
 
 def parse(data: bytes, settings: Settings, line: int = 1, load: Callable[[bytes], Any] | None = None) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 
 from emberlet.core import paths
 from emberlet.core.errors import ModelError
+from emberlet.core.text import decode_lossy
 from emberlet.settings.sagemaker import warn_once
 
 CODE_FOLDER = "code"
@@ -32,8 +33,8 @@ CONTAINER_PACKAGES = {
     "yaml": "pyyaml",
 }
 
-_FUNCTIONS = rb"(?:(?:model|input|predict|output|transform)_fn|(?:input|output)_handler)\b"
-_DEFINES_ONE = re.compile(rb"^(?:def +|from [^\n]+ import [^\n]*\b)?" + _FUNCTIONS, re.MULTILINE)
+_FUNCTIONS = r"(?:(?:model|input|predict|output|transform)_fn|(?:input|output)_handler)\b"
+_DEFINES_ONE = re.compile(r"^(?:def +|from [^\n]+ import [^\n]*\b)?" + _FUNCTIONS, re.MULTILINE)
 _WRONG_PLACES = ("*.py", f"{CODE_FOLDER}/*.py", f"*/{DEFAULT_PROGRAM}", f"*/*/{DEFAULT_PROGRAM}")
 
 
@@ -101,7 +102,7 @@ def _refuse_misplaced(folder: Path) -> None:
 
 
 def _is_script(file: Path) -> bool:
-    return file.is_file() and _DEFINES_ONE.search(file.read_bytes().removeprefix(b"\xef\xbb\xbf")) is not None
+    return file.is_file() and _DEFINES_ONE.search(decode_lossy(file.read_bytes())) is not None
 
 
 def script_of(model: Any) -> Path | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from emberlet.core.errors import ModelError
-from emberlet.core.text import decode_text
+from emberlet.core.text import decode_lossy, decode_text
 from emberlet.model.config import CONFIG_FILE, read_config
 from emberlet.model.folder import DEFAULT_HANDLER_FILE, ModelFolder, visible_entries
 from emberlet.model.manifest import MANIFEST_FILE, InvalidManifest
@@ -20,7 +20,7 @@ LEGACY_MANIFEST_FILE = "MANIFEST.json"
 KEPT_MANIFEST_FILE = "MAR-INF/MMS.json"  # where `pack` keeps a 1.0 manifest, since it writes its own
 RUNTIMES = ("python", "python2", "python3")
 
-_LEGACY_KEYS = re.compile(rb'"Model(-Archive-Version)?"\s*:')
+_LEGACY_KEYS = re.compile(r'"Model(-Archive-Version)?"\s*:')
 _TORCHSERVE_KEYS = {"archiverVersion", "createdOn", "serializedFile"}
 
 
@@ -132,7 +132,7 @@ def _legacy_folder(folder: Path) -> Path | None:
 def _is_legacy(folder: Path) -> bool:
     """Other tools also have files called MANIFEST.json."""
     file = folder / LEGACY_MANIFEST_FILE
-    return file.is_file() and _LEGACY_KEYS.search(file.read_bytes().replace(b"\0", b"")) is not None
+    return file.is_file() and _LEGACY_KEYS.search(decode_lossy(file.read_bytes())) is not None
 
 
 def _runs_without(folder: Path) -> bool:

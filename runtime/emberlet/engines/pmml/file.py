@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 from xml.parsers import expat
 
 from emberlet.core.errors import ModelError, brief
+from emberlet.core.text import decode_lossy, decode_text
 
 _ENCODING = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
 
@@ -30,8 +31,8 @@ def read_pmml(file: Path) -> ElementTree.Element:
     try:
         data = file.read_bytes().lstrip(b" \t\r\n")
         declared = _ENCODING.match(data)  # expat itself reads no encoding such as GBK
-        parser.Parse(data.decode(declared[1].decode()) if declared else data, True)
-    except (expat.ExpatError, OSError, ValueError, LookupError) as error:
+        parser.Parse(decode_text(data, declared[1].decode() if declared else None), True)
+    except (expat.ExpatError, OSError, ValueError) as error:
         raise ModelError(f"{file.name} is not well-formed XML: {error}") from None
     if (root := tree.close()).tag != "PMML":
         raise ModelError(f"{file.name} is not PMML: its top element is {brief(root.tag)}")
@@ -42,5 +43,5 @@ def is_pmml(file: Path) -> bool:
     if not file.is_file():
         return False
     with file.open("rb") as stream:
-        start = stream.read(4096).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")
-    return start.startswith(b"<") and b"PMML" in start
+        start = decode_lossy(stream.read(4096)).lstrip()
+    return start.startswith("<") and "PMML" in start

@@ -11,6 +11,7 @@ import msgspec
 import numpy as np
 
 from emberlet.core.errors import ModelError, brief, unknown_name
+from emberlet.core.text import decode_lossy
 
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 _Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
@@ -200,8 +201,8 @@ class _DataFile:
         start = self._stream.tell()
         try:
             with warnings.catch_warnings(action="ignore", category=UserWarning):  # that there were only blank lines
-                lines = islice(self._stream, count)
-                records = np.loadtxt(lines, record, comments=None, delimiter=",", ndmin=1, encoding="utf-8-sig")
+                lines = map(decode_lossy, islice(self._stream, count))
+                records = np.loadtxt(lines, record, comments=None, delimiter=",", ndmin=1)
         except ValueError as error:
             if self._ends_within_a_line(part):
                 raise truncated from None
