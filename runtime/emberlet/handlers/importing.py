@@ -49,7 +49,7 @@ def _has_steps(candidate: type) -> bool:
 
 
 def search_first(folders: Iterable[Path]) -> None:
-    """Readies this interpreter for one model's code, which is in these folders."""
+    """Prepares this interpreter for one model's code, which is in these folders."""
     _keep_metrics_library_local()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for one that imports onnxruntime itself
     mxnet_shim.install()
@@ -65,6 +65,11 @@ def import_file(folder: Path, file: Path, libraries: Iterable[Path] = ()) -> Mod
     search_first([folder, *libraries] if in_package else [file.parent, *libraries, folder])
     if in_package:
         return importlib.import_module(".".join(file.relative_to(folder).with_suffix("").parts))
+    return run_file(file)
+
+
+def run_file(file: Path) -> ModuleType:
+    """Imports it under its own name, or under another if a module of that name is already imported."""
     name = file.stem if file.stem not in sys.modules else f"emberlet_handler_{file.stem}"
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec is not None

@@ -9,7 +9,6 @@ from typing import Any
 
 from emberlet.core.errors import ModelError, nearest
 from emberlet.core.logs import log
-from emberlet.handlers.sagemaker import toolkit
 from emberlet.model.script import CONTAINER_PACKAGES
 
 Function = Callable[..., Any]
@@ -60,7 +59,7 @@ def _with_context(name: str, function: Function, context: object) -> Function:
 def explain_import_error(error: ImportError, script: Path) -> str | None:
     """What to do about a module that the script lacks. None if that is not the trouble."""
     top = (error.name or "").partition(".")[0]
-    if top in toolkit.PACKAGES or top.startswith("sagemaker_"):
+    if top.startswith("sagemaker_"):
         return (
             f"{error}. Of the libraries in AWS's containers, Emberlet has only sagemaker_inference's content_types, "
             "decoder, encoder, errors and utils, and sagemaker_containers' encoders and worker.Response"

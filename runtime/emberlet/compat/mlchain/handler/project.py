@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from emberlet.compat.mlchain import shim as package
+from emberlet.compat.mlchain import shim
 from emberlet.compat.mlchain.project import (
     DEFAULT_ENTRY_FILE,
     api_keys_of,
@@ -85,7 +85,7 @@ def open_project(model: ModelFolder, settings: Settings) -> Project:
 
 
 def _run(entry: Path, folder: Path) -> tuple[ServeModel, Mapping[str, Any]]:
-    package.install()
+    shim.install()
     for registered in (servers.made, Converter.for_values, Converter.for_files):
         registered.clear()
     try:

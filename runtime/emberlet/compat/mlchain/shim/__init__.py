@@ -1,16 +1,10 @@
-"""Stands in for the `mlchain` package while a project runs. It is used even where the real one is installed."""
+"""Stands in for the `mlchain` package while a project runs."""
 
-import sys
-from importlib import import_module
-from importlib.machinery import ModuleSpec
-from types import ModuleType
+from emberlet.handlers.shims import Shim
 
-from emberlet.compat.mlchain import VERSION
-
-# What each of ML-Chain's modules holds: all the public names of one of these, or after a colon, those listed.
 _SERVING = "serve_model:ServeModel,non_thread batching:batch"
 _MODULES = {
-    "mlchain": "exceptions config context client:Client",
+    "mlchain": "exceptions config config:__version__ context client:Client",
     "mlchain.base": f"{_SERVING} serializers converter config:logger",
     "mlchain.base.converter": "converter",
     "mlchain.base.exceptions": "exceptions",
@@ -30,14 +24,4 @@ _MODULES = {
     "mlchain.workflows_sync": "workflows",
 }
 
-
-def install() -> None:
-    for name, sources in _MODULES.items():
-        module = sys.modules[name] = ModuleType(name)
-        vars(module).update(__spec__=ModuleSpec(name, None), __path__=[], __version__=VERSION)
-        for source, _, listed in (source.partition(":") for source in sources.split()):
-            own = import_module(f"{__name__}.{source}")
-            vars(module).update({each: getattr(own, each) for each in (listed.split(",") if listed else own.__all__)})
-        parent, _, child = name.rpartition(".")
-        if parent:
-            setattr(sys.modules[parent], child, module)
+install = Shim(__name__, _MODULES).install

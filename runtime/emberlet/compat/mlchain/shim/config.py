@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from emberlet.compat.mlchain import VERSION
 from emberlet.compat.mlchain.project import choose_mode, read_project
 
 __all__ = ["logger", "mlconfig"]
+__version__ = VERSION
 
 logger = logging.getLogger("mlchain-logger")
 

@@ -15,10 +15,10 @@ from emberlet.compat.mms.handler import inputs, limits
 from emberlet.compat.mms.handler.entry import start
 from emberlet.compat.mms.handler.reporting import Reporter
 from emberlet.compat.mms.layout import entry_point_of, read_archive
-from emberlet.compat.mms.shim import __version__
 from emberlet.compat.mms.shim.context import Context, RequestProcessor
 from emberlet.compat.mms.shim.metrics.metrics_store import MetricsStore
 from emberlet.compat.mms.shim.service import PredictionException
+from emberlet.compat.mms.shim.version import __version__
 from emberlet.core.errors import EmberletError, InputError, RequestTooLarge, brief
 from emberlet.core.machine import on_lambda
 from emberlet.core.messages import Description, Measurement, new_request_id

@@ -1,48 +1,22 @@
 """Imports a handler, with the `mms` modules that it may ask for, and initialises it."""
 
 import importlib
-import importlib.util
 import sys
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from emberlet.compat.mms import shim as provided
+from emberlet.compat.mms import shim
 from emberlet.compat.mms.layout import Archive, EntryPoint, entry_point_of
 from emberlet.compat.mms.shim.context import Context
 from emberlet.core.errors import ModelError, listing
-from emberlet.handlers.importing import search_first
+from emberlet.handlers.importing import run_file, search_first
 from emberlet.model.folder import ModelFolder
 
 
 class Started(NamedTuple):
     handle: Callable[[list[Any], Context], Any]
     service: Any = None  # a 0.4 service
-
-
-class _MmsModules:
-    """An import hook that answers for `mms`, even where the real one is installed: its classes would not be ours."""
-
-    @classmethod
-    def find_spec(cls, fullname: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if fullname.partition(".")[0] != "mms":
-            return None
-        if not importlib.util.find_spec(cls._ours(fullname)):
-            raise ModuleNotFoundError(f"{fullname} is not among the mms modules that Emberlet provides", name=fullname)
-        return ModuleSpec(fullname, cls)  # type: ignore[arg-type]
-
-    @staticmethod
-    def create_module(spec: ModuleSpec) -> None:
-        return None
-
-    @classmethod
-    def exec_module(cls, module: ModuleType) -> None:
-        sys.modules[module.__name__] = importlib.import_module(cls._ours(module.__name__))
-
-    @staticmethod
-    def _ours(name: str) -> str:
-        return provided.__name__ + name.removeprefix("mms")
 
 
 def start(model: ModelFolder, archive: Archive, context: Context) -> Started:
@@ -86,17 +60,10 @@ def _start_service(module: ModuleType, entry: EntryPoint, context: Context) -> S
 
 
 def _import(entry: EntryPoint) -> ModuleType:
-    if _MmsModules not in sys.meta_path:
-        sys.meta_path.insert(0, _MmsModules)
+    shim.install()
     search_first(entry.search)
     if (file := entry.file) and entry.module in sys.modules and file.stem == entry.module:
-        # The server has imported a module of the same name.
-        spec = importlib.util.spec_from_file_location(f"emberlet_handler_{entry.module}", file)
-        assert spec is not None
-        assert spec.loader is not None
-        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        return module
+        return run_file(file)
     try:
         return importlib.import_module(entry.module)
     except ModuleNotFoundError as error:
