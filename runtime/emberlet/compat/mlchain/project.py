@@ -1,7 +1,8 @@
 """An ML-Chain project's settings file, mlconfig.yaml."""
 
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ CONFIG_FILES = ("mlconfig.yaml", "mlconfig.yml")
 DEFAULT_ENTRY_FILE = "server.py"
 
 _MOST_VALUES = 300_000
+_VARIABLE = re.compile(r"\$\{[^{}]+\}|^\$[A-Z_][A-Z0-9_]*$")
+_SECURITY_SECTION = re.compile(r"security|auth|authentication|authorization|access|server|serving", re.IGNORECASE)
 _TEXT = "text", (str,)
 _TEXT_OR_NUMBER = "text or a number", (str, int, float)
 _TEXT_OR_LIST = "text or a list", (str, list)
@@ -79,22 +82,43 @@ def api_keys_of(project: Mapping[str, Any]) -> list[str]:
         raise ModelError(f"{origin} must hold text: put each key in quotes")
     if not (keys := [key.strip() for key in keys if key.strip()]):
         raise ModelError(f"{origin} holds no key: give one, or remove it")
+    if any(map(_VARIABLE.search, keys)):
+        raise ModelError(
+            f"{origin} names a variable, which is not expanded, so its name would be the key. "
+            "Set the environment variable API_KEYS to the keys themselves"
+        )
     return keys
 
 
 def refuse_stray_keys(project: Mapping[str, Any], flags: Mapping[str, str]) -> None:
     """For a server that would have no key. Raises if a setting looks like keys, but is not where they are read."""
+    for prefix, name in _stray_keys(project, flags):
+        raise ModelError(
+            f"{prefix}{name} sets no API key, so anyone could call the server. Give keys as a top-level "
+            f"`api_keys` or as API_KEYS; if {name} is for something else, rename it"
+        )
+
+
+def _stray_keys(project: Mapping[str, Any], flags: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     from emberlet.settings.key_names import means_api_keys
 
-    tables = {"": project.keys() - KEYS.keys(), "--": flags}
-    tables |= {f"{key}.": project.get(key, {}) for key in ("gunicorn", "sentry", "mode")}
-    tables |= {f"mode.env.{mode}.": values or {} for mode, values in (project.get("mode", {}).get("env") or {}).items()}
-    for place, names in tables.items():
-        if stray := next((name for name in names if means_api_keys(name, loosely=not place)), None):
-            raise ModelError(
-                f"{place}{stray} sets no API key, so anyone could call the server. Give keys as a top-level "
-                f"`api_keys` or as API_KEYS; if {stray} is for something else, rename it"
-            )
+    unknown = {key: value for key, value in project.items() if key not in KEYS}
+    tables = {"": unknown, "--": flags} | {f"{key}.": project.get(key, {}) for key in ("gunicorn", "sentry", "mode")}
+    modes = {f"mode.env.{mode}.": values or {} for mode, values in (project.get("mode", {}).get("env") or {}).items()}
+    for prefix, table in (tables | modes).items():
+        yield from ((prefix, name) for name in table if means_api_keys(name, loosely=not prefix))
+    # Deeper down, `openai: {api_key: ...}` is another service's key. So a name counts only in a section that is about
+    # this server's security, or if it is exactly `api_keys` and outside the modes, which the project's code reads.
+    sections = [("", unknown), *modes.items()]
+    while sections:
+        prefix, section = sections.pop()
+        is_security = _SECURITY_SECTION.fullmatch(prefix.removesuffix(".").rpartition(".")[2])
+        for name, value in section.items():
+            is_exact = name == "api_keys" and not prefix.startswith("mode.")
+            if is_exact or (is_security and means_api_keys(name, loosely=False)):
+                yield prefix, name
+            members = value if isinstance(value, list) else [value]
+            sections += [(f"{prefix}{name}.", member) for member in members if isinstance(member, dict)]
 
 
 def _parse(text: str, suffix: str) -> Any:
