@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterator
+from functools import partial
 from io import StringIO
 from itertools import islice
 
@@ -21,7 +22,7 @@ _FIRST_LINE = re.compile(r"(?: *+[\r\n])*+([^\r\n]*)")
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
 _LINE_END = re.compile(r"\r\n?|\n")
 _BLOCK_CHARACTERS = 1 << 16
-_MOST_TITLE_LINES = 12
+_MAX_TITLE_LINES = 12
 _ONLY_FIRST_PART = "in batch transform only a file's first part has the header, so columns go by position"
 
 csv.field_size_limit(2**31 - 1)  # the body's limit is the one that counts
@@ -60,6 +61,7 @@ class CsvText:
             delimiter=delimiter,
             may_use_decimal_commas=may_use_commas,
             allow_missing=allow_missing,
+            read_padded=partial(_padded_cells, content, delimiter, cells, self._settings),
         )
         if header:
             table.names = list(header.names[: table.width]) or None
@@ -180,7 +182,7 @@ def _without_title(content: str, fixed_delimiter: str | None, header: Header) ->
     """Lines above the header become blank, so that the rest keep their numbers."""
     if is_number(re.split(r"[,;\t\r\n]", content[:80], maxsplit=1)[0]):
         return content
-    lines = list(islice(StringIO(content[:1_000_000], newline=""), _MOST_TITLE_LINES + 2))
+    lines = list(islice(StringIO(content[:1_000_000], newline=""), _MAX_TITLE_LINES + 2))
     filled = [index for index, line in enumerate(lines) if line.strip(' \t\r\n,;"')]
     for position, index in enumerate(filled):
         delimiter = fixed_delimiter or _delimiter(lines[index])
@@ -241,6 +243,22 @@ def _rows(content: str, delimiter: str, settings: Settings) -> _Numbered:
         except csv.Error as error:
             raise InputError(f"invalid CSV at line {line_count + reader.line_num}: {error}") from None
         line_count += reader.line_num
+
+
+def _padded_cells(content: str, delimiter: str, cells: Cells, settings: Settings) -> Cells:
+    """The same cells with the spaces around them, as pandas.read_csv gives them."""
+    if not re.search(rf"(?<![^{delimiter}\r\n])[ \t]|[ \t](?![^{delimiter}\r\n])", content):
+        return cells
+    padded, reader = Cells(cells.width, settings), csv.reader(_lines(content), delimiter=delimiter)
+    written: list[str] = []
+    rows = zip(*map(cells.column, range(cells.width)), strict=True)
+    for line, bare in zip(cells.lines, rows, strict=True):
+        while reader.line_num < line:
+            written = next(reader)
+        # Quotes after a space are still quotes, and such a line keeps its first reading.
+        is_same = all(given.strip() == cell.strip() for given, cell in zip(written, bare, strict=False))
+        padded.append(line, [*written[: len(bare)], *bare[len(written) :]] if is_same else list(bare))
+    return padded
 
 
 def _blocks(content: str, delimiter: str) -> Iterator[str]:

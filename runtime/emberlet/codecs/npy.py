@@ -12,7 +12,7 @@ from emberlet.codecs.media import MediaType
 from emberlet.core.errors import InputError, NotAcceptable
 from emberlet.settings import Settings
 
-_MOST_AXES = 32
+_MAX_AXES = 32
 _LONGEST_AXIS = 2**63
 
 
@@ -47,8 +47,8 @@ def read_layout(data: bytes) -> Layout:
         raise InputError(f"invalid NPY: {str(error)[:200]}") from None
     if dtype.kind not in "biufUS" or (dtype.kind == "f" and dtype.itemsize > 8):  # a long double differs by machine
         raise InputError(f"NPY of type {str(dtype)[:60]} is not read: send numbers, booleans or fixed-width strings")
-    if len(shape) > _MOST_AXES:
-        raise InputError(f"the NPY array has more than {_MOST_AXES} axes")
+    if len(shape) > _MAX_AXES:
+        raise InputError(f"the NPY array has more than {_MAX_AXES} axes")
     if not all(type(size) is int and 0 <= size < _LONGEST_AXIS for size in shape):
         raise InputError("invalid NPY: its shape is not a list of sizes")
     declared, present = math.prod(shape) * dtype.itemsize, len(data) - stream.tell()

@@ -30,6 +30,7 @@ class Table:
         delimiter: str,
         may_use_decimal_commas: bool,
         allow_missing: bool,
+        read_padded: Callable[[], Cells],
     ) -> None:
         self.lines = cells.lines
         self.width = width
@@ -42,6 +43,12 @@ class Table:
         self._delimiter = delimiter
         self._decimal_commas: bool | None = None
         self._allow_missing = allow_missing
+        self._read_padded = read_padded
+        self._padded: Cells | None = None
+
+    @property
+    def has_header(self) -> bool:
+        return self._start > 0
 
     def drop_header(self, columns: list[int]) -> None:
         """Keeps only those columns, in that order."""
@@ -66,8 +73,13 @@ class Table:
         return self._cells.column(self._file_columns[column], self._start)
 
     def cells(self, column: int) -> list[str]:
-        """As they were written, empty ones too."""
-        return self._read(column, lambda cell: cell, STRING_BYTES)
+        """Without the spaces around them; empty ones too."""
+        return self._read(self._cells, column, str, STRING_BYTES)
+
+    def padded_cells(self, column: int) -> list[str]:
+        """With the spaces around them, which pandas.read_csv keeps."""
+        self._padded = self._padded or self._read_padded()
+        return self._read(self._padded, column, str, STRING_BYTES)
 
     def texts(self, column: int) -> list[str]:
         cells = self.cells(column)
@@ -77,7 +89,13 @@ class Table:
 
     def numbers(self, column: int) -> list[Any]:
         """Missing values, where they are allowed, are None."""
-        return self._read(column, self._number, NUMBER_BYTES)
+        return self._read(self._cells, column, self._number, NUMBER_BYTES)
+
+    def numbers_or_texts(self, column: int) -> list[Any]:
+        """Each cell by itself. Text keeps its spaces."""
+        padded = self.padded_cells(column)
+        values = self._read(self._cells, column, self._number_or_blank, NUMBER_BYTES)
+        return [text if value == "" else value for text, value in zip(padded, values, strict=True)]
 
     def inferred(self, column: int) -> list[Any]:
         """Numbers if the whole column is numbers, else text."""
@@ -93,11 +111,11 @@ class Table:
         name = f" ({self.names[column]})" if self.names and column < len(self.names) else ""
         return f"CSV line {self.lines[row]}, column {self._file_columns[column] + 1}{name}"
 
-    def _read(self, column: int, convert: Callable[[str], Any], value_bytes: int) -> list[Any]:
+    def _read(self, source: Cells, column: int, convert: Callable[[str], Any], value_bytes: int) -> list[Any]:
         """Equal cells that are near one another are converted once, and share the value."""
         values: list[Any] = []
         size = len(self.lines) * POINTER_BYTES
-        for cells in self._cells.column_blocks(self._file_columns[column], self._start):
+        for cells in source.column_blocks(self._file_columns[column], self._start):
             converted = dict.fromkeys(cells)
             try:
                 for cell in converted:
@@ -115,6 +133,10 @@ class Table:
         if self._may_use_decimal_commas and ("," in cell or "." in cell) and is_number(cell):
             cell = self._with_decimal_point(cell)
         return parse_number(cell)
+
+    def _number_or_blank(self, cell: str) -> Any:
+        """Between commas, "1,5" is text to pandas too."""
+        return self._number(cell) if is_number(cell) and not ("," in cell and self._delimiter == ",") else ""
 
     def _all_cells(self) -> Iterator[str]:
         return chain.from_iterable(map(self.scan, range(self.width)))

@@ -16,14 +16,14 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 _BACKLOG_BYTES = 8 << 20
-_PATIENCE_SECONDS = 1
+_DRAIN_SECONDS = 1
 _EXIT_SECONDS = 2
 _TOO_SLOW = "it is not being read fast enough"
 
 _log = logging.getLogger("emberlet")
 
 
-class Outlet:
+class NonBlockingWriter:
     """A descriptor that neither blocks nor fails its writers.
 
     It is written at once while it has room. The rest waits in a bounded backlog, which a thread writes in order.
@@ -32,17 +32,17 @@ class Outlet:
     def __init__(self, descriptor: int, name: str) -> None:
         self._descriptor = descriptor
         self._name = name
-        self._room = None
+        self._poll = None
         if hasattr(select, "poll") and not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            self._room = select.poll()
-            self._room.register(descriptor, select.POLLOUT)
+            self._poll = select.poll()
+            self._poll.register(descriptor, select.POLLOUT)
         self._changed = threading.Condition()
         self._backlog = bytearray()
         self._left_backlog = 0  # bytes, ever
         self._failed_writes = 0
         self._behind_since = 0.0
         self._mid_line = False
-        self._losing = False
+        self._dropping = False
 
     def write(self, data: bytes, *, on_new_line: bool = False) -> None:
         with self._changed:
@@ -53,8 +53,8 @@ class Outlet:
                 self._accept(data)
             except (OSError, RuntimeError) as error:  # the second: no thread could be started
                 failure = error
-            if has_recovered := bool(self._losing and data and not failure and not self._backlog):
-                self._losing = False
+            if has_recovered := bool(self._dropping and data and not failure and not self._backlog):
+                self._dropping = False
         if failure:
             self._report_loss(failure)
         elif has_recovered:  # the first warning may have been dropped too
@@ -80,9 +80,9 @@ class Outlet:
                 raise OSError(f"{self._name} cannot be written")
 
     def drain(self) -> None:
-        """Waits for the backlog, unless its reader has already had its time."""
+        """Waits for the backlog, unless the reader has been behind for too long already."""
         with self._changed:
-            seconds = self._behind_since + _PATIENCE_SECONDS - time.monotonic()
+            seconds = self._behind_since + _DRAIN_SECONDS - time.monotonic()
             self._changed.wait_for(lambda: not self._backlog, seconds)
 
     def drain_at_exit(self) -> None:
@@ -92,9 +92,9 @@ class Outlet:
     def _accept(self, data: bytes) -> None:
         rest = memoryview(data)
         with suppress(BlockingIOError):
-            while rest and not self._backlog and (not self._room or self._room.poll(0)):
+            while rest and not self._backlog and (not self._poll or self._poll.poll(0)):
                 # A pipe that has any room takes this much without blocking.
-                written = os.write(self._descriptor, rest[: select.PIPE_BUF] if self._room else rest)
+                written = os.write(self._descriptor, rest[: select.PIPE_BUF] if self._poll else rest)
                 self._mid_line, rest = rest[written - 1] != ord("\n"), rest[written:]
         if not rest:
             return
@@ -126,19 +126,19 @@ class Outlet:
                 self._report_loss(error)
 
     def _report_loss(self, cause: Exception) -> None:
-        # Marked first, as the warning may come back to this outlet.
-        already, self._losing = self._losing, True
+        # Marked first, as the warning may come back to this writer.
+        already, self._dropping = self._dropping, True
         if not already:
             _log.warning("Output to %s is being dropped: %s", self._name, cause)
 
 
 class _SharedStream:
-    def __init__(self, stream: TextIO, outlet: Outlet) -> None:
+    def __init__(self, stream: TextIO, writer: NonBlockingWriter) -> None:
         self._stream = stream
-        self.outlet = outlet
+        self.writer = writer
 
     def write(self, text: str) -> int:
-        self.outlet.write(str.encode(text, self._stream.encoding, "backslashreplace"))
+        self.writer.write(str.encode(text, self._stream.encoding, "backslashreplace"))
         return len(text)
 
     def writelines(self, texts: Iterable[str]) -> None:
@@ -149,24 +149,24 @@ class _SharedStream:
 
 
 def share_streams() -> None:
-    """For a process that is Emberlet's own: keeps handlers' prints prompt, and off Emberlet's lines."""
-    # Streams that lead to one place share an outlet, or their lines would cut into each other.
-    outlets: dict[tuple[int, int], Outlet] = {}
+    """For a process that is Emberlet's own: handlers' prints are unbuffered, and never split a log line."""
+    # Streams that lead to one place share a writer, or their lines would cut into each other.
+    writers: dict[tuple[int, int], NonBlockingWriter] = {}
     for name in ("stdout", "stderr"):
         if not isinstance(stream := getattr(sys, name), _SharedStream):
             with suppress(AttributeError, OSError):  # it is closed, or has no descriptor
                 stream.flush()
                 file = os.fstat(stream.fileno())
-                outlet = outlets.setdefault((file.st_dev, file.st_ino), Outlet(stream.fileno(), name))
-                setattr(sys, name, _SharedStream(stream, outlet))
-    for outlet in outlets.values():
-        atexit.register(outlet.drain_at_exit)
+                writer = writers.setdefault((file.st_dev, file.st_ino), NonBlockingWriter(stream.fileno(), name))
+                setattr(sys, name, _SharedStream(stream, writer))
+    for writer in writers.values():
+        atexit.register(writer.drain_at_exit)
 
 
 def write_line(stream: TextIO, line: str, wait_seconds: float | None = None) -> None:
-    """Once the streams are shared, it is `Outlet.write_line`."""
-    if isinstance(outlet := getattr(stream, "outlet", None), Outlet):
-        outlet.write_line(line, wait_seconds)
+    """Once the streams are shared, it is `NonBlockingWriter.write_line`."""
+    if isinstance(writer := getattr(stream, "writer", None), NonBlockingWriter):
+        writer.write_line(line, wait_seconds)
     else:
         stream.write(f"{line}\n")
         stream.flush()
@@ -175,5 +175,5 @@ def write_line(stream: TextIO, line: str, wait_seconds: float | None = None) -> 
 def drain_streams() -> None:
     """Gives slow readers a moment, before the process is frozen."""
     for stream in (sys.stdout, sys.stderr):
-        if isinstance(outlet := getattr(stream, "outlet", None), Outlet):
-            outlet.drain()
+        if isinstance(writer := getattr(stream, "writer", None), NonBlockingWriter):
+            writer.drain()

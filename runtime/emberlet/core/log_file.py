@@ -7,7 +7,7 @@ import time
 from contextlib import suppress
 from datetime import date, timedelta
 
-from emberlet.core.console import Outlet
+from emberlet.core.console import NonBlockingWriter
 from emberlet.core.errors import UsageError
 
 _UNIT_SECONDS = {"S": 1, "M": 60, "H": 3600, "D": 86_400}
@@ -23,14 +23,14 @@ class LogFile:
             self._descriptor = self._open()
         except OSError as error:
             raise UsageError(f"cannot open the log file {self._path}: {error.strerror} (--log-file)") from None
-        self._outlet = Outlet(self._descriptor, self._path)
+        self._writer = NonBlockingWriter(self._descriptor, self._path)
         file = os.lstat(self._path)
         # A device, a pipe or a link such as /dev/stdout must keep its name.
         self._rotates = stat.S_ISREG(file.st_mode)
         self._begin(file.st_mtime if file.st_size else time.time())
 
     def flush(self) -> None:
-        self._outlet.drain_at_exit()
+        self._writer.drain_at_exit()
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -45,12 +45,12 @@ class LogFile:
     def write(self, line: str, wait_seconds: float | None = None) -> None:
         if self._rotates and self._is_due():
             self._rotate()
-        self._outlet.write_line(line, wait_seconds)
+        self._writer.write_line(line, wait_seconds)
 
     def _is_due(self) -> bool:
         return time.time() >= self._due
 
-    def _put_aside(self) -> None:
+    def _rename_old_file(self) -> None:
         name = old = f"{self._path}.{time.strftime('%Y-%m-%d_%H-%M-%S', time.localtime(self._began))}"
         copies = 0
         while os.path.lexists(old):
@@ -61,7 +61,7 @@ class LogFile:
         try:
             with suppress(FileNotFoundError):  # someone removed it
                 if os.path.getsize(self._path):
-                    self._put_aside()
+                    self._rename_old_file()
             fresh = self._open()
             os.dup2(fresh, self._descriptor, inheritable=False)
             os.close(fresh)

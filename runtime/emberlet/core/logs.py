@@ -19,7 +19,7 @@ log = logging.getLogger("emberlet")
 PRINTED = "emberlet.printed"  # if this logger has a handler, what worker processes print goes to it
 
 _COLOURS = {"WARNING": "33", "ERROR": "31", "CRITICAL": "31"}
-_CHATTY_LIBRARIES = (
+_NOISY_LIBRARIES = (
     "aws_embedded_metrics",
     "botocore",
     "mangum",
@@ -39,7 +39,7 @@ def traceback_of(record: logging.LogRecord) -> str | None:
     return getattr(record, "traceback", None)
 
 
-class OwnFormat(logging.Handler):
+class CustomFormatHandler(logging.Handler):
     """On the root logger, it takes the place of Emberlet's lines on stderr."""
 
 
@@ -80,10 +80,10 @@ def _readable(record: logging.LogRecord, traceback: str | None) -> str:
     colour = _COLOURS.get(record.levelname)
     level = f"\033[{colour}m{record.levelname.lower()}:\033[0m " if colour else ""
     text = record.getMessage() + (f"\n{traceback.rstrip()}" if traceback else "")
-    return f"\033[2m{clock}\033[0m {level}{inert(text)}"
+    return f"\033[2m{clock}\033[0m {level}{escape_controls(text)}"
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Text that may quote a caller. It cannot steer a terminal, and no line of it can pass for another record."""
     shown = re.sub(r"[^ -~\n\t]", lambda found: found[0] if found[0].isprintable() else ascii(found[0])[1:-1], text)
     return shown.replace("\n", "\n  ")
@@ -122,7 +122,7 @@ def configure_logging(
         from emberlet.core.log_file import LogFile
 
         handler = _LineHandler(LogFile(file, rotation))
-    elif any(isinstance(each, OwnFormat) for each in root.handlers):
+    elif any(isinstance(each, CustomFormatHandler) for each in root.handlers):
         pass
     elif whole_process or not (root.handlers or any(not isinstance(each, _LineHandler) for each in log.handlers)):
         handler = _LineHandler()
@@ -130,7 +130,7 @@ def configure_logging(
     for logger in (root, log) if whole_process else (log,):
         logger.setLevel(level.upper())
         for old in list(logger.handlers):
-            if isinstance(old, _LineHandler) or (whole_process and not isinstance(old, OwnFormat)):
+            if isinstance(old, _LineHandler) or (whole_process and not isinstance(old, CustomFormatHandler)):
                 logger.removeHandler(old)
             if isinstance(old, _LineHandler) and old.file:
                 old.file.close()
@@ -138,7 +138,7 @@ def configure_logging(
         (root if whole_process else log).addHandler(handler)
     if whole_process:
         logging.captureWarnings(True)
-        for library in _CHATTY_LIBRARIES:
+        for library in _NOISY_LIBRARIES:
             logging.getLogger(library).setLevel(max(logging.WARNING, root.level))
     if rotation and not file:
         log.warning("--log-rotation-time has no effect without --log-file")

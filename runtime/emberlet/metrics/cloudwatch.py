@@ -11,8 +11,8 @@ from emberlet.core.threads import between_loads
 from emberlet.metrics.report import Identity, Report, Series, Sink
 from emberlet.metrics.summary import SummarySink
 
-_MOST_METRICS = 1000  # in a call
-_MOST_VALUES = 150  # in a metric
+_MAX_METRICS = 1000  # in a call
+_MAX_VALUES = 150  # in a metric
 _CALL_BYTES = 990_000
 # Sizes in the query protocol, the longest of those that boto3 may choose.
 _METRIC_BYTES = 600
@@ -63,10 +63,10 @@ class CloudWatchSink(Sink):
             dimensions = [{"Name": key, "Value": value} for key, value in (("host", host), ("model", model)) if value]
             metric = {"MetricName": name, "Dimensions": dimensions, "Timestamp": now, "Unit": unit}
             distinct = list(counts)
-            for start in range(0, len(distinct), _MOST_VALUES):
-                values = distinct[start : start + _MOST_VALUES]
+            for start in range(0, len(distinct), _MAX_VALUES):
+                values = distinct[start : start + _MAX_VALUES]
                 more = _METRIC_BYTES + 3 * len(name + host + (model or "")) + _VALUE_BYTES * len(values)
-                if size + more > _CALL_BYTES or len(call) == _MOST_METRICS:
+                if size + more > _CALL_BYTES or len(call) == _MAX_METRICS:
                     yield call
                     call, size = [], 0
                 call.append(metric | {"Values": values, "Counts": [counts[value] for value in values]})

@@ -16,7 +16,7 @@ _LARGEST = 2.0**360  # CloudWatch's
 
 
 class CustomMetrics:
-    """`context.metrics`. What it records leaves with the reply in hand."""
+    """`context.metrics`. What it records is returned with the current reply."""
 
     def __init__(self) -> None:
         self._measurements: list[Measurement] = []

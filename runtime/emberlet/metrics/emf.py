@@ -9,7 +9,7 @@ import orjson
 from emberlet.core.console import write_line
 from emberlet.metrics.report import Identity, Report, Series, Sink
 
-_MOST_METRICS = _MOST_VALUES = 100  # in one document, and for one metric in it
+_MAX_METRICS = _MAX_VALUES = 100  # in one document, and for one metric in it
 _LINE_BYTES = 15_000  # log drivers split lines at 16 KB
 _WIDEST_VALUE = 25
 _FIXED_BYTES = 2000  # the envelope, at the longest names allowed
@@ -17,7 +17,7 @@ _SURE_TO_FIT = 20  # metrics of one value each, at those names
 
 
 class EmfSink(Sink):
-    is_prompt = True
+    is_console = True
 
     def __init__(self, identity: Identity) -> None:
         self._identity = identity
@@ -55,15 +55,15 @@ def split(report: Report) -> Iterator[Report]:
     if longest == 1 and len(report.series) <= _SURE_TO_FIT:
         yield report
         return
-    for start in range(0, longest, _MOST_VALUES):
+    for start in range(0, longest, _MAX_VALUES):
         part: dict[str, Series] = {}
         size = _FIXED_BYTES
         for name, series in report.series.items():
-            if not (values := series.values[start : start + _MOST_VALUES]):
+            if not (values := series.values[start : start + _MAX_VALUES]):
                 continue
             value_bytes = _WIDEST_VALUE if len(values) == 1 else len(orjson.dumps(values))
             more = 2 * len(name) + len(series.unit) + 30 + value_bytes
-            if size + more > _LINE_BYTES or len(part) == _MOST_METRICS:
+            if size + more > _LINE_BYTES or len(part) == _MAX_METRICS:
                 yield Report(report.model, part)
                 part, size = {}, _FIXED_BYTES
             part[name] = Series(series.unit, values)

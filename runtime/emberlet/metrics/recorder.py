@@ -1,4 +1,4 @@
-"""Gathers metrics in memory and passes them on: on a timer on a server, or when Lambda's edge says so."""
+"""Gathers metrics in memory and passes them on: on a timer on a server, or after each Lambda invocation."""
 
 import os
 import sys
@@ -96,14 +96,14 @@ class Recorder:
     def start_timer(self) -> None:
         for buffer in self._buffers:
             buffer.start()
-        self._timer = threading.Thread(target=self._keep_time, name="emberlet-metrics", daemon=True)
+        self._timer = threading.Thread(target=self._run_timer, name="emberlet-metrics", daemon=True)
         self._timer.start()
 
     def flush(self) -> None:
-        """For a process that is about to be frozen. Prompt sinks are written, and the others only set going."""
+        """For a process that is about to be frozen. Waits for console sinks, and only starts the others."""
         self._send()
         for buffer in self._buffers:
-            if buffer.sink.is_prompt:
+            if buffer.sink.is_console:
                 buffer.wait(_FLUSH_SECONDS)
         drain_streams()
 
@@ -173,7 +173,7 @@ class Recorder:
             for buffer in self._buffers:
                 buffer.send(ends_interval=ends_interval)
 
-    def _keep_time(self) -> None:
+    def _run_timer(self) -> None:
         while not self._closed:
             self._wake.wait(self._interval_end - time.monotonic())
             self._wake.clear()

@@ -45,9 +45,9 @@ class Identity(NamedTuple):
 
 
 class Sink(Protocol):
-    """Called by one thread at a time. It may block or raise, unless it is prompt."""
+    """Called by one thread at a time. It may block or raise, unless `is_console`."""
 
-    is_prompt: bool = False  # it writes only to the console, so a Lambda invocation can wait for it
+    is_console: bool = False  # it writes only to the console, so a Lambda invocation can wait for it
 
     def write(self, reports: list[Report]) -> None:
         """Takes what is new: at the end of an interval, sooner under load, and after each Lambda invocation."""

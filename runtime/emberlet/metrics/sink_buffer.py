@@ -46,12 +46,12 @@ class SinkBuffer:
             log.warning("The metric sink %s is too far behind, so values for it are being dropped", self.name)
 
     def send(self, *, ends_interval: bool) -> None:
-        """Returns at once, except that a prompt sink with no thread is written here."""
+        """Returns at once, except that a console sink with no thread is written here."""
         with self._changed:
             self._wanted = True
             self._ends_interval |= ends_interval
             self._changed.notify_all()
-        if self.sink.is_prompt and not self._thread:
+        if self.sink.is_console and not self._thread:
             self._deliver()
             return
         try:

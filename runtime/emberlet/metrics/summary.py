@@ -5,7 +5,7 @@ from emberlet.metrics.report import BUILT_IN_NAMES, COUNT, PREDICTION_COUNTS, Id
 
 
 class SummarySink(Sink):
-    is_prompt = True
+    is_console = True
 
     def __init__(self, identity: Identity) -> None:
         self._service = identity.service

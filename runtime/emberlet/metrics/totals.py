@@ -7,7 +7,7 @@ from emberlet.metrics.report import BUILT_IN_NAMES
 from emberlet.metrics.tally import Tallies
 
 BUCKET_MILLISECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000)
-_MOST_NAMES = 1000  # for one model, whose handler might make names up from its input
+_MAX_NAMES = 1000  # for one model, whose handler might make names up from its input
 _FORGOTTEN_NAMES = 256
 
 
@@ -55,7 +55,7 @@ class Totals:
 def _add(totals: ModelTotals, name: str, unit: str | None, values: list[float]) -> None:
     if not (total := totals.get((name, unit))):
         built_in = name in BUILT_IN_NAMES
-        if not built_in and len(totals) >= _MOST_NAMES:
+        if not built_in and len(totals) >= _MAX_NAMES:
             return
         total = totals[name, unit] = Total(0, 0, [0] * (len(BUCKET_MILLISECONDS) + 1) if built_in and unit else [])
     if buckets := total.buckets:

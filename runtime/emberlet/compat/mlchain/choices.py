@@ -39,7 +39,7 @@ class Chosen(NamedTuple):
 def choose(typed: Namespace, values: dict[str, str]) -> Chosen:
     """Flags beat Emberlet's variables, which beat the file."""
     project = read_project(Path(typed.config) if typed.config else find_project_file(Path.cwd()))
-    warnings = _idle_settings(project, typed)
+    warnings = _unused_setting_warnings(project, typed)
     overlay = ("entry_file", "name", "host", "port", "bind", "server", "wrapper", "api_format")
     project |= {key: value for key in overlay if (value := getattr(typed, key)) is not None}
     try:
@@ -96,7 +96,7 @@ def _one_of(key: str, given: str, choices: tuple[str, ...]) -> str:
     return given.lower()
 
 
-def _idle_settings(project: dict[str, Any], typed: Namespace) -> list[str]:
+def _unused_setting_warnings(project: dict[str, Any], typed: Namespace) -> list[str]:
     warnings = [f"{key} has no effect: {reason}" for key, reason in _NO_EFFECT.items() if key in project]
     for key in sorted(project.keys() - KEYS.keys()):
         meant = nearest(key, KEYS)

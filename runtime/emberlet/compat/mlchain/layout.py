@@ -39,8 +39,8 @@ def adopt(model: ModelFolder, settings: Settings) -> ModelFolder:
             f"{entry} is not a model file ({SUFFIXES}), and makes no ServeModel. "
             "Add `serve_model = emberlet.ServeModel(model)` to it, or for a handler, name its folder"
         )
-    if file and (idle := [key for key in _FOR_THE_COMMAND if key in project]):
-        log.warning("Only `emberlet mlchain run` applies these settings of %s: %s", file.name, ", ".join(idle))
+    if file and (unused := [key for key in _FOR_THE_COMMAND if key in project]):
+        log.warning("Only `emberlet mlchain run` applies these settings of %s: %s", file.name, ", ".join(unused))
     is_named = config.name or model.manifest or "name" not in project
     return model._replace(
         name=model.name if is_named else name_from(str(project["name"])),

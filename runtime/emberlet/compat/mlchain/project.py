@@ -14,7 +14,7 @@ from emberlet.settings import Settings
 CONFIG_FILES = ("mlconfig.yaml", "mlconfig.yml")
 DEFAULT_ENTRY_FILE = "server.py"
 
-_MOST_VALUES = 300_000
+_MAX_VALUES = 300_000
 _VARIABLE = re.compile(r"\$\{[^{}]+\}|^\$[A-Z_][A-Z0-9_]*$")
 _SECURITY_SECTION = re.compile(r"security|auth|authentication|authorization|access|server|serving", re.IGNORECASE)
 _TEXT = "text", (str,)
@@ -147,8 +147,8 @@ def _check_aliases(root: Any) -> None:
     while waiting:
         if isinstance(members := getattr(node := waiting.pop(), "value", node), list | tuple):
             waiting += members
-            if (seen := seen + len(members)) > _MOST_VALUES:
-                raise ValueError(f"with its aliases written out, it has more than {_MOST_VALUES:,} values")
+            if (seen := seen + len(members)) > _MAX_VALUES:
+                raise ValueError(f"with its aliases written out, it has more than {_MAX_VALUES:,} values")
 
 
 def _checked(document: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What the edge and the worker must agree on. It imports nothing heavy."""
+"""What the server process and the worker must agree on. It imports nothing heavy."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from emberlet.core.messages import Request
 
 PROTOCOL = "mlchain"
 SERIALIZERS = ("json", "msgpack", "msgpack_blosc")
-ERROR_HEADER = "mlchain-error"  # from the worker to the edge, which removes it
+ERROR_HEADER = "mlchain-error"  # from the worker to the server process, which removes it
 
 
 class Metadata(NamedTuple):

@@ -55,7 +55,7 @@ def routes(service: Service, usual: list[Route], *, management: bool) -> list[Ro
 
 
 def wrap(app: Asgi, service: Service, *, management: bool) -> Asgi:
-    standing = _standing_headers(service.settings)
+    standing = _default_headers(service.settings)
     logs_requests = service.settings.compat.get("mms_request_lines")
     host = socket.gethostname()
 
@@ -76,7 +76,7 @@ def wrap(app: Asgi, service: Service, *, management: bool) -> Asgi:
     return with_headers
 
 
-def _standing_headers(settings: Settings) -> _Headers:
+def _default_headers(settings: Settings) -> _Headers:
     origins = settings.cors_allowed_origins
     headers = _NO_CACHING | {
         # A header holds one origin. Of several, the core's CORS has already named the caller's.

@@ -13,7 +13,7 @@ from queue import SimpleQueue
 from emberlet.core.console import write_line
 from emberlet.core.errors import UsageError
 from emberlet.core.log_file import LogFile
-from emberlet.core.logs import PRINTED, OwnFormat, inert, log, traceback_of
+from emberlet.core.logs import PRINTED, CustomFormatHandler, escape_controls, log, traceback_of
 
 HOST_METRICS = "mms.host_metrics"
 
@@ -27,7 +27,7 @@ _LEVELS = {"WARNING": "WARN", "CRITICAL": "FATAL"}
 _ROLL_BYTES = 100 << 20
 _BACKLOG_CHARACTERS = 16 << 20
 _RECORD_CHARACTERS = 500  # what a record weighs beyond its text
-_MOST_IN_A_WRITE = 1000
+_MAX_IN_A_WRITE = 1000
 _FLUSH_SECONDS = 2
 
 
@@ -48,7 +48,7 @@ class RollingFile(LogFile):
     def _size(self) -> int:
         return os.fstat(self._descriptor).st_size
 
-    def _put_aside(self) -> None:
+    def _rename_old_file(self) -> None:
         stem = f"{self._path.removesuffix('.log')}.{time.strftime('%d-%b', time.localtime(self._began))}"
         old, copies = f"{stem}.log", 0
         while os.path.lexists(old) or os.path.lexists(f"{old}.gz"):
@@ -68,7 +68,7 @@ def _compress(path: str) -> None:
         log.warning("Cannot compress %s: %s", path, error)
 
 
-class MmsLog(OwnFormat):
+class MmsLog(CustomFormatHandler):
     """Every record goes to stdout and to the general files, and that of a logger with its own file there too."""
 
     def __init__(self) -> None:
@@ -125,7 +125,7 @@ class MmsLog(OwnFormat):
     def _keep_writing(self) -> None:
         while True:
             items = [self._waiting.get()]
-            while len(items) < _MOST_IN_A_WRITE and not self._waiting.empty():
+            while len(items) < _MAX_IN_A_WRITE and not self._waiting.empty():
                 items.append(self._waiting.get())
             if entries := [item for item in items if isinstance(item, tuple)]:
                 self._write(entries)
@@ -139,9 +139,9 @@ class MmsLog(OwnFormat):
             now = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(record.created)) + f",{int(record.msecs):03}"
             level = _LEVELS.get(record.levelname, record.levelname)
             name = _OWN_FILES[record.name][0] if record.name in _OWN_FILES else record.name
-            general.append(inert(f"{now} [{level:5}] {record.threadName} {name} - {text}"))
+            general.append(escape_controls(f"{now} [{level:5}] {record.threadName} {name} - {text}"))
             if record.name in self._own:
-                own[record.name].append(inert(f"{now} - {text}"))
+                own[record.name].append(escape_controls(f"{now} - {text}"))
             self._written += len(text) + _RECORD_CHARACTERS
         lines = "\n".join(general)
         write_line(sys.stdout, lines)

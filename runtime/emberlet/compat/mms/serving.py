@@ -82,7 +82,7 @@ def _add_app_log(logs: MmsLog, arguments: Arguments) -> None:
     except UsageError as error:
         if arguments.log_file:
             raise
-        log.warning("Going on with no log file: %s", error)  # nobody asked for it, and the folder may be read-only
+        log.warning("Going on with no log file: %s", error)  # it is only a default, and the folder may be read-only
 
 
 def _write_description(file: Path, description: dict[str, Any]) -> None:

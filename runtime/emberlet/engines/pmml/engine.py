@@ -52,7 +52,7 @@ class PmmlEngine(Engine):
         for number, row in enumerate(rows):
             if any(column[number] is None for column in scored.values()):  # all that it says of an invalid value
                 self._refuse_invalid(number, row)
-            if None in row and self._is_made_up(row, [scored[name][number] for name in self._chances]):
+            if None in row and self._lacks_prediction(row, [scored[name][number] for name in self._chances]):
                 for column in scored.values():
                     column[number] = None
         ports = self.signature.outputs
@@ -61,15 +61,15 @@ class PmmlEngine(Engine):
     def cost_follows_size(self) -> bool:
         return False  # any call may have to wait for Java to start
 
-    def _is_made_up(self, row: tuple[Any, ...], chances: list[float | None]) -> bool:
+    def _lacks_prediction(self, row: tuple[Any, ...], chances: list[float | None]) -> bool:
         """Whether a row that lacks a value has no prediction, though the evaluator may have given one."""
         is_boolean = next(iter(self._outputs.values())).type == "boolean"  # which it writes as false if missing
         return any(row[place] is None for place in self._needed) or (is_boolean and set(chances) == {None})
 
     def _refuse_invalid(self, number: int, row: tuple[Any, ...]) -> None:
         for field, cell in zip(self._fields, row, strict=True):
-            if objection := field.objection(cell):
-                raise InputError(f"instance {number}, field {field.name!r}: {objection}")
+            if invalid_reason := field.invalid_reason(cell):
+                raise InputError(f"instance {number}, field {field.name!r}: {invalid_reason}")
 
 
 load = PmmlEngine

@@ -45,7 +45,7 @@ class Field:
         convert = {"integer": int, "boolean": bool}.get(self.type, float)
         return [None if math.isnan(cell) else convert(cell) for cell in column.tolist()]
 
-    def objection(self, cell: Any) -> str | None:
+    def invalid_reason(self, cell: Any) -> str | None:
         """Why the model refuses this value, if it does."""
         if cell is None or not self._refuses_invalid or self._is_listed(cell, "missing"):
             return None

@@ -13,7 +13,7 @@ from emberlet.core.signature import Port, Signature
 from emberlet.engines import Engine, OnCancel, Resources, RowForm, settle_for_cpu
 from emberlet.engines.sparse import SparseRows
 
-_MOST_WORKING_VALUES = 1 << 22  # in one layer's output; a larger batch is run in parts
+_MAX_WORKING_VALUES = 1 << 22  # in one layer's output; a larger batch is run in parts
 
 
 def has_cuda() -> bool:
@@ -63,7 +63,7 @@ class AngelEngine(Engine):
 
     def _parts(self, rows: Rows, counts: np.ndarray) -> Iterator[Rows]:
         work = (counts * self._network.values_per_entry + self._network.values_per_row).cumsum()
-        cuts = (np.flatnonzero(np.diff(work // _MOST_WORKING_VALUES)) + 1).tolist()
+        cuts = (np.flatnonzero(np.diff(work // _MAX_WORKING_VALUES)) + 1).tolist()
         for first, stop in zip([0, *cuts], [*cuts, len(rows)], strict=True):
             yield rows.part(first, stop) if isinstance(rows, SparseRows) else rows[first:stop]
 

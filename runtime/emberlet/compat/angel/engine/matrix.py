@@ -36,7 +36,7 @@ _FORMATS = {
 _VALUE_TYPES = (">f8", ">f4", ">i8", ">i4")  # by rowType // 7
 _LONG_KEY_VARIANTS = (2, 5, 6)  # of rowType % 7
 # What is not stored is zero, and still takes memory. So this much may be declared beyond what the files hold.
-_MOST_EMPTY_ROWS, _MOST_ZEROS = 1 << 14, 1 << 24
+_MAX_EMPTY_ROWS, _MAX_ZEROS = 1 << 14, 1 << 24
 
 
 class _Row(msgspec.Struct, rename="camel"):
@@ -85,7 +85,7 @@ def read_rows(folder: Path, rows: int, columns: int, dtype: str, *, exactly: boo
                     column = piece.columns[outside][0]
                     raise ModelError(f"it stores column {column}, but graph.json allows 0 to {columns - 1}")
                 pieces.setdefault(row, []).append(Entries(piece.columns, piece.values.astype(dtype)))
-        if rows > len(pieces) + _MOST_EMPTY_ROWS:
+        if rows > len(pieces) + _MAX_EMPTY_ROWS:
             raise ModelError(f"it stores {len(pieces)} rows, but graph.json needs {rows}")
     except OSError as error:
         name = Path(error.filename or "").name
@@ -99,7 +99,7 @@ def read_rows(folder: Path, rows: int, columns: int, dtype: str, *, exactly: boo
 def read_dense(folder: Path, size: int, dtype: str, *, exactly: bool = False) -> np.ndarray:
     """The first row, with its zeros."""
     [(columns, values)] = read_rows(folder, 1, size, dtype, exactly=exactly)
-    if size > len(values) + _MOST_ZEROS:
+    if size > len(values) + _MAX_ZEROS:
         raise ModelError(f"matrix {folder.name}: it stores {len(values)} values, but graph.json needs {size}")
     dense = np.zeros(size)
     dense[columns] = values
@@ -108,7 +108,7 @@ def read_dense(folder: Path, size: int, dtype: str, *, exactly: bool = False) ->
 
 def split_row(row: Entries, rows: int, columns: int) -> list[Entries]:
     """A matrix that was saved with its rows end to end."""
-    if rows > len(row.values) + _MOST_EMPTY_ROWS:
+    if rows > len(row.values) + _MAX_EMPTY_ROWS:
         raise ModelError(f"its matrix stores {len(row.values)} values, but graph.json needs {rows} by {columns}")
     order = row.columns.argsort(kind="stable")
     owners, places = np.divmod(row.columns[order], columns)

@@ -6,7 +6,7 @@ import numpy as np
 
 from emberlet.compat.angel.engine.matrix import Entries
 
-_MOST_CELLS_PER_WEIGHT = 3  # a weight kept apart costs about that much, with its key
+_MAX_CELLS_PER_WEIGHT = 3  # a weight kept apart costs about that much, with its key
 
 
 class _Block:
@@ -40,7 +40,7 @@ class Table:
 
     def __init__(self, rows: Sequence[Entries]) -> None:
         features = _features_of(rows)
-        if len(features) * len(rows) <= _MOST_CELLS_PER_WEIGHT * sum(len(row.columns) for row in rows):
+        if len(features) * len(rows) <= _MAX_CELLS_PER_WEIGHT * sum(len(row.columns) for row in rows):
             self._blocks = [_Block(rows, features)]
         else:  # many classes, each with features of its own
             self._blocks = [_Block([row], _features_of([row])) for row in rows]

@@ -4,8 +4,8 @@ from emberlet.codecs.literal import LONGEST_LITERAL
 from emberlet.core.errors import RequestTooLarge
 from emberlet.settings import Settings
 
-_MOST_ROWS_WITHOUT_DATA = 1_000_000
-_MOST_LITERAL_CHARACTERS = 5 * LONGEST_LITERAL
+_MAX_ROWS_WITHOUT_DATA = 1_000_000
+_MAX_LITERAL_CHARACTERS = 5 * LONGEST_LITERAL
 
 
 class Allowance:
@@ -30,10 +30,10 @@ class Allowance:
     def take_rows(self, count: int) -> None:
         """Rows that no byte of the body pays for. They cost nothing in an array, and a list each once it is read."""
         self._rows += count
-        if self._rows > _MOST_ROWS_WITHOUT_DATA:
-            raise RequestTooLarge(f"the arrays' shapes declare over {_MOST_ROWS_WITHOUT_DATA:,} rows beyond their data")
+        if self._rows > _MAX_ROWS_WITHOUT_DATA:
+            raise RequestTooLarge(f"the arrays' shapes declare over {_MAX_ROWS_WITHOUT_DATA:,} rows beyond their data")
 
     def take_literal(self, characters: int) -> None:
         self._characters += characters
-        if self._characters > _MOST_LITERAL_CHARACTERS:
-            raise RequestTooLarge(f"the Python literals exceed {_MOST_LITERAL_CHARACTERS:,} characters: send JSON")
+        if self._characters > _MAX_LITERAL_CHARACTERS:
+            raise RequestTooLarge(f"the Python literals exceed {_MAX_LITERAL_CHARACTERS:,} characters: send JSON")

@@ -69,7 +69,7 @@ class Conversion:
                 return self._to_one(value, member)
             except InputError as error:
                 failures.append(str(error))
-        if type(None) in get_args(hint) and _means_nothing(value):
+        if type(None) in get_args(hint) and _spells_none(value):
             return None
         raise InputError("; or ".join(failures))
 
@@ -93,16 +93,16 @@ class Conversion:
         if callable(from_json := getattr(base, "from_json", None)):
             return from_json(value)
         if base is typing.Annotated:
-            return self._natively(value, hint)
+            return self._convert_as_native(value, hint)
         if kind in ("array", "image") and isinstance(value, str | bytes):
             return self._from_text_or_image(value, hint)
         if base in (list, set, dict):
             return self._to_collection(value, base, get_args(hint))
         if base in (int, float, bool, str, bytes, bytearray):
             return _to_scalar(value, base)
-        return self._natively(value, hint)
+        return self._convert_as_native(value, hint)
 
-    def _natively(self, value: Any, hint: Any) -> Any:
+    def _convert_as_native(self, value: Any, hint: Any) -> Any:
         kind, native = hints.kind_of(hint), self.native(hint)
         if native is None or (kind == "other" and _is_plain_class(hint)):
             raise InputError(
@@ -137,7 +137,7 @@ class Conversion:
         return native.from_body(body)
 
     def _from_text_or_image(self, value: str | bytes, hint: Any) -> Any:
-        if _means_nothing(value):
+        if _spells_none(value):
             return None
         if hints.kind_of(hint) == "image":
             return self.images.pictures(value)[0]
@@ -198,7 +198,7 @@ def _to_scalar(value: Any, kind: type) -> Any:
     raise InputError(f"expected {kind.__name__}, not {brief(value)}")
 
 
-def _means_nothing(value: Any) -> bool:
+def _spells_none(value: Any) -> bool:
     return isinstance(value, str) and len(value) < 5 and value.lower() in _NOTHING
 
 

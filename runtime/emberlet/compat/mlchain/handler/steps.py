@@ -33,7 +33,7 @@ from emberlet.serving.keys import check_key
 from emberlet.settings import Settings
 
 
-class Notes:
+class CallState:
     __slots__ = ("function", "started")
 
     def __init__(self, function: Function) -> None:
@@ -77,7 +77,7 @@ class ServeModelHandler:
             function = Function(name, lambda: getattr(served.model, name), self._conversion)
         if function is None:
             raise MLChain404Error(unknown_name("function", name, self._functions))
-        call.state = Notes(function)
+        call.state = CallState(function)
         return function
 
     def preprocess(self, call: Call) -> Any:

@@ -1,4 +1,4 @@
-"""`mlchain_context`: the headers of the call in hand, and whatever the project adds to them."""
+"""`mlchain_context`: the headers of the current call, and whatever the project adds to them."""
 
 from collections.abc import Iterator, MutableMapping
 from contextvars import ContextVar

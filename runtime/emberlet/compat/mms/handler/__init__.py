@@ -146,7 +146,7 @@ class MmsHandler:
                 return [self._service.inference(calls[0].value)]
             results = self._handle([call.value for call in calls], self._context)
         except (Exception, SystemExit) as error:
-            # An `mms` module found the request past a limit. In a batch, nobody knows which request.
+            # An `mms` module found the request past a limit. In a batch, which request is unknown.
             if isinstance(error, InputError | RequestTooLarge) and type(error) is not NotALiteral and len(calls) == 1:
                 raise
             raise _failure_of(error).with_details(traceback.format_exc()) from None
