@@ -53,6 +53,7 @@ def test_the_file_takes_the_place_of_stderr_and_is_appended_to(logging_to, tmp_p
     assert "ZeroDivisionError" in error["traceback"]
 
 
+@pytest.mark.slow
 def test_rotation_loses_no_line(logging_to, tmp_path):
     server = logging_to("app.log", "--log-rotation-time", "1 S")
     sent = []

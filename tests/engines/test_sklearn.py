@@ -202,6 +202,7 @@ def saved_by(monkeypatch):
     return save
 
 
+@pytest.mark.slow
 def test_another_version_is_a_warning_that_names_both(folder, saved_by):
     model = folder({"model.joblib": saved_by("1.4.2", LinearRegression().fit([[0], [1]], [0, 2]))})
     done = emberlet("predict", model, "-", input="[[3]]")

@@ -100,6 +100,7 @@ def test_an_archive_serves_under_the_sdks_variables(folder, serve):
     assert sum(document.get("Values", 0) for document in server.metrics()) == 4
 
 
+@pytest.mark.slow
 def test_a_packed_script_runs_on_lambda(folder, function, tmp_path):
     model = folder(SCALER | {"sample.json": '{"values": [1, 2]}'})
     packed = emberlet("pack", tar_of(model), "--sample", model / "sample.json", "-o", tmp_path / "m.mar")
@@ -231,6 +232,7 @@ def test_an_estimator_needs_only_model_fn(client):
     assert "has 2 values; expected 4 values" in post(http, "[[1, 2]]", JSON).json()["message"]
 
 
+@pytest.mark.slow
 def test_torch_needs_no_model_fn_and_gets_tensors(folder):
     model = folder(
         {SCRIPT: "def output_fn(prediction, accept): return [prediction.tolist(), prediction.requires_grad]"}

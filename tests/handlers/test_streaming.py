@@ -54,6 +54,7 @@ def test_it_stops_when_the_caller_leaves(serve, folder, prefix, isolation):
     assert server.http.post("/invocations", json={"items": ["a", "b"]}).text == "ab"
 
 
+@pytest.mark.slow
 def test_a_caller_that_stops_reading_holds_the_worker_only_until_the_deadline(serve, folder):
     server = serve(folder({"handler.py": ITEMS.format("")}), "--timeout-seconds", 1)
     with server.http.stream("POST", "/invocations", json={"items": ["endless"]}):
@@ -93,6 +94,7 @@ def test_a_failure_is_never_taken_for_the_end(serve, folder):
     assert emf.total(server.stop().metrics(), "Predict5XX") == 5
 
 
+@pytest.mark.slow
 def test_lambda_and_predict_join_the_items(function, folder):
     model = folder({"handler.py": ITEMS.format("")})
     lambda_ = function(model, EMBERLET_MAX_QUEUE_MB="20")

@@ -26,6 +26,7 @@ class Model:
 SAMPLED = {"emberlet.toml": '[[samples]]\ninput = "one.json"', "one.json": "1"}
 
 
+@pytest.mark.slow
 def test_counts_add_up_exactly_under_load(serve, folder):
     server = serve(folder({"handler.py": MEASURED} | SAMPLED), "--metrics-interval-seconds", 0.05)
     bodies = [1] * 500 + [0] * 20 + ["x"] * 30
@@ -105,6 +106,7 @@ def test_the_agent_sink(serve, folder):
     assert {document["_aws"]["LogGroupName"] for document in found} == {"emberlet-metrics"}
 
 
+@pytest.mark.slow
 def test_the_library_works_in_a_handler_without_probing(serve, folder):
     source = """
         from aws_embedded_metrics import metric_scope

@@ -147,6 +147,7 @@ def test_csv_has_one_row_an_interval_that_agrees_with_emf(serve, folder, tmp_pat
         assert rows[topic] == [pytest.approx(sum(values) / len(values), abs=0.001)]
 
 
+@pytest.mark.slow
 def test_csv_outlives_a_full_disk_and_skips_idle_intervals(serve, folder, tmp_path):
     (tmp_path / "metrics").mkdir()
     (full := tmp_path / "metrics/mms_cpu.csv").symlink_to("/dev/full")
@@ -163,6 +164,7 @@ def test_csv_outlives_a_full_disk_and_skips_idle_intervals(serve, folder, tmp_pa
     assert "No space left" in warning
 
 
+@pytest.mark.slow
 def test_cloudwatch_on_moto(serve, folder, moto_url):
     flags = ["--metrics-write-to", "cloudwatch,emf", "--metrics-namespace", "Team"]
     server = serve(folder({"handler.py": INVERSE}), *flags, *OFTEN, env={"AWS_ENDPOINT_URL": moto_url})
@@ -190,6 +192,7 @@ def test_cloudwatch_on_moto(serve, folder, moto_url):
     assert (warnings(server), logged_requests(server)) == ([], 0)
 
 
+@pytest.mark.slow
 def test_nothing_is_imported_beside_a_slow_load_and_its_metrics_follow_it(serve, folder, endpoint, gate):
     source = f"""
         import os, sys, time
@@ -232,6 +235,7 @@ def test_cloudwatch_calls_keep_to_the_limits(serve, folder, endpoint):
     assert counts == [(value / 7e30, 3 if value == 7 else 1) for value in range(52_000)]
 
 
+@pytest.mark.slow
 def test_cloudwatch_warns_once_and_uses_the_log_until_it_can_connect(serve, folder, endpoint):
     port = free_port()
     env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
@@ -248,6 +252,7 @@ def test_cloudwatch_warns_once_and_uses_the_log_until_it_can_connect(serve, fold
     assert "Could not connect" in warning
 
 
+@pytest.mark.slow
 def test_a_hanging_sink_holds_up_neither_requests_nor_other_sinks_nor_the_exit(serve, folder, endpoint):
     cloudwatch = endpoint()
     flags = ["--metrics-write-to", "cloudwatch,emf"]
@@ -276,6 +281,7 @@ def test_a_stuck_sink_has_bounded_values_and_exact_counts(endpoint, monkeypatch,
     assert caplog.text.count("too far behind") == 1
 
 
+@pytest.mark.slow
 def test_an_agent_that_is_down_draws_one_warning(serve, folder):
     env = {"AWS_EMF_AGENT_ENDPOINT": f"tcp://127.0.0.1:{free_port()}"}
     server = serve(folder({"handler.py": INVERSE}), "--metrics-write-to", "agent,log", *OFTEN, env=env)
@@ -298,6 +304,7 @@ def piped(serve, folder, tmp_path):
         yield serve(folder({"handler.py": source}), "--metrics-write-to", "emf,log", *OFTEN, prefix=redirect), reader
 
 
+@pytest.mark.slow
 def test_a_blocked_stdout_holds_up_neither_prints_nor_logs_nor_the_exit(piped):
     server, _ = piped
     assert predict(server, *[1 << 20] * 12, "x") == [200] * 12 + [400]
@@ -324,6 +331,7 @@ def test_a_closed_stdout_fails_no_request(piped):
     assert "Broken pipe" in warning
 
 
+@pytest.mark.slow
 def test_on_lambda_emf_is_written_in_time_and_the_network_holds_no_reply(function, folder, endpoint):
     cloudwatch = endpoint()
     settings = {"EMBERLET_METRICS_WRITE_TO": "cloudwatch,emf", "EMBERLET_METRICS_INTERVAL_SECONDS": "0.001"}
@@ -402,6 +410,7 @@ def test_a_forgotten_model_leaves_prometheus_but_not_the_sinks(capsys):
     assert emf.total(emf.documents(capsys.readouterr().out), "PredictTotal", model="m") == 3
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_as_models_come_and_go(capfd):
     recorder = recorder_for("emf")
 

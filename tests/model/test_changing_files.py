@@ -119,6 +119,7 @@ def test_a_load_starts_again_when_the_files_change_under_it(tmp_path, monkeypatc
             connect(model)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("flags", [(), ("--isolation", "process")])
 def test_a_handler_keeps_the_weights_that_it_mapped_and_its_own_folder(serve, folder, flags):
@@ -130,6 +131,7 @@ def test_a_handler_keeps_the_weights_that_it_mapped_and_its_own_folder(serve, fo
     assert (model.parent / "calls.txt").read_text() == (model / "calls.txt").read_text() == "0"
 
 
+@pytest.mark.slow
 def test_a_later_worker_does_not_join_those_of_the_earlier_files(managed, folder):
     model = folder({"handler.py": MAPS, "factor.py": "VALUE = 1"})
     np.save(model / "w.npy", np.full(10_000, 1))
@@ -147,6 +149,7 @@ def test_a_later_worker_does_not_join_those_of_the_earlier_files(managed, folder
     assert [server.http.post("/invocations", json=0).json() for _ in range(6)] == [[22, 2]] * 6
 
 
+@pytest.mark.slow
 def test_a_model_that_is_loaded_later_has_the_config_of_its_files(managed, folder):
     model = folder({"a.onnx": DOUBLE, "emberlet.toml": 'model = "a.onnx"'}, "store/m")
     server = managed()

@@ -31,6 +31,7 @@ def contents(path):
     return [(file.stat().st_mode if path.is_dir() else 0, file.read_bytes()) for file in files]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("archive_format", ["mar", "sagemaker", "tgz", "dir"])
 def test_each_format_is_deterministic_and_serves(tmp_path, archive_format):
     copy = shutil.copytree(DIGITS, tmp_path / "elsewhere")
@@ -62,6 +63,7 @@ def test_the_manifest_has_the_version_checksums_and_signature(tmp_path):
     assert (tmp_path / "again.mar").read_bytes() == archive.read_bytes()
 
 
+@pytest.mark.slow
 def test_what_is_left_out(folder, tmp_path):
     kept = {"model.onnx": DOUBLE, "deep/er/vocab.txt": "a", "logs/keep.log": "", "corpus.tar.gz": "data"}
     kept["handler.py"] = "class Model:\n def predict(self, x): return x"
@@ -78,6 +80,7 @@ def test_what_is_left_out(folder, tmp_path):
     assert names_in(model / "out.zip") == {*kept, "linked.txt", "MAR-INF/MANIFEST.json"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("external", [False, True])
 def test_weights_are_external_and_the_graph_stays_standard(tmp_path, external):
     text = "g (float[n, 40] x) => (float[n, 40] y) { t = Transpose(w) h = MatMul(x, t) y = Relu(h) }"
@@ -106,6 +109,7 @@ def test_a_file_that_a_handler_opens_itself_is_untouched(folder, tmp_path):
     assert (tmp_path / "out/model.onnx").read_bytes() == original
 
 
+@pytest.mark.slow
 def test_a_mismatch_fails_and_leaves_the_earlier_archive(folder, tmp_path):
     model = folder({"model.onnx": DOUBLE, "emberlet.toml": SAMPLE, "in.json": "[1, 2, 3]", "out.json": "[2, 4, 6.01]"})
     archive = tmp_path / "out/m.mar"
@@ -118,6 +122,7 @@ def test_a_mismatch_fails_and_leaves_the_earlier_archive(folder, tmp_path):
     assert "matching: 1" in emberlet("pack", model, "-o", archive).stderr
 
 
+@pytest.mark.slow
 def test_record_writes_what_to_expect(folder, tmp_path):
     config = f'# mine\n{SAMPLE}\n[[samples]]\ninput = "rows.csv"\n'
     model = folder({"model.onnx": DOUBLE, "emberlet.toml": config, "in.json": "[1, 2, 3]", "rows.csv": "1,1,1"})
@@ -129,6 +134,7 @@ def test_record_writes_what_to_expect(folder, tmp_path):
     assert "rows.out.csv" in emberlet("pack", model, cwd=tmp_path, status=1).stderr
 
 
+@pytest.mark.slow
 def test_flags_stand_in_for_the_config(tmp_path):
     graph = write_graph(tmp_path / "My net.onnx", DOUBLE)
     (tmp_path / "one.json").write_text("[1, 2, 3]")
@@ -138,6 +144,7 @@ def test_flags_stand_in_for_the_config(tmp_path):
     assert (report["name"], report["samples"], report["requirements"]) == ("mine", ["one.json"], ["a<2,>=1"])
 
 
+@pytest.mark.slow
 def test_samples_run_with_the_requirements_and_nothing_more(folder, tmp_path):
     source = "import iniconfig\nclass Model:\n def predict(self, x): return iniconfig.__file__.count('environments')"
     model = folder({"handler.py": source, "emberlet.toml": SAMPLE, "in.json": "1", "out.json": "1"})
@@ -148,6 +155,7 @@ def test_samples_run_with_the_requirements_and_nothing_more(folder, tmp_path):
     assert "Installing" not in emberlet("pack", model, cwd=tmp_path, env=env).stderr
 
 
+@pytest.mark.slow
 def test_the_output_never_replaces_the_users_own_files(folder):
     model, other = folder({"model.onnx": DOUBLE}), folder({"notes.txt": "mine"}, "other")
     for output in (model, model.parent, other):

@@ -47,6 +47,7 @@ def test_the_least_recently_used_go_first(cache, pack):
     assert len(list(cache.glob("copies/*"))) == 1  # what the run itself used
 
 
+@pytest.mark.slow
 def test_what_a_live_run_uses_stays_until_it_is_killed(cache, pack):
     command = [sys.executable, "-u", "-c", _USER, cache / "environments/a"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:

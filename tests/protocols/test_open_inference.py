@@ -44,6 +44,7 @@ def outputs(http, model, *inputs, **more):
     return {each["name"]: (each["datatype"], each["shape"], each["data"]) for each in reply.json()["outputs"]}
 
 
+@pytest.mark.slow
 def test_the_real_tritonclient(serve, tmp_path):
     python = ROOT / ".tools/triton/bin/python"
     if not python.exists():
@@ -188,6 +189,7 @@ def test_binary_tensors_on_lambda(function, folder):
         assert invoke(http_event(gateway, "/v2/health/ready", method="GET"))["statusCode"] == 200
 
 
+@pytest.mark.slow
 def test_live_but_not_ready_while_loading(serve, folder, gate):
     code = f"import os, time\nwhile os.path.exists('{gate}'): time.sleep(0.01)\nclass H:\n  def predict(self, x): pass"
     server = serve(folder({"handler.py": code}), wait=False)

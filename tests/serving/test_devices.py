@@ -45,6 +45,7 @@ def devices(server):
     return [line.split()[-1] for line in server.stdout.splitlines() if line.startswith("loaded on")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "flags", "expected"),
     [
@@ -62,6 +63,7 @@ def test_workers_are_dealt_across_gpus(serve, folder, gpus, count, flags, expect
     assert server.http.post("/invocations", json=1).json() in expected
 
 
+@pytest.mark.slow
 def test_a_replaced_worker_takes_the_gpu_that_fell_free(managed, folder, gpus):
     server = managed(folder({"handler.py": SAYS_DEVICE}), "--device", "cuda", env=gpus(2))
     workers = server.http.get("/models/m").json()["workers"]
@@ -89,6 +91,7 @@ def test_a_gpu_that_is_not_there_is_an_error(folder, gpus, count, device, status
     assert words in emberlet("serve", model, "--port", 0, "--device", device, env=gpus(count), status=status).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(HAS_CUDA, reason="needs the CPU build of onnxruntime")
 def test_a_graph_stays_on_the_cpu_only_if_that_is_allowed(folder, gpus):
     model = folder({"model.onnx": DOUBLE})
@@ -106,6 +109,7 @@ def test_a_graph_that_settled_for_the_cpu_is_not_listed_as_on_a_gpu(managed, gpu
     assert [worker["gpu"] for worker in server.http.get("/models/one_row").json()["workers"]] == [False]
 
 
+@pytest.mark.slow
 @needs_gpu
 def test_a_gpu_gives_the_cpus_answer(serve):
     sample = (SAMPLE_MODELS / "digits/samples/seven.json").read_bytes()
@@ -117,6 +121,7 @@ def test_a_gpu_gives_the_cpus_answer(serve):
     assert on_gpu["probabilities"][0] == pytest.approx(on_cpu["probabilities"][0], abs=1e-4)
 
 
+@pytest.mark.slow
 @needs_gpu
 def test_a_graph_with_no_gpu_operator_is_refused(folder):
     graph = 'g (string[n] x) => (string[m] y) { y = StringNormalizer<locale = "C">(x) }'

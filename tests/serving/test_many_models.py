@@ -43,6 +43,7 @@ def test_a_thousand_models_are_served_within_a_fixed_budget(managed, tmp_path):
     assert 10 < len(loaded(server)) < 128
 
 
+@pytest.mark.slow
 def test_the_least_recently_used_idle_model_goes(managed, tmp_path):
     for name in "abc":
         emberlet("pack", heavy(tmp_path / f"{name}.onnx", 20), "-o", tmp_path / f"store/{name}.mar", "--no-verify")
@@ -55,6 +56,7 @@ def test_the_least_recently_used_idle_model_goes(managed, tmp_path):
     assert (reply.status_code, "--memory-budget-mb 55" in reply.text, loaded(server)) == (507, True, {"a", "c"})
 
 
+@pytest.mark.slow
 def test_a_busy_model_finishes_its_requests_before_it_is_unloaded(managed, folder, gate):
     for name in "ab":
         folder({"handler.py": GATED + "    ballast = b'x' * (100 << 20)\n"}, f"store/{name}")
@@ -87,6 +89,7 @@ def test_a_store_alone_is_served_whole(serve, folder):
     assert [server.http.post(f"/predictions/{name}", json=ROW).json()[0] for name in "ab"] == [2, 3]
 
 
+@pytest.mark.slow
 def test_on_lambda_too(function, tmp_path):
     for number in range(3):
         heavy(tmp_path / f"store/m{number}.onnx", 8, factor=number)
@@ -145,6 +148,7 @@ def test_its_listing_is_paged(endpoint, tmp_path):
     assert "nextPageToken" not in last
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "env"),
     [(["--memory-budget-mb", 150], {}), ([], {"AWS_LAMBDA_FUNCTION_MEMORY_SIZE": "250"})],
@@ -166,6 +170,7 @@ def test_507_when_memory_is_short_and_an_unload_really_frees_it(endpoint, tmp_pa
     assert server.load("again", large).status_code == 200
 
 
+@pytest.mark.slow
 def test_steady_traffic_to_one_model_does_not_keep_another_out(managed, tmp_path):
     for name in "ab":
         heavy(tmp_path / f"store/{name}.onnx", 20)
@@ -177,6 +182,7 @@ def test_steady_traffic_to_one_model_does_not_keep_another_out(managed, tmp_path
     assert set(results) == {3}
 
 
+@pytest.mark.slow
 def test_labels_outlast_an_eviction_and_scaling_to_none_is_a_503(managed, tmp_path):
     for path, factor in (("a/1", 1), ("a/2", 2), ("b", 1)):
         heavy(tmp_path / f"store/{path}/model.onnx", 8 if "a" in path else 25, factor)
@@ -190,6 +196,7 @@ def test_labels_outlast_an_eviction_and_scaling_to_none_is_a_503(managed, tmp_pa
     assert server.http.post("/predictions/a", json=ROW).status_code == 503
 
 
+@pytest.mark.slow
 def test_a_model_that_proved_too_large_is_not_loaded_again_for_each_request(serve, folder):
     store = folder({"a/handler.py": GATED + "    ballast = b'x' * (100 << 20)\n"}, "store")
     server = serve("--model-store", store, "--lazy", "--memory-budget-mb", 60)

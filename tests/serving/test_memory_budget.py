@@ -57,6 +57,7 @@ def test_bytes_that_are_only_declared_take_no_room(server, begin):
     assert [ask(server, 3 * MEBIBYTE).status_code for _ in range(3)] == [200] * 3
 
 
+@pytest.mark.slow
 def test_an_upload_that_stalls_loses_its_room_to_others(server, begin):
     stalled = [begin(b" " * (4 * MEBIBYTE - 2), 4 * MEBIBYTE) for _ in range(4)]
     wait_for(lambda: ask(server, 3 * MEBIBYTE).is_success)
@@ -68,6 +69,7 @@ def test_an_upload_that_stalls_loses_its_room_to_others(server, begin):
     assert {408, 503} & set(statuses)  # the second, if it was still arriving when the room ran out
 
 
+@pytest.mark.slow
 def test_replies_that_nobody_reads_count_and_are_dropped_for_others(server, begin):
     size = 20 * MEBIBYTE
     caller = begin(b'{"size": %d}' % size)
@@ -113,6 +115,7 @@ class StallingLink:
             self.stalled += [source] * (left <= 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["/grpc.health.v1.Health/Check", "/angel.serving.PredictionService/Predict"])
 def test_grpc_messages_that_stall_give_way(server, path):
     link = StallingLink(server.grpc_port, 2 * MEBIBYTE)

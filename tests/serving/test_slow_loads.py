@@ -41,6 +41,7 @@ def have_ended(processes):
     return all(map(is_gone, processes))
 
 
+@pytest.mark.slow
 def test_a_hung_load_keeps_no_other_version_waiting_and_can_be_unregistered(managed, folder, gate, slow, tmp_path):
     a, b = (folder({"1/model.onnx": DOUBLE}, name) for name in "ab")
     server = managed(a, b, "--poll-seconds", 0.02)
@@ -54,6 +55,7 @@ def test_a_hung_load_keeps_no_other_version_waiting_and_can_be_unregistered(mana
     wait_for(lambda: have_ended(loading))
 
 
+@pytest.mark.slow
 def test_sigterm_during_a_load_ends_all_that_the_worker_started(serve, folder, gate, slow):
     server = serve(folder(slow), "--isolation", "process", wait=False)
     wait_for(gate.is_entered)
@@ -88,6 +90,7 @@ def test_sagemaker_is_not_told_of_a_model_before_it_is_ready(serve, folder, gate
     server.stop()
 
 
+@pytest.mark.slow
 def test_scaling_down_keeps_the_worker_that_works(managed, folder, gate, slow):
     gate.open()
     server = managed(folder(slow), "--workers", 2)

@@ -56,6 +56,7 @@ def test_a_hundred_swaps_under_load_lose_and_misroute_nothing(serve, publish):
     assert not failures(server)
 
 
+@pytest.mark.slow
 def test_swaps_of_handlers_under_load_keep_each_versions_own_modules(serve, publish):
     source = "class Model:\n def predict(self, x):\n  import factor\n  return [factor.VALUE]"
     server = serve(publish(1, {"handler.py": source, "factor.py": "VALUE = 1"}), *QUICKLY)
@@ -93,6 +94,7 @@ def test_a_new_version_takes_no_traffic_until_it_is_warm(serve, publish, gate):
     wait_for(lambda: answer(server, 2) != 404)
 
 
+@pytest.mark.slow
 def test_a_broken_version_is_retried_a_set_number_of_times_and_when_it_changes(serve, publish):
     models = publish(1)
     server = serve(models, *QUICKLY, "--load-retries", 2, "--load-retry-seconds", 0)
@@ -106,6 +108,7 @@ def test_a_broken_version_is_retried_a_set_number_of_times_and_when_it_changes(s
     wait_for(lambda: answer(server) == 3)
 
 
+@pytest.mark.slow
 def test_a_half_copied_version_that_would_load_is_still_refused(serve, publish, tmp_path):
     models = publish(1)
     server = serve(models, *QUICKLY)
@@ -127,6 +130,7 @@ def test_a_half_copied_version_that_would_load_is_still_refused(serve, publish, 
     assert ask() == [15]
 
 
+@pytest.mark.slow
 def test_a_start_falls_back_past_a_broken_version_and_fails_with_none(serve, publish):
     models = publish(2, {"model.onnx": b"junk"})
     assert "version 2" in emberlet("serve", models, "--port", 0, status=1, timeout=60).stderr
@@ -161,6 +165,7 @@ def test_a_label_moves_at_run_time_and_never_onto_a_broken_version(managed, publ
     assert answer(server, "stable") == answer(server, 1) == 404
 
 
+@pytest.mark.slow
 def test_other_commands_take_the_latest_version_even_as_an_archive(publish, folder, tmp_path):
     emberlet("pack", folder({"model.onnx": DOUBLE}, "source"), "-o", tmp_path / "x.mar")
     publish(1)
@@ -175,6 +180,7 @@ def test_a_canary_takes_no_unlabelled_traffic_from_a_pinned_version(serve, publi
     assert (answer(server), answer(server, "canary")) == (1, 2)
 
 
+@pytest.mark.slow
 def test_a_start_in_the_middle_of_a_copy_serves_the_version_before(serve, publish):
     publish(1)
     growing, done = publish(2) / "2/weights.bin", threading.Event()
@@ -193,6 +199,7 @@ def test_a_start_in_the_middle_of_a_copy_serves_the_version_before(serve, publis
     wait_for(lambda: answer(server) == 2)
 
 
+@pytest.mark.slow
 def test_reload_picks_up_edits_and_outlasts_a_broken_one(serve, folder):
     source = "import factor\nclass Model:\n def predict(self, x): return [factor.VALUE]"
     model = folder({"handler.py": source, "factor.py": "VALUE = 1", ".venv/pyvenv.cfg": ""})
@@ -208,6 +215,7 @@ def test_reload_picks_up_edits_and_outlasts_a_broken_one(serve, folder):
 PLUS_TEN = "class Model:\n def postprocess(self, y): return y[0] + 10"
 
 
+@pytest.mark.slow
 def test_a_version_waits_for_the_files_that_the_one_before_has(serve, publish):
     models = publish(1, {"model.onnx": scaled(1), "handler.py": PLUS_TEN})
     server = serve(models, "--poll-seconds", 0.2)
@@ -218,6 +226,7 @@ def test_a_version_waits_for_the_files_that_the_one_before_has(serve, publish):
     assert wait_for(lambda: {answer(server)} - {11}) == {12}
 
 
+@pytest.mark.slow
 def test_a_version_with_fewer_files_goes_live_in_the_end_and_is_reloaded_with_the_rest(serve, publish):
     models = publish(1, {"model.onnx": scaled(1), "notes.txt": ""})
     server = serve(models, *QUICKLY)

@@ -73,6 +73,7 @@ def test_a_sole_model_runs_in_the_server_and_others_do_not(serve, folder):
     assert (first, second, len({first_pid, second_pid, both.process.pid})) == ("a", "b", 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "status", "words"),
     [("hang", 504, "within 2 s"), ("segfault", 500, "Segmentation fault"), ("killed", 500, "memory runs out")],
@@ -95,6 +96,7 @@ def test_requests_queued_behind_a_crash_are_answered(serve, folder, gate):
     assert [pending.result().json() for pending in queued] == list(range(5))
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_idle_fails_nothing(serve, folder):
     server = serve(folder({"handler.py": FRAGILE}), *ISOLATED)
     pids = [call(server).json()]
@@ -104,6 +106,7 @@ def test_a_worker_that_dies_idle_fails_nothing(serve, folder):
     assert len(set(pids)) == 4
 
 
+@pytest.mark.slow
 def test_a_worker_that_cannot_start_backs_off_refuses_quickly_and_recovers(serve, folder):
     model = folder({"handler.py": FRAGILE})
     server = serve(model, *ISOLATED)
@@ -122,6 +125,7 @@ def test_memory_error_is_507(serve, folder, flags):
     assert (call(server, "memory").status_code, call(server).json()) == (507, pid)
 
 
+@pytest.mark.slow
 def test_a_hung_call_in_the_server_gets_its_instance_replaced(serve, folder):
     server = serve(folder({"handler.py": HANGS}), "--timeout-seconds", 0.5)
     instances = [call(server).json()]
@@ -137,6 +141,7 @@ def test_a_hung_call_in_the_server_gets_its_instance_replaced(serve, folder):
     assert server.ping() == 503
 
 
+@pytest.mark.slow
 def test_a_call_that_only_began_late_is_not_taken_for_hung(serve, folder, gate):
     server = serve(folder({"handler.py": GATED}), "--timeout-seconds", 3)
     first = gate.hold(server)
@@ -150,6 +155,7 @@ def test_a_call_that_only_began_late_is_not_taken_for_hung(serve, folder, gate):
     assert "fresh worker" not in server.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_no_worker_outlives_the_server(serve, folder, gate, ending):
     server = serve(folder({"handler.py": GATED}), *ISOLATED, "--workers", 2, "--drain-seconds", 0)
@@ -161,6 +167,7 @@ def test_no_worker_outlives_the_server(serve, folder, gate, ending):
     wait_for(lambda: all(map(is_gone, workers)))
 
 
+@pytest.mark.slow
 def test_what_a_worker_started_goes_with_it(serve, folder):
     server = serve(folder({"handler.py": FRAGILE}), *ISOLATED)
     child = psutil.Process(call(server, "child").json())
@@ -176,6 +183,7 @@ def test_a_workers_output_reaches_the_servers_streams_whole(serve, folder):
     assert ("mine", "from the worker") in [(line["logger"], line["message"]) for line in server.logs()]
 
 
+@pytest.mark.slow
 def test_a_load_that_hangs_is_ended(serve, folder):
     model = folder({"handler.py": "import time\ntime.sleep(1000)"})
     server = serve(model, *ISOLATED, "--load-timeout-seconds", 1, wait=False)
@@ -197,6 +205,7 @@ def test_a_request_whose_caller_has_gone_is_never_run(serve, folder, gate, tmp_p
     assert not (tmp_path / "second.entered").exists()
 
 
+@pytest.mark.slow
 def test_on_lambda_a_hung_worker_is_replaced(function, folder):
     lambda_ = function(folder({"handler.py": FRAGILE}), EMBERLET_ISOLATION="process")
     before = lambda_.invoke("none")
@@ -206,6 +215,7 @@ def test_on_lambda_a_hung_worker_is_replaced(function, folder):
     assert "from the worker" in lambda_.stderr
 
 
+@pytest.mark.slow
 def test_with_workers_killed_at_random_every_request_is_answered_exactly_once(serve, folder, tmp_path):
     source = f"""
         import os, time

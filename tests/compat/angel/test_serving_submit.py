@@ -89,6 +89,7 @@ def test_summaries(server):
     wait_for(lambda: any(re.fullmatch(summary, message) for message in server.messages()))
 
 
+@pytest.mark.slow
 def test_the_rest_timeout_is_for_rest_alone(server):
     over_grpc = server.grpc.predictions.Predict.future(server.grpc.request("counter", {"l": 2**60}), timeout=2.5)
     reply = server.http.post("/predictions/counter/2", json=2**60)

@@ -12,6 +12,7 @@ from support.remote import Holder, file
 from support.servers import wait_for
 
 
+@pytest.mark.slow
 def test_processes_that_fetch_at_once_share_one_download(web, start):
     url = web.put("/m", file(BIG, cut=600_000, pause=(resume := threading.Event())))
     holders = [start(Holder, url) for _ in range(4)]
@@ -22,6 +23,7 @@ def test_processes_that_fetch_at_once_share_one_download(web, start):
     assert web.statuses() == [200, 304, 304, 304]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("next_name", ["m", "other"])
 def test_the_next_fetch_clears_up_after_a_kill(web, start, cache, next_name):
     holder = start(Holder, web.put("/m", file(BIG, cut=600_000, pause=(resume := threading.Event()))))

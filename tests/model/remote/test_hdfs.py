@@ -44,6 +44,7 @@ def test_a_silent_namenode_is_given_up(port):
     assert "--download-timeout-seconds" in refusal(f"{port.url}/m", download_timeout_seconds=0.1)
 
 
+@pytest.mark.slow
 def test_polling_a_silent_namenode_piles_nothing_up(port):
     def poll():
         return refusal(f"{port.url}/m", download_timeout_seconds=0.05)

@@ -97,6 +97,7 @@ def with_external_data(folder, location):
     return (folder / "split.onnx").read_bytes(), (folder / location).read_bytes()
 
 
+@pytest.mark.slow
 def test_the_typed_command_serves_embeddings_from_the_real_hub(serve, cache):
     server = serve("hf://Xenova/all-MiniLM-L6-v2", "--task", "text-embedding")
     texts = ["A cat sits on the mat.", "A kitten rests on a rug.", "Interest rates rose again."]
@@ -108,6 +109,7 @@ def test_the_typed_command_serves_embeddings_from_the_real_hub(serve, cache):
     assert [file.name for file in cache.rglob("*.onnx")] == ["model.onnx"]
 
 
+@pytest.mark.slow
 def test_only_the_graph_its_weights_and_the_tasks_files_are_fetched(hub, tmp_path):
     graph, weights = with_external_data(tmp_path, "weights.bin")
     needed = {GRAPH: graph, "onnx/weights.bin": weights, "config.json": b"{}", "1_Pooling/config.json": b"{}"}
@@ -175,6 +177,7 @@ def test_a_url_that_names_no_model_says_why(hub, url, cause):
     assert not hub.fetched()
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_fetched_only_to_be_exported(hub):
     needed = {"config.json": b"{}", "model.safetensors": b"weights", "vocab.txt": b"a"}
     hub.publish(needed | {"modeling_acme.py": b"", "pytorch_model.bin": b""})
@@ -293,6 +296,7 @@ def test_the_management_api_loads_from_an_allowed_owner_only(hub, managed, doubl
     assert server.http.post("/predictions/double", json=[[1, 2, 3]]).json() == [[2, 4, 6]]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_and_a_pipe_gets_lines(hub, tmp_path):
     hub.publish({GRAPH: heavy(tmp_path / "heavy.onnx", 2).read_bytes()})
     piped = emberlet("inspect", URL, text=False).stderr
@@ -308,6 +312,7 @@ def test_a_terminal_gets_a_bar_and_a_pipe_gets_lines(hub, tmp_path):
     assert f"onnx/model.onnx [{'#' * 24}] 100% of 2.1 MB" in drawn
 
 
+@pytest.mark.slow
 def test_the_origin_survives_packing_and_repacking(hub, double, tmp_path):
     hub.publish({"onnx/int8.onnx": double})
     emberlet("pack", f"{URL}/onnx/int8.onnx", cwd=tmp_path)
@@ -318,6 +323,7 @@ def test_the_origin_survives_packing_and_repacking(hub, double, tmp_path):
     assert manifest["emberlet"]["origin"] == {"repository": URL, "revision": FIRST, "path": "onnx/int8.onnx"}
 
 
+@pytest.mark.slow
 def test_packing_a_local_copy_leaves_out_the_other_forms_unless_code_may_read_them(tmp_path, double):
     graph, weights = with_external_data(tmp_path, "model.onnx_data")
     spare = {"onnx/int8.onnx": double, "onnx/int8.onnx_data": b"", "model.safetensors": b"", "openvino/model.bin": b""}

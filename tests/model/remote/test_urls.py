@@ -66,6 +66,7 @@ def graph(tmp_path):
     return lambda factor: write_graph(tmp_path / "graph.onnx", scaled(factor)).read_bytes()
 
 
+@pytest.mark.slow
 def test_the_commands_take_urls(bucket, secure, graph, tmp_path):
     bucket.put({"double/model.onnx": graph(2)})
     emberlet("pack", f"{bucket.url}/double", "-o", tmp_path / "packed.mar", "--no-verify")
@@ -84,6 +85,7 @@ def test_a_command_reports_a_failed_download_in_one_line(web):
     assert line.endswith(f"cannot download {web.url}/m.onnx: the server answered 404 Not Found")
 
 
+@pytest.mark.slow
 def test_a_server_follows_the_versions_under_an_s3_prefix(bucket, graph, serve):
     def answer():
         return server.http.post("/predictions/scale", json=[[1, 1, 1]]).raise_for_status().json()
