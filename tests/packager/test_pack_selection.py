@@ -13,12 +13,14 @@ NAMED = """
 .env .env.local prod.env .aws/credentials secrets.yaml credentials.json service-account.json id_rsa deep/ID_ED25519
 server.key key.pem store.p12 .pypirc .npmrc .pgpass .kaggle/kaggle.json .streamlit/secrets.toml .dvc/config.local
 .huggingface/token .kube/config .config/gcloud/legacy.db terraform.tfstate.backup .bash_history secrets/db
+prod.env.bak id_rsa~
 """.split()  # noqa: SIM905
 
 # Made up, and put together here so that no scanner takes this file for a leak.
 AWS_KEY = "AKIA" + "Q7" * 8
 PRIVATE_KEY = "-----BEGIN RSA PRIVATE " + "KEY-----\n" + "Ab3" * 20
 CERTIFICATE = "-----BEGIN CERTIFICATE-----\n" + "Ab3" * 20
+HEX, BASE64 = "9f8e7d6c5b4a3928" * 2, "q7Zr4TnV8b/p2XyK9mWd" * 2
 BY_CONTENT = {
     "deploy": PRIVATE_KEY,
     "both.pem": CERTIFICATE + PRIVATE_KEY,
@@ -33,7 +35,43 @@ BY_CONTENT = {
     "database.ini": "url = postgres://app:" + "hunter2@db.test/app",
     "settings.yaml": "db:\r\n  password: hunter2\r\n",
 }
+BY_SETTING = {
+    "train.py": f'os.environ["AWS_SECRET_ACCESS_KEY"] = "{BASE64}"',
+    "train.ipynb": json.dumps({"source": [f'os.environ["AWS_SECRET_ACCESS_KEY"] = "{BASE64}"\n']}),
+    "config.py": f'API_KEY: str = "{HEX}"',
+    "default.py": f'key = os.getenv("SERVICE_TOKEN", "{HEX}")',
+    "connect.py": 'connect(user="app", password="correcthorsebattery")',
+    "header.py": f'headers = {{"Authorization": "Bearer {HEX}"}}',
+    "local.py": f'URL = "postgres://app:{HEX}@localhost/app"',
+    "env.production": "DB_PASSWORD=hunter2",
+    "db.yaml.bak": "password: hunter2",
+    "quoted.yaml": 'password: "!Xy(91hunter"',
+    "token.yaml": f"token: {HEX}",
+    "words.ini": f"token = {HEX}",
+    "plain.yaml": "password: correcthorsebattery  # rotate".encode("utf-16"),
+    "legacy.yaml": "# été\npassword: hunter2".encode("cp1252"),
+    "list.yaml": "api_keys:\n  # ours\n  - first\n",
+    "pod.yaml": "- name: DB_PASSWORD\n  value: hunter2",
+    "settings.xml": "<server><password>hunter2</password></server>",
+    "Dockerfile": "ENV DB_PASSWORD=hunter2",
+    "prod.json": '{"password": "hunter2"}',
+    "service.json": '{"url": "https://jo:' + 'hunter2@a.test"}',
+    "app-config.json": '{"password": "correcthorsebattery"}',
+    "NOTES.md": f"Run `export WANDB_API_KEY={HEX}` first",
+    "master.key": HEX,
+}
 LOOK_ALIKES = {
+    "rules.json": '{"reset password": "account_help", "top_secret": "LABEL_1", "password": "mot_de_passe"}',
+    "fr.yaml": "password: mot_de_passe",
+    "routes.yaml": "reset_password: account_help\ntop_secret: restricted",
+    "app.yaml": "api_key: OPENAI_API_KEY\nsecret: prod/my-app/db\napi_keys: ['${KEY}']\npassword: <yours>",
+    "labels.key": "cat\ndog\n",
+    "urls.csv": f"http://paypal.com:login@evil.test/x,1\nhttp://admin:{HEX}@evil.test/?token={HEX},1",
+    "urls.json": '["http://paypal.com:login@evil.test/x"]',
+    "README.md": "Set DATABASE_URL=postgresql://user:mypassword@db.test/app and API_KEY=your-key-1",
+    "db.py": '"""As in postgresql://scott:tiger@localhost/test"""\nURL = "postgresql://postgres:postgres@db/app"',
+    "fields.py": f'PASSWORD = "new_password"\nconnect(password=chosen1)\ncache_key = "{HEX}"',
+    "secrets/__init__.py": "",
     "ca.pem": CERTIFICATE,
     "tokens.txt": "password\nsecret\n",
     "vocab.json": '{"password": 1234567, "secret": 7654321}',
@@ -93,7 +131,9 @@ def test_a_bare_pickle_takes_only_the_modules_that_it_imports(pack, folder, pick
     assert pack(folder(kept | {"train.py": "", "data/a.csv": ""}) / "model.joblib")[0].keys() == kept.keys()
 
 
-@pytest.mark.parametrize("secrets", [dict.fromkeys(NAMED, "x"), BY_CONTENT], ids=["name", "content"])
+@pytest.mark.parametrize(
+    "secrets", [dict.fromkeys(NAMED, "x"), BY_CONTENT, BY_SETTING], ids=["name", "content", "setting"]
+)
 def test_credentials_are_left_out_and_named(pack, folder, secrets):
     files, said = pack(folder(HANDLER | LOOK_ALIKES | secrets))
     assert files.keys() == {*HANDLER, *LOOK_ALIKES}
@@ -119,10 +159,65 @@ def test_a_name_brings_a_file_back_for_good(pack, folder, model):
 def test_a_credential_in_a_file_that_the_model_needs_stops_the_pack(pack, folder):
     model = folder({"handler.py": f"KEY = '{AWS_KEY}'\n{HANDLER['handler.py']}", "model.onnx": DOUBLE})
     said = pack(model, status=1)[1]
-    assert "handler.py holds a password, key or token" in said
+    assert "handler.py holds a password, key or token on line 1" in said
     assert AWS_KEY not in said
     (model / ".emberletignore").write_text("!handler.py")
     assert "handler.py" in pack(model)[0]
+
+
+@pytest.mark.parametrize(
+    ("path", "code"),
+    [
+        ("conf/prod.yaml", "open('conf/prod.yaml')"),
+        ("conf/prod.yaml", "Path('conf')"),
+        ("prod.yaml", "Path().glob('pro*.yaml')"),
+        ("prod.yaml", "open(f'{stage}.yaml')"),
+        ("prod.yaml", "open(stage + '.yaml')"),
+        ("prod.yaml", "os.listdir(folder)"),
+        ("prod.yaml", "from steps import load"),
+        ("prod.yaml", "open('index.toml')"),
+        ("tokenizer_config.json", "import transformers"),
+        ("prod.py", "import prod"),
+        ("pkg/prod.py", "from pkg import prod"),
+        ("pkg/prod.py", "import_module('pkg.prod')"),
+    ],
+)
+def test_a_file_that_the_code_may_use_is_never_dropped_for_its_content(pack, folder, path, code):
+    others = {
+        "steps/__init__.py": "from . import a",
+        "steps/a.py": "open('prod.yaml')",
+        "index.toml": "a = 'prod.yaml'",
+    }
+    model = folder(others | {"handler.py": f"{HANDLER['handler.py']}\ndef f(): {code}", path: f"\ntoken = '{HEX}'"})
+    said = pack(model, status=1)[1]
+    assert f"{path} holds a password, key or token on line 2" in said
+    assert f"!{path}" in said
+    assert HEX not in said
+    (model / "handler.py").write_text(f"{HANDLER['handler.py']}\ndef f(context): return context.prod")
+    assert path not in pack(model)[0]
+
+
+def test_a_module_that_a_pickle_imports_is_never_dropped(pack, folder):
+    model = folder({"model.joblib": b"csteps\nf\n.", "steps.py": f"API_KEY = '{HEX}'", "other.py": ""})
+    assert "steps.py holds a password, key or token on line 1, and model.joblib may use" in pack(model, status=1)[1]
+
+
+def test_examples_in_a_handler_or_a_sample_do_not_stop_the_pack(pack, folder):
+    files = {
+        "handler.py": f"URL = 'postgresql://postgres:postgres@localhost/db'\n{HANDLER['handler.py']}",
+        "emberlet.toml": '[[samples]]\ninput = "in.json"',
+        "in.json": '{"text": "verify at http://jo:login@evil.test/x", "password": "hunter2"}',
+    }
+    assert pack(folder(files))[0].keys() == files.keys()
+
+
+@pytest.mark.parametrize("keys", ["[open-sesame]", "k", "\n- 'my-secret-key'"])
+def test_literal_api_keys_in_a_projects_settings_stop_the_pack(pack, folder, keys):
+    model = folder({"mlconfig.yaml": f"entry_file: server.py\napi_keys: {keys}", "server.py": ""})
+    said = pack(model, status=1)[1]
+    assert "mlconfig.yaml holds a password, key or token on line" in said
+    assert "environment variable" in said
+    assert "!mlconfig.yaml" in said
 
 
 def test_a_password_in_a_requirement_is_not_packed(pack, folder):

@@ -1,10 +1,13 @@
 """Which of a folder's files belong to the model, and why the rest are left out."""
 
+import ast
+import fnmatch
 import os
 import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -15,8 +18,15 @@ from emberlet.model.config import read_text
 from emberlet.model.manifest import MANIFEST_FILE
 from emberlet.model.tar import BoundedTar
 from emberlet_packager import progress
-from emberlet_packager.archive.secret_files import has_secret_name, is_secret, sets_a_secret
+from emberlet_packager.archive.secret_files import (
+    has_secret_name,
+    is_key_file,
+    is_secret_by_name,
+    line_of_secret,
+    text_of,
+)
 from emberlet_packager.atomic import PARTIAL_PREFIX
+from emberlet_packager.engines.sklearn.file import modules_named
 
 IGNORE_FILE = ".emberletignore"
 
@@ -34,6 +44,7 @@ _CLUTTER = GitIgnoreSpec.from_lines(
 _OWN = GitIgnoreSpec.from_lines(["/MAR-INF/", f"{PARTIAL_PREFIX}*", f"/{IGNORE_FILE}"])  # not worth a mention
 _MARKERS = ("pyvenv.cfg", "conda-meta", MANIFEST_FILE)  # of a virtual environment or an earlier `--format dir`
 _MOST_NAMED = 30
+_LISTS_A_FOLDER = re.compile(r"""\b(?:listdir|iterdir|scandir|walk)\(|glob\(.{0,99}["'/]\*(?:\.\*)?["']""")
 
 
 class Selection:
@@ -65,19 +76,28 @@ class Selection:
                 self._left_out[_CREDENTIALS if reason == UNUSED and has_secret_name(path) else reason].append(path)
 
     def leave_out_credentials(self, essential: Collection[Path] = ()) -> None:
+        """Stops instead if the model needs the file, since it might answer differently without it."""
         installed = self._installed()  # their manuals and tests are full of made-up passwords
-        for path, file in list(self.files.items()):
-            is_credential = is_secret(path, file, by_name_only=path in installed) or (
-                path not in installed and file not in essential and sets_a_secret(file)
+        own = {path: file for path, file in self.files.items() if path not in installed}
+        by_name: list[str] = []
+        lines: dict[str, int] = {}
+        for path, file in self.files.items():
+            if is_secret_by_name(path, file):
+                by_name.append(path)
+            elif is_key_file(path, file):
+                lines[path] = 1
+            elif path in own and (line := line_of_secret(path, file, is_essential=file in essential)):
+                lines[path] = line
+        found = sorted(path for path in (*by_name, *lines) if not self._is_named(path))
+        needed = {path: "the model needs that file" for path, file in own.items() if file in essential}
+        needed = _used_by(needed, own, [path for path in found if path in lines and path in own]) | needed
+        if path := next((path for path in found if path in needed), ""):
+            raise ModelError(
+                f"{path} holds a password, key or token{f' on line {lines[path]}' if path in lines else ''}, and "
+                f"{needed[path]}: move the credential to an environment variable or ~/.netrc, or add !{path} to "
+                f"{IGNORE_FILE} to pack it anyway"
             )
-            if not is_credential or self._is_named(path):
-                continue
-            if file in essential:
-                raise ModelError(
-                    f"{path} holds a password, key or token, and the model needs that file: move the credential to an "
-                    f"environment variable or ~/.netrc, or add !{path} to {IGNORE_FILE} to pack it anyway"
-                )
-            self.leave_out([path], _CREDENTIALS)
+        self.leave_out(found, _CREDENTIALS)
 
     def report(self) -> None:
         """A folder that is left out whole is named once."""
@@ -138,6 +158,67 @@ class Selection:
         lines = (line[1:] for line in self._lines if line.startswith("!"))
         exact = (line for line in lines if Path(line).name == Path(path).name or has_secret_name(line))
         return path in self._included_before or GitIgnoreSpec.from_lines(exact).match_file(path)
+
+
+def _used_by(entries: Iterable[str], files: dict[str, Path], suspects: list[str]) -> dict[str, str]:
+    """Those of `suspects` that `entries` may import or read, directly or not, each with the reason."""
+    if not suspects:
+        return {}
+    by_name: dict[str, list[str]] = defaultdict(list)
+    for path in files:
+        for name in (*Path(path).parts, Path(path).stem):
+            by_name[name].append(path)
+        if path.endswith(".py"):
+            by_name["import " + Path(path.removesuffix("/__init__.py")).stem].append(path)
+    packages = {Path(part).stem for path in files if path.endswith(".py") for part in path.split("/")}
+    waiting = list(entries)
+    users = {path: path for path in waiting}
+    wildcards: dict[str, str] = {}
+    while waiting:
+        user = waiting.pop()
+        for name in _names_in(files[user], packages):
+            if "*" in name or "?" in name:
+                wildcards.setdefault(name, user)
+            named = [path for path in by_name.pop(name, ()) if path not in users]
+            users.update(dict.fromkeys(named, user))
+            waiting += named
+    for wildcard, user in wildcards.items():
+        pattern = re.compile(fnmatch.translate(wildcard))
+        users.update({path: user for path in suspects if path not in users and pattern.match(Path(path).name)})
+    return {path: f"{users[path]} may use that file" for path in suspects if path in users}
+
+
+def _names_in(file: Path, packages: set[str]) -> Iterator[str]:
+    """The names and wildcards by which it may refer to files and folders. A module is `import NAME`."""
+    strings: list[str] = []
+    if file.suffix == ".py":
+        text = text_of(file)
+        with suppress(SyntaxError, ValueError, RecursionError):  # reported when the model is loaded
+            for node in ast.walk(ast.parse(file.read_bytes())):
+                if isinstance(node, ast.Import | ast.ImportFrom):
+                    yield from (f"import {word}" for word in re.findall(r"\w+", ast.unparse(node)))
+                elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                    strings.append(node.value)
+                elif isinstance(node, ast.JoinedStr):
+                    strings.append(
+                        "".join(str(part.value) if isinstance(part, ast.Constant) else "*" for part in node.values)
+                    )
+        if _LISTS_A_FOLDER.search(text):
+            yield "*"
+        if "transformers" in text:  # which is given a folder, and knows the names in it
+            yield "*.json"
+    elif file.suffix in (".toml", ".yaml", ".yml", ".ini", ".cfg"):
+        strings = re.findall(r"[\w.*/-]+", text_of(file))
+    elif file.suffix == ".json":
+        strings = re.findall(r'"([\w./-]{1,200}\.\w{2,5})"', text_of(file))
+    elif file.suffix in (".joblib", ".pkl", ".pickle"):
+        yield from (word for name in modules_named(file, packages) for word in (name, f"import {name}"))
+    for string in strings:
+        for name in re.split(r"[/\\:]", re.sub(r"\{\w*\}|%[sd]", "*", string)):
+            if re.search(r"[^\W_]", name):  # a bare f"{a}.{b}" is seldom a file
+                yield from (name, "*" + name) if name.startswith(".") else (name,)
+                if re.fullmatch(r"[\w.]+", name):  # for importlib
+                    yield f"import {name.rpartition('.')[2]}"
 
 
 def _folders_of(path: str) -> list[str]:
