@@ -204,7 +204,7 @@ def test_what_a_killed_run_left_goes_after_a_day(folder, tmp_path):
 
 
 _WITHOUT_UNIX = """
-import os, pathlib, signal, subprocess, sys, threading, time
+import ctypes, os, pathlib, shutil, signal, subprocess, sys, tempfile, threading, time
 
 for module in "fcntl grp pty pwd resource syslog termios tty uvloop awslambdaric".split():
     sys.modules[module] = None
