@@ -18,7 +18,7 @@ _MOST_AXES = 8  # a recursive hint has no end
 
 def inputs_of(description: Description) -> dict[str, Schema]:
     """The first step's parameters, or the fields of a record that is its only one."""
-    if description.signature:  # no step stands before the model file
+    if description.signature:  # the handler has no `preprocess`
         return {port.name: {"type": "array"} for port in description.signature.inputs}
     by_name = _resolved(description.request.get("anyOf", [description.request])[-1], description)
     return {name: _resolved(schema, description) for name, schema in by_name.get("properties", {}).items()}
@@ -38,7 +38,7 @@ def signature_of(description: Description) -> Signature:
     if file := description.signature:
         takes = file.inputs
     forms = description.response.get("anyOf", ())
-    if file and any("predictions" in form.get("properties", ()) for form in forms):  # nor does one stand after it
+    if file and any("predictions" in form.get("properties", ()) for form in forms):  # nor a `postprocess`
         return file
     if whole and (item := _resolved(result.get("items", {}), description)).get("properties"):
         result, whole = item, False

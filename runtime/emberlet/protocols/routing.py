@@ -21,9 +21,9 @@ class Found(NamedTuple):
 
 
 def endpoint(answer: Answer, service: Service) -> Endpoint:
-    """Both word a failure as {"error": MESSAGE}."""
+    """Both report a failure as {"error": MESSAGE}."""
 
-    async def reworded(service: Service, exchange: Exchange) -> Reply:
+    async def with_error_body(service: Service, exchange: Exchange) -> Reply:
         reply = await answer(service, exchange)
         if reply.failure:
             reply.body, reply.content_type = orjson.dumps({"error": reply.failure.message}), codecs.JSON
@@ -31,7 +31,7 @@ def endpoint(answer: Answer, service: Service) -> Endpoint:
             reply.headers = {"retry-after": "1"} if reply.status == 503 else {}
         return reply
 
-    return Endpoint(reworded, service)
+    return Endpoint(with_error_body, service)
 
 
 def as_json(document: Any, status: int = 200) -> Reply:

@@ -42,9 +42,9 @@ class TaskHandler:
         self.signature = Signature((takes,), head.ports)
 
     def preprocess(self, call: Call) -> list[Row]:
-        asked = self._reader.read(call.body, call.request.query)
+        request = self._reader.read(call.body, call.request.query)
         media_type = negotiate(call.request.headers.get("accept", ""), (call.body.reply_type(), *self._offers))
-        return self._rows(call, asked, media_type)
+        return self._rows(call, request, media_type)
 
     def adopt(self, call: Call, items: list[Any], parameters: Mapping[str, Any]) -> list[Row]:
         """In place of `preprocess`, for a protocol that has read the body. It is to call `tensors` at the end."""
@@ -74,19 +74,19 @@ class TaskHandler:
         return results
 
     def postprocess(self, call: Call) -> tuple[bytes, str]:
-        asked, media_type = call.state
-        value = self._head.answers(_finite(call.value), asked.parameters)
+        request, media_type = call.state
+        value = self._head.answers(_finite(call.value), request.parameters)
         reply_format = codecs.format_of(media_type)
-        if asked.one_item and reply_format not in (codecs.JSON_LINES, codecs.CSV):
+        if request.one_item and reply_format not in (codecs.JSON_LINES, codecs.CSV):
             value = value[0]
-        if asked.envelope and reply_format in (codecs.JSON, codecs.MSGPACK):
-            value = {asked.envelope: value}
+        if request.envelope and reply_format in (codecs.JSON, codecs.MSGPACK):
+            value = {request.envelope: value}
         options = {"own_labels": True} if reply_format == codecs.CSV else {}
         return call.body.line_for_line(codecs.codec(reply_format).encode(value, **options), media_type), media_type
 
     def tensors(self, call: Call) -> dict[str, np.ndarray]:
-        asked, _ = call.state
-        return self._head.tensors(_finite(call.value), asked.parameters)
+        request, _ = call.state
+        return self._head.tensors(_finite(call.value), request.parameters)
 
     def take_metrics(self) -> list[Measurement]:
         return []
@@ -110,17 +110,17 @@ class TaskHandler:
     def close(self) -> None:
         pass
 
-    def _rows(self, call: Call, asked: TaskRequest, media_type: str) -> list[Row]:
+    def _rows(self, call: Call, request: TaskRequest, media_type: str) -> list[Row]:
         # An item of a few bytes grows into a row and an answer, so the body's limit does not bound them.
         most = max(
-            1, int(self._most_bytes / (self._preprocessor.row_bytes + self._head.answer_bytes(asked.parameters)))
+            1, int(self._most_bytes / (self._preprocessor.row_bytes + self._head.answer_bytes(request.parameters)))
         )
-        if len(asked.items) > most:
+        if len(request.items) > most:
             raise RequestTooLarge(
-                f"the request has {len(asked.items):,} items, and at most {most:,} fit in memory (--max-queue-mb)"
+                f"the request has {len(request.items):,} items, and at most {most:,} fit in memory (--max-queue-mb)"
             )
-        rows = self._preprocessor.rows(asked.items, call.request.cancellation)
-        call.state = asked._replace(items=[]), media_type
+        rows = self._preprocessor.rows(request.items, call.request.cancellation)
+        call.state = request._replace(items=[]), media_type
         if codecs.TEXT in self._preprocessor.formats:
             call.headers[TOKEN_COUNT_HEADER] = str(sum(row.length for row in rows))
         return rows

@@ -31,19 +31,21 @@ class RequestReader:
     def read(self, body: Body, query: bytes) -> TaskRequest:
         return self.checked(self._body(body), query)
 
-    def checked(self, asked: TaskRequest, query: bytes) -> TaskRequest:
+    def checked(self, request: TaskRequest, query: bytes) -> TaskRequest:
         """With the query's parameters added."""
-        if not asked.items:
+        if not request.items:
             raise InputError("the request has an empty list of inputs")
         # The query also holds what is meant for others, such as model_name.
         fields = parse_fields(query, self._settings)
-        given = {name: _number(fields[name][-1].data) for name in self._parameters if name in fields} | asked.parameters
+        given = {
+            name: _number(fields[name][-1].data) for name in self._parameters if name in fields
+        } | request.parameters
         for name, value in given.items():
             if name not in self._parameters:
                 raise InputError(unknown_name("key", name, ["inputs", *self._parameters]))
             if value is not None and (type(value) is not int or value < 1):
                 raise InputError(f"{name} must be a whole number from 1 up, or null, not {brief(value)}")
-        return asked._replace(parameters=given)
+        return request._replace(parameters=given)
 
     def schema(self) -> Schema:
         item = self._preprocessor.item_schema

@@ -1,6 +1,6 @@
 """What Angel's REST and gRPC forms share: instances in, and one map of results out for each.
 
-A request stands or falls as a whole, with an InputError that names the instance at fault.
+A request succeeds or fails as a whole, with an InputError that names the instance at fault.
 """
 
 import math

@@ -21,7 +21,7 @@ from emberlet.core.messages import Reply, Request
 from emberlet.serving.admission import Ticket
 from emberlet.serving.service import Caller, RequestOptions, Service
 
-_unanswered: Counter[tuple[Service, str, str]] = Counter()  # by model and function, for those that are batched
+_pending: Counter[tuple[Service, str, str]] = Counter()  # by model and function, for those that are batched
 
 
 def choose_model(service: Service, name: str | None) -> tuple[str, Metadata]:
@@ -45,7 +45,7 @@ def choose_model(service: Service, name: str | None) -> tuple[str, Metadata]:
 async def call_function(
     service: Service, request: Request, model: str, metadata: Metadata, caller: Caller | None, options: RequestOptions
 ) -> Reply:
-    """`request.parameters` are those of `handlers.protocols.mlchain`."""
+    """`request.parameters` are those of `compat.mlchain.bodies`."""
     request.protocol = PROTOCOL
     function = request.parameters["function"]
     if function not in metadata.batched:
@@ -53,20 +53,20 @@ async def call_function(
         return await service.predict(request, model, None, caller, options)
 
     (max_queue, timeout), key = metadata.batched[function], (service, model, function)
-    if _unanswered[key] > max_queue:
+    if _pending[key] > max_queue:
         reply = _failed(Reply(), "Serve busy", "T003", 429)
         service.recorder.record_prediction(model, reply, 0)
         service.log_reply(f"predict {model}", request.id, reply, 0)
         return reply
-    impatient = _Impatient(request, caller, timeout) if timeout else None
-    _unanswered[key] += 1
+    timed = _TimedCaller(request, caller, timeout) if timeout else None
+    _pending[key] += 1
     try:
-        reply = await service.predict(request, model, None, impatient or caller, options)
+        reply = await service.predict(request, model, None, timed or caller, options)
     finally:
-        _unanswered[key] -= 1
-        if not _unanswered[key]:
-            del _unanswered[key]
-    if impatient and impatient.gave_up and reply.status == CallerLeft.status:
+        _pending[key] -= 1
+        if not _pending[key]:
+            del _pending[key]
+    if timed and timed.timed_out and reply.status == CallerLeft.status:
         return _failed(reply, "Timeout batch", "T002", 408)
     return reply
 
@@ -90,14 +90,14 @@ def _failed(reply: Reply, message: str, code: str, status: int) -> Reply:
     return reply
 
 
-class _Impatient:
+class _TimedCaller:
     """A caller that leaves after @batch's timeout, which takes its call out of the queue unless it has begun."""
 
     def __init__(self, request: Request, caller: Caller | None, seconds: float) -> None:
         self._request = request
         self._caller = caller
         self._seconds = seconds
-        self.gave_up = False
+        self.timed_out = False
 
     async def read_body(self, ticket: Ticket) -> bytes:
         return await self._caller.read_body(ticket) if self._caller else self._request.body
@@ -107,4 +107,4 @@ class _Impatient:
             async with asyncio.timeout(self._seconds):
                 await (self._caller.leaves() if self._caller else asyncio.Event().wait())
         except TimeoutError:
-            self.gave_up = True
+            self.timed_out = True

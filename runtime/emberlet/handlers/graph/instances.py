@@ -73,7 +73,7 @@ def read_vectors(values: Sequence[Any], port: Port) -> np.ndarray | SparseRows:
 
 
 def read_fields(values: Sequence[Any], ports: Sequence[Port]) -> dict[str, np.ndarray]:
-    """Each value is read as its own field's type. Fields that the model does not use are passed over."""
+    """Each value is read as its own field's type. Fields that the model does not use are ignored."""
     for number, value in enumerate(values):
         if not isinstance(value, Mapping):
             fields = listing(port.name for port in ports)

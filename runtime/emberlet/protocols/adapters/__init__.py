@@ -23,7 +23,7 @@ class Adapter(Protocol):
         """One value, or an object of them, of any shapes."""
 
     def take_tensors(self, tensors: dict[str, np.ndarray], parameters: Mapping[str, Any]) -> Any:
-        """Parameters that the model does not have are passed over: they may be meant for the server."""
+        """Parameters that the model does not have are ignored: they may be meant for the server."""
 
     def rows(self) -> list[Any]:
         """One for each row taken: a sole output's value, or else an object keyed by output name."""

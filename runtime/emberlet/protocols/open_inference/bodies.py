@@ -17,7 +17,7 @@ from emberlet.protocols.shapes import lists_in, most_lists
 JSON_BYTES_HEADER = "inference-header-content-length"
 
 _KEYS = ("id", "parameters", "inputs", "outputs")
-_TRITON_ONLY = ("classification", "shared_memory_region", "sequence_id")  # to pass over one would change the answer
+_TRITON_ONLY = ("classification", "shared_memory_region", "sequence_id")  # to ignore one would change the answer
 
 
 class _State(NamedTuple):

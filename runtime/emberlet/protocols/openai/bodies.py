@@ -47,7 +47,7 @@ def parse(body: Body) -> EmbeddingRequest:
     if body.format != codecs.JSON:
         raise body.unsupported((codecs.JSON,))
     value = checked_object(body.decode(), _KEYS, "input")
-    texts = value["input"] if type(value.get("input")) is list else [value.get("input")]
+    texts: list[Any] = value["input"] if type(value.get("input")) is list else [value.get("input")]
     if (types := set(map(type, texts))) != {str}:
         advice = "; token ids are refused, since they may be another tokenizer's" if {int, list} & types else ""
         raise InputError(f"input must be a string or a list of strings, not {brief(value.get('input'))}{advice}")

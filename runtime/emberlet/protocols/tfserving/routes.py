@@ -24,7 +24,7 @@ _DTYPES = {"float16": "HALF", "float32": "FLOAT", "float64": "DOUBLE", "string":
 }
 
 
-class _Asked(NamedTuple):
+class _Target(NamedTuple):
     model: str
     version: str | None  # a number or a label
     verb: str
@@ -36,38 +36,38 @@ def routes(service: Service) -> list[Route]:
 
 
 async def _answer(service: Service, exchange: Exchange) -> Reply:
-    asked = _parse(exchange)
-    if asked is None or exchange.scope["method"] != "POST":
+    target = _parse(exchange)
+    if target is None or exchange.scope["method"] != "POST":
         reply = await logged("describe a model", _describe)(service, exchange)
     else:
         request = exchange.request
-        request.protocol, request.parameters = "tfserving", {"verb": asked.verb}
-        reply = await service.predict(request, asked.model, asked.version, exchange, exchange.options)
-    is_label = asked and asked.version and not asked.version.isdecimal()
-    if reply.status == 404 and is_label and any(asked and asked.model == m.name for m in service.manager.models()):
+        request.protocol, request.parameters = "tfserving", {"verb": target.verb}
+        reply = await service.predict(request, target.model, target.version, exchange, exchange.options)
+    is_label = target and target.version and not target.version.isdecimal()
+    if reply.status == 404 and is_label and any(target and target.model == m.name for m in service.manager.models()):
         reply.status = 400  # as TensorFlow Serving answers for an unknown label
     return reply
 
 
-def _parse(exchange: Exchange) -> _Asked | None:
+def _parse(exchange: Exchange) -> _Target | None:
     path = _PATHS["POST" if exchange.scope["method"] == "POST" else "GET"]
     match = path.fullmatch(exchange.scope["path_params"].get("rest", ""))
-    return match and _Asked(match["model"], match["version"] or match["label"], (match["verb"] or "status").lower())
+    return match and _Target(match["model"], match["version"] or match["label"], (match["verb"] or "status").lower())
 
 
 async def _describe(service: Service, exchange: Exchange) -> Reply:
-    if not (asked := _parse(exchange)):
+    if not (target := _parse(exchange)):
         method = exchange.scope["method"]
         form = f"/v1/models/NAME[/versions/NUMBER or /labels/LABEL]{_FORMS.get(method, '')}"
         raise InputError(f"malformed request {brief(exchange.request.path, 200)}; expected {method} {form}")
-    servable, description, versions = await find(service, exchange.options, asked.model, asked.version)
-    if asked.verb == "status":
-        return as_json(_status([servable.version] if asked.version else versions, description))
+    servable, description, versions = await find(service, exchange.options, target.model, target.version)
+    if target.verb == "status":
+        return as_json(_status([servable.version] if target.version else versions, description))
     inputs, outputs = ({port.name: _tensor(port) for port in side} for side in signature_of(description))
     signatures = {
         "serving_default": {"inputs": inputs, "outputs": outputs, "method_name": "tensorflow/serving/predict"}
     }
-    spec = {"name": asked.model, "signature_name": "", "version": str(servable.version)}
+    spec = {"name": target.model, "signature_name": "", "version": str(servable.version)}
     return as_json({"model_spec": spec, "metadata": {"signature_def": {"signature_def": signatures}}})
 
 
