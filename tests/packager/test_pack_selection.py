@@ -119,6 +119,14 @@ def test_a_model_with_no_code_gets_what_it_uses(pack, folder):
     assert "Leaving out credentials: 'id_rsa'\n" in said
 
 
+def test_a_model_with_no_code_keeps_its_licences(pack, folder):
+    kept = ["LICENSE.apache", "COPYING.LESSER", "THIRD_PARTY_NOTICES.md", "ThirdPartyNotices.txt"]
+    kept += ["LICENSES/Apache-2.0", "LICENSES/MIT.txt", "LICENSES/bert/LICENSE"]
+    data = ["license.csv", "LICENSES/holders.csv", "LICENSES/scans/1.jpg"]
+    files, _ = pack(folder({"model.onnx": DOUBLE} | dict.fromkeys(kept + data, "")))
+    assert files.keys() == {"model.onnx", *kept}
+
+
 def test_a_pickle_keeps_the_code_beside_it(pack, folder):
     kept = {"model.joblib": "", "steps/__init__.py": "", "steps/words.txt": ""}
     assert pack(folder(kept | {"id_rsa": ""}))[0].keys() == kept.keys()
