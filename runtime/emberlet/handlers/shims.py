@@ -52,4 +52,5 @@ class Shim:
             source_name, _, listed = source.partition(":")
             members = vars(load(source_name, self._package))
             exported = members.get("__all__") or [name for name in members if not name.startswith("__")]
-            vars(module).update({name: members[name] for name in (listed.split(",") if listed else exported)})
+            names = listed.split(",") if listed else exported
+            vars(module).update({name: members[name] for name in names}, __file__=members["__file__"])
