@@ -55,7 +55,7 @@ def handle(data, context):
         net(mx.nd.ones((1, 3, 6, 8)))
         net.export("net", 3)
         ours = trial(data[0]["body"])
-        sys.meta_path[:] = [finder for finder in sys.meta_path if "Mms" not in repr(finder)]
+        sys.meta_path[:] = [finder for finder in sys.meta_path if "Shim" not in repr(finder)]
         for name in [name for name in sys.modules if name.partition(".")[0] == "mms"]:
             del sys.modules[name]
         sys.path.append(open("real.txt").read())
