@@ -25,6 +25,7 @@ class Column(NamedTuple):
     values: tuple[Any, ...] = ()  # its categories, as far as they are known. A datetime is ISO text, in UTC if zoned
     has_gaps: bool = False  # it learned what to do with a missing value. A model may take one without that
     time_zone: str | None = None  # such as Europe/Oslo or UTC+02:00
+    is_placed: bool = True  # otherwise its place among the fitted columns is not known, so it must come by name
 
 
 class Port(NamedTuple):

@@ -1,7 +1,7 @@
 """Engines run model files, one folder for each framework. A framework is imported only when a file needs it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -60,6 +60,13 @@ class Engine(ABC):
     @abstractmethod
     def cost_follows_size(self) -> bool:
         """False if the values in a small input could make a run long."""
+
+    def keeps_rows_apart(self, inputs: Mapping[str, Any], with_rows: Collection[str]) -> bool:
+        """Whether the model's structure rules out a dependence between distant rows, which no short trial could see.
+
+        `with_rows` names the inputs whose first axis holds the rows.
+        """
+        return self.row_form is not None  # those engines score one record at a time
 
     def may_hide_nan(self) -> bool:
         """Whether it is known to have no case for NaN, which it may yet turn into a number."""

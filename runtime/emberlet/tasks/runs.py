@@ -55,6 +55,13 @@ class Graph:
             raise PredictionError(f"output {output!r} does not have a row for each input")
         return value[: len(rows)].astype(np.float32, copy=False)
 
+    def trial_size(self, row: Row) -> int:
+        """The most rows that could share a run, or 0 if the graph's structure shows that a few are trial enough."""
+        feeds = self._preprocessor.feeds([row])
+        if self._engine.keeps_rows_apart(feeds, feeds.keys()):
+            return 0
+        return int(min(self.batching.max_size, self._most_bytes / max(1, self._preprocessor.activation_bytes(1))))
+
     def fills_one_row(self) -> bool:
         """Whether a row that is alone would be made up to an allowed size that the graph does not need."""
         return self._size(1, fill=True) > self._size(1, fill=False)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -82,7 +82,7 @@ class OnnxEngine(Engine):
         self._session = _open_on_device(file, resources)
         self.on_gpu = CUDA in self._session.get_providers()
         self._has_arena = not resources.frugal
-        self._found: dict[Callable[[Path], bool], bool] = {}
+        self._found: dict[Hashable, bool] = {}
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
         # onnxruntime reports a scalar and a tensor of unknown rank alike.
         unclear = any(not node.shape and node.type.startswith("tensor") for node in (*inputs, *outputs))
@@ -118,20 +118,27 @@ class OnnxEngine(Engine):
     def cost_follows_size(self) -> bool:
         return not self._file_has(onnx_file.has_value_driven_operators)
 
+    def keeps_rows_apart(self, inputs: Mapping[str, Any], with_rows: Collection[str]) -> bool:
+        from emberlet.engines.onnx.row_axis import keeps_rows_apart
+
+        ranks = {name: getattr(value, "ndim", None) for name, value in inputs.items()}
+        key = frozenset(ranks.items()), frozenset(with_rows)
+        return not self._file_has(lambda file: not keeps_rows_apart(file, ranks, with_rows), key)
+
     def may_hide_nan(self) -> bool:
         return not self._file_has(onnx_file.has_operators_for_nan)
 
     def may_return_input_text(self) -> bool:
         return super().may_return_input_text() and self._file_has(onnx_file.passes_text_on)
 
-    def _file_has(self, test: Callable[[Path], bool]) -> bool:
+    def _file_has(self, test: Callable[[Path], bool], key: Hashable = None) -> bool:
         """In doubt, as when the file has been replaced since the load, the answer is yes."""
-        if test not in self._found:
+        if (key := key or test) not in self._found:
             try:
-                self._found[test] = test(self._file) or _changed_at(self._file) != self._changed_at
+                self._found[key] = test(self._file) or _changed_at(self._file) != self._changed_at
             except ModelError:
-                self._found[test] = True
-        return self._found[test]
+                self._found[key] = True
+        return self._found[key]
 
 
 load = OnnxEngine

@@ -6,10 +6,12 @@ The file is never mapped: if it were cut short meanwhile, the process would die.
 
 import os
 import re
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from math import prod
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from emberlet.core.errors import ModelError, brief
 
@@ -43,6 +45,24 @@ _VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}  # protobuf's wire types
 _LOCATION = rb"(?s)\x0a\x08location\x12(?=(.{1,1026}))"  # an external_data entry, up to its value's length
 _CHUNK_BYTES, _LONGEST_MATCH = 1 << 20, 2048
 _LONGEST_HEAD = 20  # of a field: its tag, and its length or value
+_ATTRIBUTE, _DOMAIN = 5, 7
+_INT, _TENSOR, _INTS = 3, 5, 8  # an attribute's values
+_DIMS, _DATA_TYPE, _TENSOR_NAME, _RAW_DATA = 1, 2, 8, 9
+_ELEMENTS = {1: ("f", 4), 6: ("i", 5), 7: ("q", 7)}  # float, int32, int64: struct's code, and the field if not raw
+_MOST_ITEMS = 16  # of a constant that could be a shape, axes or pads
+
+
+class Constant(NamedTuple):
+    rank: int
+    items: tuple[float, ...] | None  # only of a scalar or a short vector
+
+
+class Node(NamedTuple):
+    operator: str
+    domain: str
+    inputs: list[str]
+    outputs: list[str]
+    attributes: dict[str, Any]  # a Constant, or a tuple of its integers
 
 
 class _Bytes:
@@ -100,6 +120,58 @@ def passes_text_on(file: Path) -> bool:
 def _is_numeric(data: _Bytes, value: range) -> bool:
     types = _messages(data, value, _TYPE, _TENSOR_TYPE)
     return any(data[tensor.start : tensor.start + 2] != _STRING_ELEMENTS for tensor in types)
+
+
+def read_graph(file: Path) -> tuple[dict[str, Constant], list[Node], list[str]]:
+    """The main graph's initializers, nodes and output names, without its weights."""
+
+    def texts(span: range, *path: int) -> list[str]:
+        return [data[field.start : field.stop].decode(errors="replace") for field in _messages(data, span, *path)]
+
+    def attribute(span: range) -> Any:
+        tensor = next(_messages(data, span, _TENSOR), None)
+        return _integers(data, span, _INT, _INTS) if tensor is None else _constant(data, tensor)
+
+    def node(span: range) -> Node:
+        domain = "".join(texts(span, _DOMAIN))
+        found = () if domain == "ai.onnx.ml" else _messages(data, span, _ATTRIBUTE)  # a forest's would take seconds
+        attributes = {"".join(texts(each, _NAME)): attribute(each) for each in found}
+        return Node(
+            "".join(texts(span, _OP_TYPE)), domain, texts(span, _NODE_INPUT), texts(span, _NODE_OUTPUT), attributes
+        )
+
+    with _opened(file) as data:
+        whole = range(len(data))
+        initializers = _messages(data, whole, _GRAPH, _INITIALIZER)
+        constants = {"".join(texts(each, _TENSOR_NAME)): _constant(data, each) for each in initializers}
+        return constants, list(map(node, _messages(data, whole, _GRAPH, _NODE))), texts(whole, _GRAPH, _OUTPUT, _NAME)
+
+
+def _constant(data: _Bytes, tensor: range) -> Constant:
+    shape = _integers(data, tensor, _DIMS)
+    if (
+        len(shape) > 1
+        or prod(shape) > _MOST_ITEMS
+        or (kind := sum(_integers(data, tensor, _DATA_TYPE))) not in _ELEMENTS
+    ):
+        return Constant(len(shape), None)
+    code, field = _ELEMENTS[kind]
+    packed = (_RAW_DATA, field) if code == "f" else (_RAW_DATA,)
+    raw = b"".join(data[each.start : each.stop] for number in packed for each in _messages(data, tensor, number))
+    is_raw = len(raw) == prod(shape) * struct.calcsize(code)
+    items = struct.unpack(f"<{prod(shape)}{code}", raw) if is_raw else _integers(data, tensor, field)
+    return Constant(len(shape), items if len(items) == prod(shape) else None)
+
+
+def _integers(data: _Bytes, span: range, *numbers: int) -> tuple[int, ...]:
+    """The values of those fields, packed or not."""
+    found = []
+    for number, field in _fields(data, span, with_varints=True):
+        encoded, position = data[field.start : field.stop] if number in numbers else b"", 0
+        while position < len(encoded):
+            value, position = _varint(encoded, position)
+            found.append(value - (value >> 63 << 64))
+    return tuple(found)
 
 
 def scalar_names(file: Path) -> set[str]:
@@ -182,12 +254,13 @@ def _messages(data: _Bytes, span: range, number: int, *deeper: int) -> Iterator[
             yield from _messages(data, field, *deeper) if deeper else [field]
 
 
-def _fields(data: _Bytes, span: range) -> Iterator[tuple[int, range]]:
+def _fields(data: _Bytes, span: range, *, with_varints: bool = False) -> Iterator[tuple[int, range]]:
     """A message's length-delimited fields, by number."""
     position, stop = span.start, span.stop
     while position < stop:
         head = data[position : min(position + _LONGEST_HEAD, stop)]
         tag, used = _varint(head, 0)
+        after_tag = position + used
         if (kind := tag & 7) in (_VARINT, _DELIMITED):
             value, used = _varint(head, used)
             length = value if kind == _DELIMITED else 0
@@ -199,6 +272,8 @@ def _fields(data: _Bytes, span: range) -> Iterator[tuple[int, range]]:
         position = start + length
         if kind == _DELIMITED:
             yield tag >> 3, range(start, position)
+        elif kind == _VARINT and with_varints:
+            yield tag >> 3, range(after_tag, position)
 
 
 def _varint(data: bytes, position: int) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """Splits the cores between runs and their operators, by load.
 
 A run that is alone ends soonest with every core. Runs that fill the cores get more done with one each, but a session's
-thread count is fixed. So the first crowd opens a second session, with one thread.
+thread count is fixed. So under concurrent load, a second, single-threaded session is opened.
 """
 
 import threading

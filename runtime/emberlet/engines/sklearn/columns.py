@@ -1,5 +1,6 @@
 """What a fitted scikit-learn estimator learned of each of its columns."""
 
+from collections.abc import Sequence
 from datetime import UTC, date, datetime, timezone
 from numbers import Real
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from emberlet.core.signature import Column, ColumnKind
 # Where an estimator's parts differ, the later one here wins.
 _KINDS = ("unused", "unknown", "number", "integer", "boolean", "datetime", "category", "text")
 _WRAPPED = ("best_estimator_", "_preprocessor", "regressor_", "estimator_")  # each gets its wrapper's columns
+_LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost", "numpy", "pandas")
 
 
 class Learned(NamedTuple):
@@ -20,24 +22,30 @@ class Learned(NamedTuple):
     gaps: tuple[Any, ...] = ()  # each form in which it knows a missing value
     time_zone: str | None = None
     is_passed_on: bool = False  # a number only for want of a step that says otherwise
+    is_formatted: bool = False  # the user's step makes text of it, in which 1, 1.0 and True differ
 
     def as_column(self, name: str) -> Column:
         values: Any = map(str if self.kind == "category" else _plain, self.values)
         return Column(name, self.kind, tuple(dict.fromkeys(values)), bool(self.gaps), self.time_zone)
 
 
-def learned_by(step: Any, width: int) -> list[Learned]:
-    """Follows the columns into the estimator, to the first part that shows what each holds."""
+def learned_by(step: Any, width: int, names: Sequence[str] = ()) -> list[Learned]:
+    """Follows the columns into the estimator, to the first part that shows what each holds.
+
+    `names` are the columns', for a pipeline whose first step kept no record of them.
+    """
     if step == "drop":
         return [Learned("unused")] * width
     if hasattr(step, "steps"):
-        return _in_pipeline(steps_of(step), width)
+        return in_pipeline(steps_of(step), width, names)
     if hasattr(step, "build_analyzer"):
         return [Learned("text")] * width
     if step == "passthrough" or (type(step).__name__ == "FunctionTransformer" and step.func is None):
         return [Learned("number", is_passed_on=True)] * width
     if is_opaque(step):
         return [Learned("unknown" if hasattr(step, "transform") else "number")] * width
+    if type(step).__name__ == "MissingIndicator":  # it takes any type
+        return [Learned("unknown", gaps=(step.missing_values,) if _is_gap(step.missing_values) else ())] * width
     if hasattr(step, "transformers_"):
         return _merged(width, [(part, positions(step, chosen, width)) for _, part, chosen in step.transformers_])
     if len(categories := getattr(step, "categories_", ())) == width:
@@ -59,6 +67,18 @@ def is_opaque(step: Any) -> bool:
     function = getattr(step.func, "func", step.func)  # inside a partial
     is_known = function is None or isinstance(function, np.ufunc) or step.validate
     return not (is_known or getattr(function, "__module__", "").startswith("sklearn."))
+
+
+def runs_own_code(value: Any) -> bool:
+    """Whether any step, however deep, is one that could shift or pool rows, as the libraries' own never do."""
+    if isinstance(value, list | tuple | dict):
+        return any(map(runs_own_code, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, type) or not (hasattr(value, "transform") or hasattr(value, "predict")):
+        return False
+    if type(value).__name__ == "FunctionTransformer" and not isinstance(value.func, np.ufunc | None):
+        return True
+    library = type(value).__module__.partition(".")[0]
+    return library not in _LIBRARIES or runs_own_code(getattr(value, "__dict__", {}))
 
 
 def parts_of(step: Any) -> list[Any]:
@@ -147,11 +167,11 @@ def _followed(steps: list[Any], width: int) -> list[Learned]:
     try:
         handed_on = list(first.get_feature_names_out())
     except (AttributeError, ValueError):  # it holds a step that cannot name its outputs
-        later = _in_pipeline(steps[1:], getattr(steps[1], "n_features_in_", width))
+        later = in_pipeline(steps[1:], getattr(steps[1], "n_features_in_", width))
         if all(learned.kind in ("number", "unused") for learned in later):
             return columns
         return [Learned("unknown", gaps=learned.gaps) if learned.is_passed_on else learned for learned in columns]
-    later = _in_pipeline(steps[1:], len(handed_on))
+    later = in_pipeline(steps[1:], len(handed_on))
     names = getattr(first, "feature_names_in_", map("x{}".format, range(width)))
     places = {name: place for place, name in zip(range(width), names, strict=False)}
     for name, learned in zip(handed_on, later, strict=False):
@@ -166,15 +186,16 @@ def _is_encoded(learned: Learned) -> bool:
     return learned.dtype is not None and learned.dtype.kind != "O"
 
 
-def _in_pipeline(steps: list[Any], width: int) -> list[Learned]:
+def in_pipeline(steps: list[Any], width: int, names: Sequence[str] = ()) -> list[Learned]:
     if len(steps) < 2 or hasattr(steps[0], "build_analyzer"):
         return learned_by(steps[0] if steps else "passthrough", width)
     if hasattr(steps[0], "steps") or not (is_opaque(steps[0]) or type(steps[0]).__name__ == "FunctionTransformer"):
         return _followed(steps, width)
     # The user's own step may read any column. One that it hands on under the same name is taken to keep its type.
     unknown = Learned("unknown" if is_opaque(steps[0]) else "number")
-    names, later_names = (list(getattr(step, "feature_names_in_", ())) for step in steps[:2])
-    later = _in_pipeline(steps[1:], getattr(steps[1], "n_features_in_", width))
+    names = list(getattr(steps[0], "feature_names_in_", names))
+    later_names = list(getattr(steps[1], "feature_names_in_", ()))
+    later = in_pipeline(steps[1:], getattr(steps[1], "n_features_in_", width))
     if names and later_names:
         by_name = dict(zip(later_names, later, strict=True))
         later = [by_name.get(name, unknown) for name in names]

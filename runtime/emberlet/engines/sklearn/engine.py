@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from threadpoolctl import ThreadpoolController
 from emberlet.core.errors import ModelError
 from emberlet.core.signature import Port, Signature
 from emberlet.engines import Engine, OnCancel, Resources, settle_for_cpu
+from emberlet.engines.sklearn.columns import runs_own_code
 from emberlet.engines.sklearn.own_modules import OwnModules, advice_on_main
 from emberlet.engines.sklearn.table import EstimatorTable, catching_warnings, first_line
 from emberlet.model.engine_files import OTHER_FRAMEWORKS
@@ -46,6 +48,13 @@ class SklearnEngine(Engine):
         if chances is not None:
             outputs["probabilities"] = [dict(zip(self._classes, row, strict=True)) for row in chances]
         return outputs
+
+    def keeps_rows_apart(self, inputs: Mapping[str, Any], with_rows: Collection[str]) -> bool:
+        return not self._runs_own_code
+
+    @cached_property
+    def _runs_own_code(self) -> bool:
+        return runs_own_code(self._estimator)
 
     def may_return_input_text(self) -> bool:
         return False

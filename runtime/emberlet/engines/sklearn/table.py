@@ -4,21 +4,24 @@ import threading
 import warnings
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
 import numpy as np
 
 from emberlet.core.errors import EmberletError, InputError, ModelError
 from emberlet.core.signature import Port
-from emberlet.engines.sklearn.columns import Learned, is_opaque, learned_by
+from emberlet.engines.sklearn.columns import Learned, is_opaque, learned_by, runs_own_code, steps_of
 
 Result = TypeVar("Result")
 
 catching_warnings = threading.Lock()  # which is not thread-safe
 
 _ROWS = "n"
+_MOST_DROPPED = 64
 _LARGEST_EXACT_FLOAT = 2**53
 _NUMERIC = {"number": "float64", "integer": "int64", "boolean": "bool"}
 _FILLERS = {"datetime": datetime(2024, 1, 1), "date text": "2024-01-01", "category": "a", "text": "a"}
@@ -27,7 +30,10 @@ _FILLERS = {"datetime": datetime(2024, 1, 1), "date text": "2024-01-01", "catego
 class EstimatorTable:
     def __init__(self, estimator: Any, shown_as: str) -> None:
         width, names = (getattr(estimator, name, None) for name in ("n_features_in_", "feature_names_in_"))
-        learned = learned_by(estimator, width or 1)
+        self._is_placed = True
+        if width is None and hasattr(estimator, "steps") and runs_own_code(estimator.steps[0][1]):
+            width, names, self._is_placed = _found_columns(estimator)
+        learned = learned_by(estimator, width or 1, () if names is None else list(names))
         if is_opaque(estimator) and not hasattr(estimator, "steps"):
             learned = [Learned("unknown")] * len(learned)
         self.is_guess = names is None and any(column.kind == "unknown" for column in learned)
@@ -74,7 +80,7 @@ class EstimatorTable:
             }
             table = tuple(learned.as_column(name) for name, learned in as_numbers.items())
             return (Port("input", "float64", (_ROWS, len(table)), table),)
-        table = tuple(learned.as_column(name) for name, learned in self._columns.items())
+        table = tuple(each.as_column(name)._replace(is_placed=self._is_placed) for name, each in self._columns.items())
         used = [column for column in table if column.kind != "unused"]
         # So that an array of rows fits either way.
         shape = (_ROWS,) if len(used) > 1 or self._takes_documents else (_ROWS, 1)
@@ -102,6 +108,8 @@ class EstimatorTable:
     def _column(self, name: str, cells: np.ndarray) -> Any:
         learned, gaps = self._columns[name], _gaps_in(cells)
         dtype = learned.dtype or np.dtype(float)
+        if learned.is_formatted:
+            return self._formatted(cells, learned)
         if learned.kind == "datetime":
             return self._moments(cells, learned)
         if learned.kind == "number" and dtype.kind != "O":
@@ -115,9 +123,22 @@ class EstimatorTable:
         if not self._pandas:
             return cells
         if learned.kind == "unknown":
-            return self._pandas.Series(cells, dtype=object).infer_objects()
+            column = self._pandas.Series(cells, dtype=object)
+            typed = column.infer_objects()  # another row's gap must not round an id
+            return column if typed.dtype.kind == "f" and any(map(_is_long_integer, cells)) else typed
         # pandas would take it for strings, and None for NaN.
         return cells if isinstance(gap, float) else self._pandas.Series(cells, dtype=object)
+
+    def _formatted(self, cells: np.ndarray, learned: Learned) -> Any:
+        """Each number has the type that it was fitted with. pandas would make all of them floats for one row's gap."""
+
+        def typed(cell: Any) -> Any:
+            if type(cell) is float and learned.dtype.kind == "i" and cell.is_integer():
+                return int(cell)
+            return np.nan if cell is None else float(cell) if type(cell) is int and learned.dtype.kind == "f" else cell
+
+        values = list(map(typed, cells.tolist()))
+        return import_module("pandas").Series(values, dtype=object if len(set(map(type, values))) > 1 else None)
 
     def _moments(self, cells: np.ndarray, learned: Learned) -> Any:
         pandas = import_module("pandas")
@@ -162,6 +183,27 @@ def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].removesuffix(":") or type(error).__name__
 
 
+def _found_columns(pipeline: Any) -> tuple[int | None, list[str] | None, bool]:
+    """For a first step that kept no record: how many columns it takes, their names, and whether that is their order."""
+    first, second = (*steps_of(pipeline), None)[:2]
+    width = getattr(second, "n_features_in_", None)
+    with catching_warnings, warnings.catch_warnings(action="ignore"):
+        if width is None:  # a vectorizer's documents, unless the step picks them from a table
+            with suppress(Exception):
+                return None, None, len(first.transform(["a b"])) == 1
+        if find_spec("pandas"):
+            from emberlet.engines.sklearn.probes import columns_taken
+
+            if found := columns_taken(first, second):
+                return len(found[0]), *found
+        # It may add or drop columns, so the width is the one that it turns into what the next step takes.
+        widths = []
+        for tried in range(1, (width or 0) + _MOST_DROPPED):
+            with suppress(Exception):
+                widths += [tried] if np.shape(first.transform(np.ones((2, tried)))) == (2, width) else []
+    return widths[0] if len(widths) == 1 else None, None, True
+
+
 def _import_pandas(shown_as: str) -> Any:
     try:
         import pandas
@@ -173,6 +215,10 @@ def _import_pandas(shown_as: str) -> Any:
 def _fits_a_float(learned: Learned) -> bool:
     is_small = learned.kind == "integer" and max(map(abs, learned.values)) <= _LARGEST_EXACT_FLOAT
     return is_small or learned.kind in ("number", "boolean", "unused")
+
+
+def _is_long_integer(cell: Any) -> bool:
+    return type(cell) is int and abs(cell) > _LARGEST_EXACT_FLOAT
 
 
 def _originals(learned: Learned) -> dict[str, Any]:

@@ -158,7 +158,7 @@ class GraphHandler:
         def trial() -> bool | None:
             from emberlet.handlers.graph.trials import try_rows
 
-            return try_rows(self.engine, calls, calls[0].value.keys())
+            return try_rows(self.engine, calls, calls[0].value.keys(), self.batching.max_size if self.batching else 0)
 
         return self._independence.holds(trial)
 

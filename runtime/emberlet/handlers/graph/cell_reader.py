@@ -80,9 +80,9 @@ class CellReader:
         try:
             if kind == "number":
                 return self.read(_numbers(table, index))
-            cells = table.cells(index)
-            if kind == "unknown" and all(cell in NA_SPELLINGS or is_number(cell) for cell in cells):
-                return self.read(_numbers(table, index))
+            if kind == "unknown":  # cell by cell, so that no row decides the type of another
+                return self.read([None if cell in NA_SPELLINGS else cell for cell in table.numbers_or_texts(index)])
+            cells = table.padded_cells(index) if kind in ("text", "category") else table.cells(index)
             return self.read(cells if kind == "text" else list(map(self._from_text, cells)))
         except BadCell as error:
             raise InputError(f"{table.place(error.index, index)}: {error}") from None
@@ -100,7 +100,9 @@ class CellReader:
         """A category that is spelt like a gap is still that category."""
         if cell in self._known:
             return cell
-        return self._padded.get(cell) or (None if cell in NA_SPELLINGS else cell)
+        if self._known and (bare := cell.strip(" \t")) != cell and (bare in self._known or bare in NA_SPELLINGS):
+            return self._from_text(bare)
+        return self._padded.get(cell.strip()) or (None if cell in NA_SPELLINGS else cell)
 
     def _category(self, cell: Any) -> str | None:
         if type(cell) is str:
@@ -135,7 +137,7 @@ class CellReader:
 
     @cached_property
     def _padded(self) -> dict[str, str]:
-        """pandas keeps the spaces around a cell, and the CSV reader does not."""
+        """Categories that were learned with spaces around them, by their bare text."""
         texts = (value for value in self.column.values if type(value) is str and value != value.strip())
         return {bare: found[0] for bare, found in _grouped(texts, str.strip).items() if len(found) == 1}
 

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import product
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,7 +24,7 @@ MIXES_ROWS = "a trial did not show that this model's rows are independent, so th
 READS_PADDING = "a trial did not show that this model ignores padding, so only rows of equal length share a run"
 
 # As shares of the largest value. Kernels round differently at another batch size, but hardly at all at the same one.
-_OTHER_SIZE_ERROR = 1e-4
+OTHER_SIZE_ERROR = 1e-4
 _SAME_SIZE_ERROR = 1e-6
 
 
@@ -71,9 +72,9 @@ def run_for(calls: Sequence[Call], run: Callable[[OnCancel], _Result]) -> _Resul
 
 
 def are_independent(
-    run: Callable[[Sequence[_Row]], list[Answer]], rows: Sequence[_Row], outliers: Sequence[_Row] = ()
+    run: Callable[[Sequence[_Row]], list[Answer]], rows: Sequence[_Row], outliers: Sequence[_Row] = (), size: int = 0
 ) -> bool | None:
-    """Runs `rows` alone, together, and with every other one replaced by an outlier.
+    """Runs `rows` alone, together, and with every other one replaced by an outlier; then in a batch of `size`.
 
     Rows that the model refuses are left out. None if all the rest get one answer, which would hide any mixing.
     """
@@ -88,7 +89,7 @@ def are_independent(
         together = run(accepted)
     except (InputError, PredictionError):
         return False
-    if not agree(alone, together, _OTHER_SIZE_ERROR):
+    if not agree(alone, together, OTHER_SIZE_ERROR):
         return False
     seen = list(together)
     for number, outlier in enumerate(outliers):
@@ -100,7 +101,34 @@ def are_independent(
             if not agree(together[kept], answers[kept]):
                 return False
             seen += answers
+    if size > len(accepted) and not _agree_in_full_batch(run, accepted, alone, outliers, size):
+        return False
     return None if all(agree(seen[:1], [answer]) for answer in seen[1:]) else True
+
+
+def _agree_in_full_batch(
+    run: Callable[[Sequence[_Row]], list[Answer]],
+    rows: Sequence[_Row],
+    alone: Sequence[Answer],
+    outliers: Sequence[_Row],
+    size: int,
+) -> bool:
+    """A dependence at any distance crosses the middle, so each half is replaced in turn."""
+    order = np.random.default_rng(0).integers(len(rows), size=size).tolist()  # a cycle would hide a lag of its length
+    batch = [rows[index] for index in order]
+    try:
+        together = run(batch)
+    except (InputError, PredictionError):
+        return False
+    if not agree([alone[index] for index in order], together, OTHER_SIZE_ERROR):
+        return False
+    for outlier, kept in product(outliers, (slice(size // 2), slice(size // 2, None))):
+        disturbed = [outlier] * size
+        disturbed[kept] = batch[kept]
+        with suppress(InputError, PredictionError):
+            if not agree(together[kept], run(disturbed)[kept]):
+                return False
+    return True
 
 
 def agree(expected: Sequence[Answer], actual: Sequence[Answer], error: float = _SAME_SIZE_ERROR) -> bool:

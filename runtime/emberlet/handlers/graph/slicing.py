@@ -2,6 +2,9 @@
 
 No engine says what a run will allocate. But memory has to be written, so a short run cannot use much of it, and
 slices are sized by the CPU time that the request's first rows take.
+
+A trial cannot see a lag that is longer than the rows that it runs, so the model's structure must rule one out too.
+Any other model runs whole, whatever memory that takes.
 """
 
 from functools import partial
@@ -17,13 +20,14 @@ from emberlet.engines import Engine
 from emberlet.handlers.base import Call
 from emberlet.handlers.batching import warming_up
 from emberlet.handlers.graph.batching import Feeds, check_rows, inputs_with_rows
-from emberlet.handlers.graph.independence import Proof, run_for
+from emberlet.handlers.graph.independence import OTHER_SIZE_ERROR, Proof, agree, run_for
 from emberlet.handlers.graph.layout import check_size, held_bytes
 from emberlet.handlers.graph.trials import try_rows
 
 _SECONDS_A_MEBIBYTE = 1e-5  # of the budget; at some 8 GB/s, a slice can fill about a twelfth of it
 _OVERHEADS_A_SLICE = 8  # a slice's rows take at least this many times a run's fixed cost
 _FEWEST_ROWS = 4
+_ROWS_AT_BOUNDARY = 32
 
 
 class _Measure(NamedTuple):
@@ -48,10 +52,31 @@ class Slicer:
         if measure and rows > 2 * measure.rows:
             # An input that has no rows may be a switch, so what was shown under one value says nothing of another.
             proof = self._independence if len(names) == len(feeds) else Proof("")
-            if proof.holds(partial(try_rows, self._engine, [call], names), insist=True):
+            if (
+                self._engine.keeps_rows_apart(feeds, names)
+                and proof.holds(partial(try_rows, self._engine, [call], names), insist=True)
+                and self._agrees_across_boundary(call, names, measure.rows)
+            ):
                 return self._run_slices(call, names, rows, measure.rows)
             return self._engine.run_large(feeds, call.request.cancellation.on_cancel)
         return self._engine.run(feeds, call.request.cancellation.on_cancel)
+
+    def _agrees_across_boundary(self, call: Call, names: list[str], size: int) -> bool:
+        """Whether the request's own rows on both sides of the first cut get the same answers with and without it."""
+
+        def answers(start: int, stop: int) -> list[tuple[Any, ...]]:
+            outputs = self._run_rows(call, names, slice(start, stop))
+            check_rows(outputs, stop - start)
+            return list(zip(*outputs.values(), strict=True))
+
+        reach = min(size // 2, _ROWS_AT_BOUNDARY)
+        try:
+            cut = answers(size - reach, size) + answers(size, size + reach)
+            return agree(answers(size - reach, size + reach), cut, OTHER_SIZE_ERROR)
+        except InputError:  # the slices will say which row it is
+            return True
+        except PredictionError:
+            return False
 
     def _run_slices(self, call: Call, names: list[str], rows: int, size: int) -> dict[str, Any]:
         outputs: dict[str, Any] = {}
@@ -69,9 +94,12 @@ class Slicer:
         give_back_memory()
         return outputs
 
-    def _run_span(self, call: Call, names: list[str], span: slice) -> dict[str, Any]:
+    def _run_rows(self, call: Call, names: list[str], span: slice) -> dict[str, Any]:
         feeds = call.value | {name: call.value[name][span] for name in names}
-        outputs = run_for([call], partial(self._engine.run, feeds))
+        return run_for([call], partial(self._engine.run, feeds))
+
+    def _run_span(self, call: Call, names: list[str], span: slice) -> dict[str, Any]:
+        outputs = self._run_rows(call, names, span)
         is_long = len(call.value[names[0]]) > MANY_ROWS
         return {name: _as_columns(output) for name, output in outputs.items()} if is_long else outputs
 

@@ -31,8 +31,11 @@ class TableColumns(Columns):
         own, used = [column.name for column in fitted], [reader.column.name for reader in self._readers]
         self._is_matrix = [port.name for port in ports] != used
         whole_row = list(features) or own
+        self._has_order = len(fitted) == 1 or all(column.is_placed for column in fitted)
         if set(features) >= set(used) and not self._is_matrix:  # they give the order of a row
-            features = ()
+            features, self._has_order = (), True
+        elif features and not self._has_order:
+            raise ModelError(f"features must name the columns that the model reads: {listing(used)}")
         elif len(features) == len(own) != len(used):
             new_names = dict(zip(own, features, strict=True))
             if misplaced := [name for old, name in new_names.items() if name != old and name in new_names]:
@@ -104,6 +107,7 @@ class TableColumns(Columns):
 
     def from_rows(self, rows: Any) -> dict[str, np.ndarray]:
         self._check_rows(rows)
+        self._check_order()
         places = self._places_in(len(rows[0]), "each row")
         return self.from_columns(len(rows), len(places), lambda index: column_of(rows, places[index]))
 
@@ -135,6 +139,8 @@ class TableColumns(Columns):
 
     def _csv_places(self, table: "Table") -> list[int]:
         """A header has already left only the columns that are used."""
+        if not table.has_header:
+            self._check_order()
         width, used, where = table.width, len(self._readers), f"CSV line {table.lines[0]}"
         if width == used + 1 and not any(table.cells(used)):  # a separator ends every line
             if width == len(self._whole_row) and self._whole_row[:used] != self._short_row:
@@ -143,6 +149,13 @@ class TableColumns(Columns):
         if width == len(self._whole_row) > used:
             table.names = self._whole_row
         return self._places_in(width, where)
+
+    def _check_order(self) -> None:
+        if not self._has_order:
+            raise InputError(
+                f"the model does not say in which order it takes {listing(self._short_row)}: "
+                "send them by name, or set features in emberlet.toml"
+            )
 
     def _places_in(self, width: int, where: str) -> list[int]:
         if width not in self._places:

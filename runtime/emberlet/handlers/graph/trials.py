@@ -13,8 +13,11 @@ from emberlet.handlers.graph.independence import Answer, are_independent, run_fo
 from emberlet.handlers.graph.trial_rows import lengthened, outliers, some_rows
 
 
-def try_rows(engine: Engine, calls: Sequence[Call], names: Collection[str]) -> bool | None:
-    """`names` are the inputs that have rows. Any others keep the values that the first call gave them."""
+def try_rows(engine: Engine, calls: Sequence[Call], names: Collection[str], size: int = 0) -> bool | None:
+    """`names` are the inputs that have rows. Any others keep the values that the first call gave them.
+
+    `size` is the most rows that will share a run.
+    """
 
     def run(rows: Sequence[Feeds]) -> list[Answer]:
         joined = {name: np.concatenate([row[name] for row in rows]) for name in names}
@@ -23,8 +26,9 @@ def try_rows(engine: Engine, calls: Sequence[Call], names: Collection[str]) -> b
         return [[output[index] for output in outputs.values()] for index in range(len(rows))]
 
     rows = some_rows([call.value for call in calls], names)
+    size = 0 if engine.keeps_rows_apart(calls[0].value, names) else size
     # Where a value can set the amount of work, a large one could take all the memory.
-    return are_independent(run, rows, outliers(rows[0], 1000 if engine.cost_follows_size() else 4))
+    return are_independent(run, rows, outliers(rows[0], 1000 if engine.cost_follows_size() else 4), size)
 
 
 def try_padding(engine: Engine, calls: Sequence[Call], batcher: RowBatcher) -> bool | None:
