@@ -19,13 +19,8 @@ log = logging.getLogger("emberlet")
 PRINTED = "emberlet.printed"  # if this logger has a handler, what worker processes print goes to it
 
 _COLOURS = {"WARNING": "33", "ERROR": "31", "CRITICAL": "31"}
-_NOISY_LIBRARIES = (
-    "aws_embedded_metrics",
-    "botocore",
-    "mangum",
-    "urllib3",
-    "uvicorn",
-)  # urllib3 would log signed URLs
+# urllib3 would log signed URLs.
+_NOISY_LIBRARIES = ("aws_embedded_metrics", "botocore", "mangum", "urllib3", "uvicorn")
 
 
 def details(**values: object) -> dict[str, object]:

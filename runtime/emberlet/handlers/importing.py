@@ -68,9 +68,9 @@ def import_file(folder: Path, file: Path, libraries: Iterable[Path] = ()) -> Mod
     return run_file(file)
 
 
-def run_file(file: Path) -> ModuleType:
-    """Imports it under its own name, or under another if a module of that name is already imported."""
-    name = file.stem if file.stem not in sys.modules else f"emberlet_handler_{file.stem}"
+def run_file(file: Path, name: str | None = None) -> ModuleType:
+    """By default it takes its own name, or another if a module of that name is already imported."""
+    name = name or (file.stem if file.stem not in sys.modules else f"emberlet_handler_{file.stem}")
     spec = importlib.util.spec_from_file_location(name, file)
     assert spec is not None
     assert spec.loader is not None

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import entry_points
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from traceback import format_exc
 from types import ModuleType
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 
 from emberlet.core.errors import UsageError, brief
 from emberlet.core.logs import log
+from emberlet.handlers.importing import run_file
 
 GROUP = "emberlet.plugins"
 METHODS = ("get", "post", "put", "delete", "patch")
@@ -73,12 +73,7 @@ def _sources(plugins_path: str) -> Iterator[tuple[str, Callable[[], Any]]]:
 def _import_file(file: Path) -> ModuleType:
     if (folder := str(file.absolute().parent)) not in sys.path:
         sys.path.append(folder)  # for its helpers, and last, so that it hides no module of the server's or a model's
-    spec = spec_from_file_location(f"emberlet_plugin_{file.stem}", file)
-    assert spec is not None
-    assert spec.loader is not None
-    module = sys.modules[spec.name] = module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    return run_file(file, f"emberlet_plugin_{file.stem}")
 
 
 def _classes(origin: str, loaded: Any) -> list[type]:
