@@ -204,13 +204,14 @@ def test_what_a_killed_run_left_goes_after_a_day(folder, tmp_path):
 
 
 _WITHOUT_UNIX = """
-import ctypes, os, pathlib, shutil, signal, subprocess, sys, tempfile, threading, time
+import ctypes, os, pathlib, shutil, signal, subprocess, sys, tempfile, threading, time, types
 
 for module in "fcntl grp pty pwd resource syslog termios tty uvloop awslambdaric".split():
     sys.modules[module] = None
 platform, sys.platform = sys.platform, "win32"
 import emberlet.core.scratch, emberlet_packager.atomic  # each has a part for Windows
 sys.platform = platform
+emberlet.core.scratch.sys = types.SimpleNamespace(platform="win32")  # it asks at each call
 for module, names in (
     (os, "fchmod fork getegid geteuid getgid getuid killpg sched_getaffinity setsid statvfs sysconf O_NOFOLLOW"),
     (signal, "SIGALRM SIGCHLD SIGHUP SIGKILL SIGUSR1 SIGUSR2 alarm pthread_sigmask"),
