@@ -70,7 +70,7 @@ def _apply(node: Node, inputs: list[_Tensor]) -> list[_Tensor]:
     results = results if type(results) is list else [results] * len(node.outputs)
     _require(not any(node.outputs[len(results) :]))
     results = [each._replace(items=(None,)) if each == _Tensor(0) else each for each in results]
-    return (results + [_ABSENT] * len(node.outputs))[: len(node.outputs)]
+    return [*results, *[_ABSENT] * len(node.outputs)][: len(node.outputs)]
 
 
 def _on_shapes(node: Node, inputs: list[_Tensor]) -> _Tensor | None:
@@ -81,7 +81,7 @@ def _on_shapes(node: Node, inputs: list[_Tensor]) -> _Tensor | None:
         return _from_constant(value) if type(value) is Constant else _Tensor(int(is_list), items=value or None)
     if node.operator == "Shape":
         x: Any = inputs[0]
-        sizes = tuple(_ROWS if axis == x.axis else None for axis in range(x.rank))
+        sizes: tuple[Any, ...] = tuple(_ROWS if axis == x.axis else None for axis in range(x.rank))
         sizes = (len(x.items),) if x.items and x.rank == 1 else sizes
         return _Tensor(1, items=sizes[_option(node, "start", 0) : _option(node, "end", None)])
     if not inputs or any(each.items is None for each in inputs):

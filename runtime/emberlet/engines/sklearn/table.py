@@ -185,7 +185,8 @@ def first_line(error: BaseException) -> str:
 
 def _found_columns(pipeline: Any) -> tuple[int | None, list[str] | None, bool]:
     """For a first step that kept no record: how many columns it takes, their names, and whether that is their order."""
-    first, second = (*steps_of(pipeline), None)[:2]
+    steps: list[Any] = [*steps_of(pipeline), None]
+    first, second = steps[:2]
     width = getattr(second, "n_features_in_", None)
     with catching_warnings, warnings.catch_warnings(action="ignore"):
         if width is None:  # a vectorizer's documents, unless the step picks them from a table
