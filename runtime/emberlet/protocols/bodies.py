@@ -1,13 +1,22 @@
-"""What the JSON bodies of both tensor protocols share."""
+"""What the protocols' bodies share."""
 
 import json
 from base64 import b64encode
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from itertools import accumulate
+from operator import mul
 from typing import Any
 
 from emberlet import codecs
 from emberlet.codecs.values import plain
 from emberlet.core.errors import InputError, brief, unknown_name
+
+LISTS_PER_BYTE = 4  # the most that a body may ask for; a picture of bytes with a few last axes of 1 still passes
+
+
+def lists_in(shape: Sequence[int]) -> int:
+    """A declared shape costs the caller nothing, but each row of each axis may become a list here."""
+    return sum(accumulate(shape[:-1], mul))
 
 
 def checked_object(document: Any, keys: Collection[str], example_key: str) -> dict[str, Any]:

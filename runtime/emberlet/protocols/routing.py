@@ -1,4 +1,4 @@
-"""What the routes of TensorFlow Serving and the Open Inference Protocol share."""
+"""What the protocols' routes share."""
 
 import asyncio
 from typing import Any, NamedTuple
@@ -21,17 +21,20 @@ class Found(NamedTuple):
 
 
 def endpoint(answer: Answer, service: Service) -> Endpoint:
-    """Both report a failure as {"error": MESSAGE}."""
+    """It reports a failure as {"error": MESSAGE}."""
 
     async def with_error_body(service: Service, exchange: Exchange) -> Reply:
         reply = await answer(service, exchange)
-        if reply.failure:
-            reply.body, reply.content_type = orjson.dumps({"error": reply.failure.message}), codecs.JSON
-            reply.failure = None
-            reply.headers = {"retry-after": "1"} if reply.status == 503 else {}
-        return reply
+        return error_reply(reply, reply.failure.message) if reply.failure else reply
 
     return Endpoint(with_error_body, service)
+
+
+def error_reply(failed: Reply, error: Any) -> Reply:
+    reply = as_json({"error": error}, failed.status)
+    reply.headers = {"retry-after": "1"} if reply.status == 503 else {}
+    reply.queue_seconds, reply.step_seconds = failed.queue_seconds, failed.step_seconds
+    return reply
 
 
 def as_json(document: Any, status: int = 200) -> Reply:

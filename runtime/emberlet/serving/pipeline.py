@@ -4,7 +4,6 @@ import traceback
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from time import perf_counter
-from typing import cast
 
 from emberlet.codecs.part import NoRecords
 from emberlet.core import registry
@@ -13,10 +12,6 @@ from emberlet.core.messages import Description, Reply, Request
 from emberlet.handlers.base import LAZY, Call, Handler, Rows, Translator, safe_headers, send_stream
 from emberlet.serving.snapshot_restore import RestoreHooks
 from emberlet.settings import Settings
-
-
-def _translator(protocol: str) -> Translator:
-    return cast(Translator, registry.load(registry.PROTOCOLS[protocol].translator))
 
 
 class Pipeline:
@@ -80,7 +75,7 @@ class Pipeline:
         try:
             self._hooks.run_if_restored()
             if request.protocol:
-                translator = _translator(request.protocol)
+                translator = registry.load(registry.PROTOCOLS[request.protocol].translator)
             call = Call(request, reply, self._settings, translator)
             call.value = translator.preprocess(self._handler, call) if translator else self._handler.preprocess(call)
             if translator and type(call.value) is Rows:

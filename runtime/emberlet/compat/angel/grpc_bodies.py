@@ -13,7 +13,7 @@ from emberlet.handlers.graph import GraphHandler
 from emberlet.handlers.graph.instances import Instance, Sparse
 from emberlet.handlers.graph.layout import Layout, OutputArranger
 from emberlet.handlers.graph.row_forms import PmmlHandler, RowFormHandler
-from emberlet.protocols.shapes import lists_in, most_lists
+from emberlet.protocols.bodies import LISTS_PER_BYTE, lists_in
 from emberlet.protos import decode, message_class
 
 _SPARSE_FLAGS = (3, 4)
@@ -23,10 +23,6 @@ _SLOTS = {float: "d", int: "l", bool: "b", str: "s", bytes: "bs", np.float32: "f
 
 class Unimplemented(EmberletError):
     status = 501
-
-
-class _TooDeep(Exception):
-    pass
 
 
 def preprocess(handler: Handler, call: Call) -> Any:
@@ -40,7 +36,7 @@ def preprocess(handler: Handler, call: Call) -> Any:
     for number, message in enumerate(request.instances):
         try:
             instances.append(Instance(_value_of(message, call.settings.max_nesting_levels), message.name))
-        except _TooDeep:
+        except RecursionError:
             raise too_deep(call.settings.max_nesting_levels) from None
         except ValueError as error:
             raise InputError(f"instance {number} {error}") from None
@@ -108,15 +104,15 @@ def _value_of(instance: Any, levels: int) -> Any:
     if not items or len(shape) == 1:
         return items
     if len(shape) > levels:
-        raise _TooDeep
-    if lists_in(shape) > most_lists(len(items)) + len(shape):
+        raise RecursionError
+    if lists_in(shape) > LISTS_PER_BYTE * len(items) + len(shape):
         raise ValueError(f"has the shape {brief(shape)}, which is far more lists than values")
     return np.array(items, object).reshape(shape).tolist()
 
 
 def _items(message: Any, levels: int) -> list[Any]:
     if not levels:
-        raise _TooDeep
+        raise RecursionError
     filled = message.ListFields()
     if len(filled) > 1:
         raise ValueError(f"has values in both {filled[0][0].name} and {filled[1][0].name}: fill one list")
@@ -128,7 +124,7 @@ def _items(message: Any, levels: int) -> list[Any]:
 
 def _entries(message: Any, levels: int) -> dict[Any, Any]:
     if not levels:
-        raise _TooDeep
+        raise RecursionError
     entries: dict[Any, Any] = {}
     for _, values in message.ListFields():
         for key in values:

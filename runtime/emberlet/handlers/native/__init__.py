@@ -16,7 +16,7 @@ from emberlet.handlers.graph import GraphHandler
 from emberlet.handlers.graph import load as load_graph
 from emberlet.handlers.graph.layout import OutputArranger, check_size, encoded_bytes, whole
 from emberlet.handlers.importing import import_handler
-from emberlet.handlers.native.binding import binder_for, own_parameters
+from emberlet.handlers.native.binding import ENCODED, binder_for, own_parameters
 from emberlet.handlers.native.context import Context
 from emberlet.handlers.native.loop import Loop
 from emberlet.handlers.native.results import encode_result
@@ -79,18 +79,19 @@ class NativeHandler:
             self._run(load, [])
 
     def preprocess(self, call: Call) -> Any:
-        if self._binder is None:
-            assert self._graph is not None
-            return self._graph.preprocess(call)
-        return self._prepare(call, self._binder.bind(call.body, call.request.query))
+        return self.preprocess_value(call, ENCODED)
 
     def preprocess_value(self, call: Call, value: Any) -> Any:
         if type(value) in (list, dict):  # a copy: rows may share parts, and a failed batch is retried
             value = plain(value)
         if self._binder is None:
             assert self._graph is not None
-            return self._graph.adopt(call, value)
-        return self._prepare(call, self._binder.bind(call.body, call.request.query, value))
+            return self._graph.preprocess(call) if value is ENCODED else self._graph.adopt(call, value)
+        arguments = self._binder.bind(call.body, call.request.query, value)
+        if self._preprocess is None:
+            return next(iter(arguments.values())) if self._takes_lists else arguments
+        inputs = self._run(self._preprocess, [call], **arguments)
+        return self._graph.adopt(call, inputs) if self._graph else inputs
 
     def group(self, calls: list[Call]) -> Iterable[list[Call]]:
         if self._graph:
@@ -141,12 +142,6 @@ class NativeHandler:
 
     def close(self) -> None:
         self._loop.close()
-
-    def _prepare(self, call: Call, arguments: dict[str, Any]) -> Any:
-        if self._preprocess is None:
-            return next(iter(arguments.values())) if self._takes_lists else arguments
-        inputs = self._run(self._preprocess, [call], **arguments)
-        return self._graph.adopt(call, inputs) if self._graph else inputs
 
     def _result(self, call: Call) -> Any:
         result = call.value

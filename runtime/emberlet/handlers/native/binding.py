@@ -16,7 +16,7 @@ from emberlet.handlers.native.parameter import OBJECT_FORMATS, Parameter
 from emberlet.model.config import Config
 from emberlet.settings import Settings
 
-_ENCODED = object()
+ENCODED = object()  # in place of a decoded value: the body is yet to be read
 VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _HINTS_FROM_DEFAULTS: dict[type, Any] = {bool: bool, int: int | float, float: float}
 
@@ -50,13 +50,13 @@ class Binder:
         self.first = next(iter(self.parameters.values()), None)  # the one that may take the whole body
         self.formats = self.first.formats if self.first else OBJECT_FORMATS
 
-    def bind(self, body: Body, query: bytes, decoded: Any = _ENCODED) -> dict[str, Any]:
+    def bind(self, body: Body, query: bytes, decoded: Any = ENCODED) -> dict[str, Any]:
         """`decoded` takes the place of the body, where a translator has read it."""
         arguments: dict[str, Any] = {}
         if query:  # other keys are left alone, since routing and caches use the query too
             fields = parse_fields(query, self._settings)
             self._bind_by_name(Form({name: fields[name] for name in fields if name in self.parameters}), arguments)
-        has_body = decoded is not _ENCODED or body.data
+        has_body = decoded is not ENCODED or body.data
         if has_body and (self.first or self._takes_any_key):
             self._bind_body(body, decoded, arguments)
         if absent := [name for name, found in self.parameters.items() if found.required and name not in arguments]:
@@ -67,7 +67,7 @@ class Binder:
         return arguments
 
     def _bind_body(self, body: Body, decoded: Any, arguments: dict[str, Any]) -> None:
-        if is_encoded := decoded is _ENCODED:
+        if is_encoded := decoded is ENCODED:
             if codecs.TEXT not in self.formats:
                 body.expect_table()
             decoded = self._peek(body)

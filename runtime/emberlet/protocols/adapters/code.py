@@ -36,10 +36,13 @@ class _Row(NamedTuple):
     value: Any
 
     def preprocess(self, handler: Handler, call: Call) -> Any:
-        return self.adapter.preprocess_row(call, self.value)
+        if type(self.value) is bytes:  # a file is a body as it stands
+            set_body(call, self.value, codecs.BYTES)
+            return handler.preprocess(call)
+        return self.adapter.handler.preprocess_value(call, self.value)
 
     def postprocess(self, handler: Handler, call: Call) -> tuple[bytes, str]:
-        self.adapter.postprocess_row(call)
+        self.adapter.add_result(call)
         return b"", ""
 
 
@@ -51,7 +54,8 @@ class CodeAdapter:
             _known[handler] = _Interface(hints.inputs_of(about), formats, bool(about.metadata.get("batches_requests")))
         self._inputs, self._formats, self._batches_requests = _known[handler]
         self._first = next(iter(self._inputs), None)
-        self._handler = handler
+        takes_values = hasattr(handler, "preprocess_value")
+        self.handler = cast(ValueHandler, handler) if takes_values else EncodedHandler(handler, self._encode)
         self._call = call
         self._results: list[Any] = []
         self._count = 0
@@ -91,29 +95,20 @@ class CodeAdapter:
             return self._each(columns[lead])
         return self._each(dict(zip(columns, row, strict=True)) | fixed for row in zip(*columns.values(), strict=True))
 
-    def preprocess_row(self, call: Call, value: Any) -> Any:
-        if type(value) is not bytes or self._inputs:
-            value = self._fitted(value)
-        if type(value) is bytes and (self._formats or not self._inputs):  # a file is a body as it stands
-            set_body(call, value, codecs.BYTES)
-            return self._handler.preprocess(call)
-        return self._by_value().preprocess_value(call, value)
-
-    def postprocess_row(self, call: Call) -> None:
-        self._results.append(self._by_value().postprocess_value(call))
+    def add_result(self, call: Call) -> None:
+        self._results.append(self.handler.postprocess_value(call))
         self._call.headers |= _end_to_end(call.headers)
 
     def rows(self) -> list[Any]:
-        results = self._results
         if self._row_by_row:
-            return results
-        [result] = results
+            return self._results
+        [result] = self._results
         if type(result) is list and len(result) == self._count:
             return result
         if type(result) is dict and result and all(type(v) is list and len(v) == self._count for v in result.values()):
             return [dict(zip(result, values, strict=True)) for values in zip(*result.values(), strict=True)]
         if self._count == 1:
-            return results
+            return [result]
         raise InputError(f'the handler did not give one result for each of the {self._count} instances: send "inputs"')
 
     def columns(self) -> Any:
@@ -173,26 +168,22 @@ class CodeAdapter:
             raise InputError(f"input {name!r} must hold JSON: {error}") from None
 
     def _all(self, value: Any) -> Rows:
-        return Rows(self._request(), [_Row(self, value)], numbered=False)
+        return Rows(self._request(), [self._row(value)], numbered=False)
 
     def _each(self, values: Iterable[Any]) -> Rows:
         self._row_by_row = True
-        return Rows(self._request(), (_Row(self, value) for value in values), numbered=self._count > 1)
+        return Rows(self._request(), map(self._row, values), numbered=self._count > 1)
 
-    def _fitted(self, value: Any) -> Any:
-        """Both protocols have one type for text and bytes."""
-
-        def fitted(name: str | None, item: Any) -> Any:
-            return item if hints.takes_bytes(self._inputs.get(name or "", {})) else map_bytes(item, text_if_utf8)
-
+    def _row(self, value: Any) -> _Row:
         if type(value) is dict and not value.keys().isdisjoint(self._inputs):
-            return {name: fitted(name, item) for name, item in value.items()}
-        return fitted(self._first, value)
+            value = {name: self._fitted(name, item) for name, item in value.items()}
+        elif type(value) is not bytes or self._inputs:
+            value = self._fitted(self._first, value)
+        return _Row(self, value)
 
-    def _by_value(self) -> ValueHandler:
-        if hasattr(self._handler, "preprocess_value"):
-            return cast(ValueHandler, self._handler)
-        return EncodedHandler(self._handler, self._encode)
+    def _fitted(self, name: str | None, value: Any) -> Any:
+        """Both protocols have one type for text and bytes."""
+        return value if hints.takes_bytes(self._inputs.get(name or "", {})) else map_bytes(value, text_if_utf8)
 
     def _encode(self, value: Any) -> tuple[bytes, str]:
         if not self._formats:

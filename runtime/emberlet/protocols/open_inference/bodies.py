@@ -10,9 +10,8 @@ from emberlet.core.errors import InputError, brief, unknown_name
 from emberlet.handlers.base import Call, Handler
 from emberlet.protocols.adapters import Adapter, adapter_for
 from emberlet.protocols.adapters.graph import GraphAdapter
-from emberlet.protocols.bodies import checked_object, dumps
+from emberlet.protocols.bodies import LISTS_PER_BYTE, checked_object, dumps, lists_in
 from emberlet.protocols.open_inference.tensors import read_tensor, write_tensor
-from emberlet.protocols.shapes import lists_in, most_lists
 
 JSON_BYTES_HEADER = "inference-header-content-length"
 
@@ -76,7 +75,7 @@ def _inputs(document: dict[str, Any], rest: memoryview, body_bytes: int, is_tabl
                     )
                 raw, rest = rest[:size], rest[size:]
             arrays[name] = read_tensor(tensor, raw, body_bytes, is_table=is_table)
-            if (lists := lists + lists_in(arrays[name].shape)) > most_lists(body_bytes):
+            if (lists := lists + lists_in(arrays[name].shape)) > LISTS_PER_BYTE * body_bytes:
                 raise InputError(f"its shape, {brief(tensor['shape'])}, makes the inputs larger than the body")
         except InputError as error:
             raise InputError(f"input {brief(name)}: {error}") from None

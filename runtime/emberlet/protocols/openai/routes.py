@@ -2,15 +2,13 @@
 
 import asyncio
 
-import orjson
-
-from emberlet import codecs
 from emberlet.api.exchange import Exchange
 from emberlet.codecs.body import Body
 from emberlet.codecs.compression import GZIP_MAGIC
-from emberlet.core.errors import InputError, NotFound
+from emberlet.core.errors import InputError
 from emberlet.core.messages import Reply, Request
 from emberlet.protocols.openai.bodies import parse
+from emberlet.protocols.routing import error_reply
 from emberlet.serving.service import Service
 
 _INLINE_BYTES = 65_536  # more is parsed off the event loop
@@ -23,9 +21,7 @@ async def embeddings(service: Service, exchange: Exchange) -> Reply:
     if not reply.failure:
         return reply
     error = {"message": reply.failure.message, "type": reply.failure.type, "param": None, "code": None}
-    answer = Reply(orjson.dumps({"error": error}), codecs.JSON, reply.status)
-    answer.headers = {"retry-after": "1"} if reply.status == 503 else {}
-    return answer
+    return error_reply(reply, error)
 
 
 def _has_one_model(service: Service) -> bool:
@@ -42,10 +38,6 @@ async def _name_from_body(service: Service, request: Request) -> str | None:
     is_small = len(data) <= _INLINE_BYTES and not encoding and not data.startswith(GZIP_MAGIC)
     name = read() if is_small else await asyncio.to_thread(read)
     try:
-        return service.manager.resolve(name or None)[0]
-    except NotFound:
-        if not _has_one_model(service):
-            raise
-        return None
+        return None if _has_one_model(service) else service.manager.resolve(name or None)[0]
     except InputError:
         raise InputError("several models are served, so the request must name one as its model") from None

@@ -1,7 +1,7 @@
 """TensorFlow Serving's REST bodies."""
 
 from base64 import b64decode
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from emberlet.core.errors import InputError, RequestTooLarge, brief, unknown_nam
 from emberlet.handlers.base import Call, Handler
 from emberlet.handlers.envelope import unwrap
 from emberlet.handlers.graph.row_forms import RowFormHandler
-from emberlet.protocols.adapters import Adapter, adapter_for
+from emberlet.protocols.adapters import adapter_for
 from emberlet.protocols.adapters.graph import GraphAdapter
 from emberlet.protocols.bodies import base64_text, checked_object, dumps, map_bytes
 from emberlet.protocols.tfserving import variant
@@ -21,23 +21,18 @@ SIGNATURE = "serving_default"
 _KEYS = {"predict": ("instances", "inputs"), "classify": ("examples", "context"), "regress": ("examples", "context")}
 
 
-class _State(NamedTuple):
-    adapter: Adapter
-    form: str  # of the reply: predictions, outputs, classify or regress
-
-
 def preprocess(handler: Handler, call: Call) -> Any:
     if isinstance(handler, RowFormHandler) and (other := variant()):
         return other.preprocess(handler, call)
     verb, adapter = call.request.parameters["verb"], adapter_for(handler, call)
     document = _read(call, _KEYS[verb], takes_arrays=verb == "predict" and isinstance(adapter, GraphAdapter))
     if verb != "predict":
-        call.protocol_state = _State(adapter, verb)
+        call.protocol_state = adapter, verb
         return adapter.take_rows(_examples(document, call.settings))
     value, form, others = unwrap(document)
     if others or not form:
         raise InputError('the body must have either "instances" or "inputs"')
-    call.protocol_state = _State(adapter, form)
+    call.protocol_state = adapter, form
     if form == "outputs":
         return adapter.take_columns(value)
     if not isinstance(value, list | np.ndarray) or not len(value):
