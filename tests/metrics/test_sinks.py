@@ -213,6 +213,7 @@ def test_nothing_is_imported_beside_a_slow_load_and_its_metrics_follow_it(serve,
     wait_for(lambda: cloudwatch.total("PingTotal"))
 
 
+@pytest.mark.slow
 def test_cloudwatch_calls_keep_to_the_limits(serve, folder, endpoint):
     source = """
         class Model:

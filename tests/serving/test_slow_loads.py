@@ -76,6 +76,7 @@ def test_a_caller_who_leaves_during_a_lazy_load_is_dropped_unrun(serve, folder, 
     assert [line for line in server.stop().stdout.splitlines() if "predicted" in line] == ["predicted here"]
 
 
+@pytest.mark.slow
 def test_sagemaker_is_not_told_of_a_model_before_it_is_ready(serve, folder, gate, slow, tmp_path):
     server = serve(env={"SAGEMAKER_MULTI_MODEL": "true", "SAGEMAKER_BASE_DIR": str(tmp_path)})
     body = {"model_name": "a", "url": str(folder(slow, "models/a/model"))}

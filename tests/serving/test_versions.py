@@ -137,6 +137,7 @@ def test_a_start_falls_back_past_a_broken_version_and_fails_with_none(serve, pub
     assert answer(serve(publish(1))) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "served"),
     [
