@@ -132,8 +132,13 @@ class TaskHandler:
     def _may_share(self, calls: list[Call], rows: int) -> bool:
         if self.batching.max_size == 1 or (rows == 1 and not self._graph.fills_one_row()):
             return False
-        run = partial(self._trial_run, calls)
-        return self._independence.holds(lambda: are_independent(run, *self._preprocessor.rows_of_one_length()))
+
+        def trial() -> bool | None:
+            made_up, outliers = self._preprocessor.rows_of_one_length()
+            size = self._graph.trial_size(made_up[0])
+            return are_independent(partial(self._trial_run, calls), made_up, outliers, size)
+
+        return self._independence.holds(trial)
 
     def _may_pad(self, calls: list[Call], rows: Sequence[Row]) -> bool:
         """Tried rather than assumed: some models read their padding in spite of a mask."""

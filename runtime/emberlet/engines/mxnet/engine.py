@@ -3,7 +3,7 @@
 import json
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 
 from emberlet.core.errors import InputError, ModelError, OutOfMemory, PredictionError, listing
 from emberlet.core.signature import Port, Shape, Signature
-from emberlet.engines import Engine, OnCancel, Resources, mxnet_shim, settle_for_cpu
+from emberlet.engines import Engine, OnCancel, Resources, fall_back_to_cpu, mxnet_shim
 from emberlet.engines.mxnet.signature import SIGNATURE_FILE, Declared, read_declared
 from emberlet.engines.mxnet.symbol import symbol_file, without_labels
 
@@ -24,6 +24,32 @@ TRIAL_SIZES = (224, 256)  # for free axes; large enough for an image network's s
 _Shapes = list[tuple[int, ...]]
 _SHAPE_ERROR = "Error in operator"  # how the checks before a run begin their messages
 _NO_MEMORY = re.compile("bad_alloc|out of memory|Failed to allocate", re.IGNORECASE)
+# None of these can move the first axis or index along it. A trial sees one that reduces along it.
+_ROW_WISE = frozenset(
+    [
+        "null",
+        "Activation",
+        "BatchNorm",
+        "Convolution",
+        "Dropout",
+        "Embedding",
+        "Flatten",
+        "FullyConnected",
+        "LeakyReLU",
+        "LRN",
+        "Pooling",
+        "SoftmaxActivation",
+        "SoftmaxOutput",
+        "_Plus",
+        "_plus",
+        "clip",
+        "elemwise_add",
+        "relu",
+        "sigmoid",
+        "softmax",
+        "tanh",
+    ]
+)
 
 
 def has_cuda() -> bool:
@@ -62,6 +88,9 @@ class MxnetEngine(Engine):
                 raise InputError(f"the model refused the input ({given}): {cause_of(error)}") from None
             raise PredictionError(f"the model failed: {cause_of(error)}") from None
         return {port.name: output for port, output in zip(self.signature.outputs, outputs, strict=True)}
+
+    def keeps_rows_apart(self, inputs: Mapping[str, Any], with_rows: Collection[str]) -> bool:
+        return self.row_by_row or _ROW_WISE.issuperset(node["op"] for node in json.loads(self.symbol.tojson())["nodes"])
 
     def cost_follows_size(self) -> bool:
         return False
@@ -145,7 +174,7 @@ def _device(file: Path, resources: Resources) -> Any:
     if has_cuda() and resources.gpu < mx.context.num_gpus():
         return mx.gpu(resources.gpu)
     built_for_cpu = "this MXNet is built for the CPU; list a CUDA build such as mxnet-cu117 in `requirements`"
-    settle_for_cpu(file, resources, "MXNet does not find it" if has_cuda() else built_for_cpu)
+    fall_back_to_cpu(file, resources, "MXNet does not find it" if has_cuda() else built_for_cpu)
     return mx.cpu()
 
 

@@ -3,7 +3,7 @@
 import re
 import warnings
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch.jit._serialization import load as load_module  # from torch 2.16, tor
 
 from emberlet.core.errors import InputError, ModelError, OutOfMemory, PredictionError
 from emberlet.core.signature import Port, Signature
-from emberlet.engines import Engine, OnCancel, Resources, RowForm, settle_for_cpu
+from emberlet.engines import Engine, OnCancel, Resources, RowForm, fall_back_to_cpu
 from emberlet.engines.torchscript.libsvm import Entries, parse_lines
 
 _SCALARS = {"int": "int64", "float": "float64", "bool": "bool", "str": "string"}
@@ -40,6 +40,41 @@ _CAUSED_BY_INPUT = re.compile(
 )
 _LIBSVM_ARGUMENTS = ["batch_size", "index", "feats", "values", "fields"]
 _USE_A_HANDLER = "which needs a handler with its own `predict`"
+# None of these can move the first axis or index along it. A trial sees one that reduces along it.
+_ROW_WISE = frozenset(
+    [
+        "Constant",
+        "GetAttr",
+        "ListConstruct",
+        "TupleConstruct",
+        "_convolution",
+        "adaptive_avg_pool2d",
+        "add",
+        "avg_pool2d",
+        "batch_norm",
+        "conv1d",
+        "conv2d",
+        "div",
+        "dropout",
+        "embedding",
+        "flatten",
+        "gelu",
+        "layer_norm",
+        "leaky_relu",
+        "linear",
+        "log_softmax",
+        "max_pool2d",
+        "mean",
+        "mul",
+        "relu",
+        "sigmoid",
+        "silu",
+        "softmax",
+        "sub",
+        "sum",
+        "tanh",
+    ]
+)
 
 
 def has_cuda() -> bool:
@@ -93,6 +128,10 @@ class TorchScriptEngine(Engine):
         if len(values) != len(names) or isinstance(result, dict):
             raise PredictionError(f"the outputs of `forward` vary from call to call, {_USE_A_HANDLER}")
         return dict(zip(names, map(_to_array, values), strict=True))
+
+    def keeps_rows_apart(self, inputs: Mapping[str, Any], with_rows: Collection[str]) -> bool:
+        kinds = (node.kind().partition("::")[2].rstrip("_") for node in self._module.forward.inlined_graph.nodes())
+        return _ROW_WISE.issuperset(kinds)
 
     def cost_follows_size(self) -> bool:
         return False  # TorchScript has loops
@@ -168,7 +207,7 @@ def _device(file: Path, resources: Resources) -> str:
     if resources.gpu < torch.cuda.device_count():
         torch.backends.cudnn.allow_tf32 = False  # it would change answers
         return resources.device
-    settle_for_cpu(file, resources, "torch does not find it" if has_cuda() else "this torch is built for the CPU")
+    fall_back_to_cpu(file, resources, "torch does not find it" if has_cuda() else "this torch is built for the CPU")
     return "cpu"
 
 
