@@ -253,7 +253,11 @@ def test_the_cold_path_imports_only_what_it_uses(serve, folder):
     assert not imported() & {"shutil", "webencodings", "javaproperties", "prometheus_client"}
     own = set(re.findall(r"\|\s+emberlet\.([\w.]+)$", server.stderr, re.MULTILINE))
     assert "serving.service" in own
-    assert not {name for name in own if re.match(r"compat|api\.(app|manage)|handlers\.(?!graph|arrays)", name)}
+    assert not {
+        name
+        for name in own
+        if re.match(r"compat|api\.(app|manage)|handlers\.(?!graph|arrays|base|batching|envelope)", name)
+    }
     assert json.loads(server.http.get("/openapi.json").text)["paths"]
     assert "fastapi" in imported()
 

@@ -1,7 +1,7 @@
 """Multi Model Server 1.1.11 beside `emberlet multi-model-server`: the same archives, settings and requests.
 
 Statuses, parsed bodies and the headers that matter must be equal, except in the last test, which pins each difference
-that docs/migrate-from-mms.md lists.
+that docs/migration/mms.md lists.
 """
 
 import json

@@ -3,7 +3,7 @@ import tomllib
 import pytest
 
 from emberlet.core.errors import ModelError
-from emberlet.core.extras import EXTRAS, needing
+from emberlet.core.extras import EXTRAS, requires_extra
 from support.tools import ROOT
 
 
@@ -14,6 +14,6 @@ def test_the_runtimes_extras_are_those_that_the_project_declares():
 
 
 def test_a_missing_package_is_answered_with_a_command_that_a_shell_can_take():
-    with pytest.raises(ModelError) as failure, needing("text", "a text task"):
+    with pytest.raises(ModelError) as failure, requires_extra("text", "a text task"):
         import absent_package  # noqa: F401
     assert str(failure.value).endswith("needs absent_package, which is not installed. Run: pip install 'tokenizers>=1'")

@@ -72,7 +72,7 @@ def test_a_sole_model_answers_to_any_name_and_is_counted(client):
     answer = served.post("/v1/embeddings", json={"model": "text-embedding-3-small", "input": "good"}).json()
     assert answer["model"] == "m"
     assert_allclose(answer["data"][0]["embedding"], embedding("good"), atol=1e-6)
-    assert any('model="m"' in line and line.endswith(" 1") for line in served.get("/metrics").text.splitlines())
+    assert any('model="m"' in line and line.endswith(" 1.0") for line in served.get("/metrics").text.splitlines())
 
 
 def test_limits_hold_for_the_body_and_for_the_reply_as_it_is_sent(client):

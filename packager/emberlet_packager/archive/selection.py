@@ -26,7 +26,7 @@ from emberlet_packager.archive.secret_files import (
     text_of,
 )
 from emberlet_packager.atomic import PARTIAL_PREFIX
-from emberlet_packager.engines.sklearn.file import modules_named
+from emberlet_packager.pickles import modules_named
 
 IGNORE_FILE = ".emberletignore"
 

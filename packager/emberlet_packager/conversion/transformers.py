@@ -4,7 +4,7 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from emberlet.core.errors import ModelError
-from emberlet.core.extras import needing
+from emberlet.core.extras import requires_extra
 from emberlet.core.registry import TASKS, TaskRow
 from emberlet.model.folder import ModelFolder
 from emberlet.tasks.side_files import SideFile
@@ -22,7 +22,7 @@ def convert(model: ModelFolder) -> None:
     config = SideFile(model, "config.json")
     _require_no_code(model, config)
     task = _task_of(model, config)
-    with needing("torch", "--to onnx"):
+    with requires_extra("torch", "--to onnx"):
         import_module("torch")
     if "architecture" in config.values and not find_spec("timm"):  # its torchvision must match the user's torch
         raise ModelError(f"{model.name} is a timm model. Run: pip install timm")

@@ -14,7 +14,7 @@ from emberlet.codecs.media import parse_media_type
 from emberlet.core.errors import Forbidden, InputError, RequestTimeout
 from emberlet.core.messages import Reply
 from emberlet.core.threads import in_background
-from emberlet.serving.service import DEFAULT_TIMEOUT_SECONDS, Service
+from emberlet.serving.service import Service
 
 Parameters = dict[str, str]
 Action = Callable[[Parameters], Reply]  # may block; the path's parameters are among the others
@@ -38,7 +38,7 @@ def json_reply(value: Any, status: int = 200) -> Reply:
 
 async def read_body(exchange: Exchange, service: Service, most_bytes: int) -> bytes:
     try:
-        async with asyncio.timeout(service.settings.timeout_seconds or DEFAULT_TIMEOUT_SECONDS):
+        async with asyncio.timeout(service.settings.timeout_or_default):
             return await exchange.read_small_body(most_bytes)
     except TimeoutError:
         raise RequestTimeout("the body did not come in time") from None

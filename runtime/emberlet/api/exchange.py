@@ -85,7 +85,7 @@ class Exchange:
             body += chunk
         raise RequestTooLarge(f"the body is larger than {most_bytes:,} bytes")
 
-    async def leaves(self) -> None:
+    async def wait_for_disconnect(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
 

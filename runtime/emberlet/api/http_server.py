@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from emberlet.api.exchange import Asgi
 from emberlet.api.listeners import Listener
-from emberlet.serving.service import DEFAULT_TIMEOUT_SECONDS, Service
+from emberlet.serving.service import Service
 
 if TYPE_CHECKING:
     from uvicorn import Server
@@ -22,7 +22,7 @@ def http_server(app: Asgi, listener: Listener, service: Service) -> "Server":
 
     vars(sys.modules["uvicorn"]).setdefault("Config", Config)  # its lifespan modules look there
     settings = service.settings
-    stall = max(settings.keep_alive_seconds, settings.timeout_seconds or DEFAULT_TIMEOUT_SECONDS)
+    stall = max(settings.keep_alive_seconds, settings.timeout_or_default)
     config = Config(
         app,
         http=type("Connection", (Connection,), {"stall_seconds": stall, "admission": service.manager.admission}),

@@ -22,7 +22,7 @@ from emberlet.core.errors import (
     Unavailable,
     brief,
 )
-from emberlet.core.logs import log
+from emberlet.core.logs import log, log_error
 from emberlet.core.messages import Reply
 from emberlet.core.threads import in_background
 from emberlet.model import remote
@@ -204,7 +204,7 @@ class Management:
             try:
                 scaling()
             except EmberletError as error:
-                log.error("%s", error, extra={"traceback": error.traceback})
+                log_error(error)
 
         in_background(scale_and_report)
         return json_reply({"status": "Processing worker updates..."}, 202)

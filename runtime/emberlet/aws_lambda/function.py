@@ -50,7 +50,7 @@ class Function:
             invocation = Invocation(context, self._storage, self._timed_out)
             # If the time runs out first, the caller is told so, and the load goes on in the next call.
             ready = self._service.manager.ready or self.loading.wait(min(invocation.seconds_left(), _LONGEST_SECONDS))
-            invocation.replace_overrun()
+            invocation.replace_timed_out()
             if events.is_schedule(event):
                 return {"warm": ready}
             asyncio.set_event_loop(self._loop)  # Mangum looks for it, and any asyncio.run() unsets it

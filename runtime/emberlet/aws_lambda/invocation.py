@@ -40,9 +40,9 @@ class Invocation:
     def seconds_left(self) -> float:
         return self._deadline - monotonic()
 
-    def replace_overrun(self) -> None:
+    def replace_timed_out(self) -> None:
         while self.timed_out:
-            self.timed_out.pop().replace_overrun()
+            self.timed_out.pop().replace_timed_out()
 
 
 class InvocationOptions(RequestOptions):
@@ -52,7 +52,7 @@ class InvocationOptions(RequestOptions):
         if (seconds := invocation.seconds_left()) < inf:
             self.seconds_left = max(0.001, seconds)
 
-    def overran(self, pool: WorkerPool) -> None:
+    def on_timeout(self, pool: WorkerPool) -> None:
         self.invocation.timed_out.append(pool)
 
     def deliver(self, reply: Reply) -> Awaitable[object] | None:

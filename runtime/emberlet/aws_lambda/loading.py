@@ -7,7 +7,7 @@ import threading
 from collections.abc import Sequence
 
 from emberlet.core.errors import EmberletError
-from emberlet.core.logs import log
+from emberlet.core.logs import log, log_error
 from emberlet.core.threads import loading_model
 from emberlet.model.specs import ModelSpec
 from emberlet.serving.service import Service
@@ -41,7 +41,7 @@ class Loading:
             log_ready(self._service)
         except BaseException as error:
             if isinstance(error, EmberletError):
-                log.error("%s", error, extra={"traceback": error.traceback})
+                log_error(error)
             self._service.close()
             self.error = error
         finally:

@@ -125,7 +125,7 @@ class Records:
         return reply
 
     async def _predict(self, request: Request, name: str, download: "_Download | None", *, share_time: bool) -> Reply:
-        self._invocation.replace_overrun()
+        self._invocation.replace_timed_out()
         options = _StoreResult(self._invocation, request, name, download)
         left = options.seconds_left
         # A timeout that the user set, and that fits, already leaves the others time.
@@ -162,7 +162,7 @@ class _Download:
         """The newer object has a notification of its own, whose result may be written already."""
         return self._storage.has_changed(self._source, self._etag)
 
-    def leaves(self) -> Awaitable[None]:
+    def wait_for_disconnect(self) -> Awaitable[None]:
         return asyncio.get_running_loop().create_future()
 
 

@@ -55,7 +55,7 @@ def run_server(
     _grow_descriptor_table()
     from emberlet.api.server import serve
     from emberlet.cli.curl import curl_command
-    from emberlet.core.logs import log
+    from emberlet.core.logs import log, log_error
     from emberlet.serving.startup import log_ready, prepare
 
     def on_ready(urls: list[str]) -> None:
@@ -86,7 +86,7 @@ def run_server(
             before_loading(service)
         serve(service, specs, on_ready)
     except EmberletError as error:
-        log.error("%s", error, extra={"traceback": error.traceback})
+        log_error(error)
         status = 2 if isinstance(error, UsageError) else 1
     finally:
         service.close()

@@ -21,7 +21,7 @@ TOO_NEW_FOR_MXNET = sys.version_info >= (3, 13)  # it needs NumPy 1, which an in
 
 
 @contextmanager
-def needing(extra: str, purpose: str) -> Iterator[None]:
+def requires_extra(extra: str, purpose: str) -> Iterator[None]:
     """Around the imports of an extra's packages. Emberlet is on no index, so the command names the packages."""
     try:
         yield

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import orjson
 
 from emberlet.core.console import write_line
+from emberlet.core.errors import EmberletError
 
 if TYPE_CHECKING:
     from emberlet.core.log_file import LogFile
@@ -102,6 +103,10 @@ def _json(record: logging.LogRecord, traceback: str | None) -> str:
 
 def _encodable(value: object) -> object:
     return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+
+
+def log_error(error: EmberletError) -> None:
+    log.error("%s", error, extra={"traceback": error.traceback})
 
 
 def configure_logging(

@@ -14,7 +14,7 @@ def resident_bytes(pid: int) -> int:
 
 def heap_bytes() -> int:
     """Resident memory, less freed memory and file-backed pages such as libraries', which all models share."""
-    give_back_memory()
+    trim_heap()
     resident, from_files = _memory_of(os.getpid())
     return resident - from_files
 
@@ -28,7 +28,7 @@ def _memory_of(pid: int) -> tuple[int, int]:
     return int(resident) * os.sysconf("SC_PAGE_SIZE"), int(from_files) * os.sysconf("SC_PAGE_SIZE")
 
 
-def give_back_memory() -> None:
+def trim_heap() -> None:
     """glibc keeps freed memory for later, and the platform counts it as used."""
     if trim := _malloc_trim():
         trim(0)

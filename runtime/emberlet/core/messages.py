@@ -36,7 +36,7 @@ class Cancellation:
 class Request:
     __slots__ = (
         *("body", "cancellation", "deadline", "headers", "id", "parameters", "path", "protocol", "query"),
-        *("hang_seconds", "model", "send_piece", "timeout_seconds", "version"),
+        *("hang_seconds", "model", "send_chunk", "timeout_seconds", "version"),
     )
 
     def __init__(
@@ -62,7 +62,7 @@ class Request:
         self.version = version  # set once a version of that model has taken the request
         self.cancellation = Cancellation()
         # Set where the edge can stream. It blocks, and is False once the request is cancelled.
-        self.send_piece: Callable[[Reply], bool] | None = None
+        self.send_chunk: Callable[[Reply], bool] | None = None
         self.timeout_seconds = self.deadline = float("inf")  # the second is on the monotonic clock
         self.hang_seconds = float("inf")  # how long its call may run, whatever deadline its caller chose
 

@@ -1,10 +1,14 @@
 """Bytes to text, however an editor or a spreadsheet saved them. Charsets have the names that browsers know."""
 
+from codecs import BOM_UTF32_LE
+
 from emberlet.core.errors import brief
 
 
 def decode_text(data: bytes, charset: str | None = None) -> str:
     """A byte-order mark beats `charset`, which beats UTF-8. Raises ValueError with the place and the cause."""
+    if data.startswith(BOM_UTF32_LE):  # it begins with UTF-16's mark, and would be misread
+        raise ValueError("UTF-32 is not read; save it as UTF-8")
     try:
         return _decode(data, charset, "strict")[0]
     except UnicodeDecodeError as error:

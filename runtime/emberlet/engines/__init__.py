@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from emberlet.core import registry
 from emberlet.core.errors import ModelError
-from emberlet.core.extras import needing
+from emberlet.core.extras import requires_extra
 from emberlet.core.logs import log
 from emberlet.core.signature import Signature
 from emberlet.model.engine_files import engine_of
@@ -87,7 +87,7 @@ def has_cuda(file: Path) -> bool:
     return bool(engine_module(file).has_cuda())
 
 
-def settle_for_cpu(file: Path, resources: Resources, reason: str) -> None:
+def fall_back_to_cpu(file: Path, resources: Resources, reason: str) -> None:
     """For an engine that cannot use the GPU that it was given. Raises if it has to."""
     if resources.gpu_required:
         raise ModelError(f"{file.name} cannot run on {resources.device}: {reason}")
@@ -98,5 +98,5 @@ def engine_module(file: Path) -> Any:
     row = engine_of(file)
     if row.check:
         registry.load(row.check)(file)
-    with needing(row.extra, file.name) if row.extra else nullcontext():
+    with requires_extra(row.extra, file.name) if row.extra else nullcontext():
         return registry.load(row.module)

@@ -107,7 +107,7 @@ def send_stream(call: Call, pieces: Pieces) -> bytes:
     """Returns what the edge has not been given: nothing, or for one that cannot stream, all of it."""
     request, reply, settings = call.request, call.reply, call.settings
     limit, flag = (settings.max_response_mb, "--max-response-mb")
-    if not (limit or request.send_piece):
+    if not (limit or request.send_chunk):
         limit, flag = settings.max_queue_mb, "--max-queue-mb"
     held, size = [], 0
     with closing(pieces):
@@ -116,9 +116,9 @@ def send_stream(call: Call, pieces: Pieces) -> bytes:
                 raise ResponseTooLarge(f"the reply is over {limit:g} MiB ({flag})")
             piece = Reply(data, reply.content_type, reply.status)
             piece.headers = reply.headers
-            if request.cancellation.cancelled or (request.send_piece and not request.send_piece(piece)):
+            if request.cancellation.cancelled or (request.send_chunk and not request.send_chunk(piece)):
                 raise CallerLeft("the caller left during the reply")
-            held += [] if request.send_piece else [data]
+            held += [] if request.send_chunk else [data]
     return b"".join(held)
 
 

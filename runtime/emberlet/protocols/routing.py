@@ -11,7 +11,7 @@ from emberlet.api.exchange import Exchange
 from emberlet.core.errors import Unavailable
 from emberlet.core.messages import Description, Reply
 from emberlet.serving.servable import Servable
-from emberlet.serving.service import DEFAULT_TIMEOUT_SECONDS, RequestOptions, Service
+from emberlet.serving.service import RequestOptions, Service
 
 
 class Found(NamedTuple):
@@ -46,7 +46,7 @@ async def find(service: Service, options: RequestOptions, name: str, version: st
     manager = service.manager
     _, settings = manager.resolve(name)
     while not isinstance(servable := manager.acquire(name, version), Servable):
-        seconds = min(settings.timeout_seconds or DEFAULT_TIMEOUT_SECONDS, options.seconds_left or float("inf"))
+        seconds = min(settings.timeout_or_default, options.seconds_left or float("inf"))
         ticket = manager.admission.admit(name)  # a load with no request waiting is dropped
         try:
             await asyncio.wait_for(asyncio.wrap_future(servable), seconds)

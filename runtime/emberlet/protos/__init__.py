@@ -11,11 +11,11 @@ from typing import Any
 
 from emberlet.codecs.footprint import surely_fits
 from emberlet.core.errors import InputError
-from emberlet.core.extras import needing
+from emberlet.core.extras import requires_extra
 from emberlet.protos.footprint import check_message
 from emberlet.settings import Settings
 
-with needing("grpc", "reading protobuf"):
+with requires_extra("grpc", "reading protobuf"):
     from google.protobuf import any_pb2, descriptor_pb2, descriptor_pool, message_factory, wrappers_pb2
     from google.protobuf.message import DecodeError
 

@@ -42,7 +42,7 @@ class Gpus:
             raise NoGpu(f"--device {self._device} names no GPU: the last here is cuda:{count - 1}")
         return (int(number),) if number else tuple(range(count))
 
-    def deal(self, pool: object, start: Callable[[int], Worker]) -> Worker:
+    def assign_gpu(self, pool: object, start: Callable[[int], Worker]) -> Worker:
         """Starts a worker on the GPU with the fewest workers of its pool. A tie goes to the least used GPU."""
         with self._lock:
             assigned = self._starting + [pair for worker, pair in self._assigned.items() if worker.alive]

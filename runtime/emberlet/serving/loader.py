@@ -117,7 +117,7 @@ class Loader:
         if not gpus:
             return lambda on_exit: start(on_exit, None)
         pool = object()
-        return lambda on_exit: self._gpus.deal(pool, partial(start, on_exit))
+        return lambda on_exit: self._gpus.assign_gpu(pool, partial(start, on_exit))
 
     def _claim_interpreter(self) -> bool:
         if not self._has_interpreter and _interpreter.locked():

@@ -10,8 +10,8 @@ from time import monotonic, sleep
 from typing import Literal
 
 from emberlet.core.errors import EmberletError, ModelError, NotFound, Unavailable, brief, listing
-from emberlet.core.logs import details, log
-from emberlet.core.memory import drop_from_page_cache, give_back_memory
+from emberlet.core.logs import details, log, log_error
+from emberlet.core.memory import drop_from_page_cache, trim_heap
 from emberlet.core.threads import in_background
 from emberlet.model import remote
 from emberlet.model.folder import ModelFolder
@@ -88,7 +88,7 @@ class ManagedModel:
                 self.last_error = errors[0] if errors else ModelError(f"{self.location} has no {wanted}")
                 raise self.last_error
             for error in errors:
-                log.error("%s", error, extra={"traceback": error.traceback})
+                log_error(error)
             self._warn_of_absent_versions()
 
     def is_reconciled(self) -> bool:
@@ -106,7 +106,7 @@ class ManagedModel:
                 elif error := self._try_load(step.version, found[step.version]):
                     errors.append(error)
                     if not (quiet or self.retired):
-                        log.error("%s", error, extra={"traceback": error.traceback})
+                        log_error(error)
         return errors
 
     def scale(self, workers: int) -> None:
@@ -279,7 +279,7 @@ class ManagedModel:
                 if (servable := loaded()) is None or self.servables.get(servable.version) is not servable:
                     return
                 if error := self._try_load(servable.version, servable.fingerprint):
-                    log.error("%s", error, extra={"traceback": error.traceback})
+                    log_error(error)
 
         if snapshot.has_changed():
             in_background(reload)
@@ -293,7 +293,7 @@ class ManagedModel:
             self._log_change("Reloaded" if old else "Loaded", version)
         if old:
             old.unload()
-            give_back_memory()
+            trim_heap()
             if not new:
                 self._log_change("Unloaded", version)
 

@@ -20,7 +20,7 @@ from emberlet.core.errors import (
     listing,
     unknown_name,
 )
-from emberlet.core.logs import log
+from emberlet.core.logs import log_error
 from emberlet.core.machine import Machine
 from emberlet.metrics.recorder import Recorder
 from emberlet.model.config import Overrides
@@ -251,7 +251,7 @@ class Manager:
                 error = UsageError(f"two models are called {error.args[0]!r}: tell them apart with NAME=MODEL")
             if not self._settings.skip_failed_models:
                 raise error from None
-            log.error("%s", error, extra={"traceback": error.traceback})
+            log_error(error)
             if model:
                 self.remove(model)
 
@@ -325,6 +325,6 @@ class Manager:
                 self._add(spec, "on demand", self._settings, Overrides(task=self._settings.task))
                 return
         except ModelError as error:
-            log.error("%s", error, extra={"traceback": error.traceback})
+            log_error(error)
         self._failed_loads[name] = files, retry_at
         raise ModelError(f"{name} failed to load; the log has the details")

@@ -79,7 +79,7 @@ class Servable:
                 stream.close()
 
         stream = Stream(write, self.headers, request.deadline) if write and self._has_code else None
-        request.send_piece = stream.send if stream else None
+        request.send_chunk = stream.send if stream else None
         job = Job(request, deliver)
         self.pool.submit(job)
         if disconnected:

@@ -30,9 +30,8 @@ from emberlet.serving.manager import Manager
 from emberlet.serving.servable import Servable
 from emberlet.serving.streaming import Write
 from emberlet.serving.workers import WorkerPool
-from emberlet.settings import MEBIBYTE, Settings
+from emberlet.settings import DEFAULT_TIMEOUT_SECONDS, MEBIBYTE, Settings
 
-DEFAULT_TIMEOUT_SECONDS = 60
 _HOLD_SECONDS = 1  # as long as a refusal would ask the caller to wait
 STOPPED = "the server stopped before the answer was ready"
 
@@ -45,7 +44,7 @@ class Caller(Protocol):
 
     def read_body(self, ticket: Ticket) -> Coroutine[Any, Any, bytes]: ...
 
-    def leaves(self) -> Awaitable[None]:
+    def wait_for_disconnect(self) -> Awaitable[None]:
         """Ends when the caller has gone. Awaited only after the body has been read."""
 
 
@@ -60,7 +59,7 @@ class RequestOptions:
         """Raises EmberletError for a reply that the platform cannot take. May return more to do within the deadline."""
         return None
 
-    def overran(self, pool: WorkerPool) -> None:
+    def on_timeout(self, pool: WorkerPool) -> None:
         """The deadline has passed, and one of this pool's workers may still be in the call."""
         pool.watch_for_hangs()
 
@@ -105,7 +104,7 @@ class Service:
             if not self.manager.ready and self.loaded:
                 await self._hold_until(self.loaded, options)
             if name_from_body and caller:  # until the model is known, the request counts against its route
-                timeout = self.settings.timeout_seconds or DEFAULT_TIMEOUT_SECONDS
+                timeout = self.settings.timeout_or_default
                 timeout = min(timeout, options.seconds_left or timeout)
                 ticket = self.manager.admission.admit(request.path)
                 try:
@@ -186,9 +185,9 @@ class Service:
             await _wait_for_load(servable, caller)
         request.version = servable.version
         try:
-            reply = await servable.answer(request, caller.leaves if caller else None, options.write)
+            reply = await servable.answer(request, caller.wait_for_disconnect if caller else None, options.write)
         except asyncio.CancelledError:
-            options.overran(servable.pool)
+            options.on_timeout(servable.pool)
             raise
         finally:
             servable.release()
@@ -198,7 +197,7 @@ class Service:
 
 async def _wait_for_load(load: Future[None], caller: Caller | None) -> None:
     loaded = asyncio.wrap_future(load)
-    either = [loaded, *([asyncio.ensure_future(caller.leaves())] if caller else [])]
+    either = [loaded, *([asyncio.ensure_future(caller.wait_for_disconnect())] if caller else [])]
     try:
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not loaded.done():

@@ -31,7 +31,7 @@ class RestoreHooks:
         self._restores = restores
 
     @contextmanager
-    def adopting(self) -> Iterator[None]:
+    def capturing(self) -> Iterator[None]:
         before = len(_registered())
         yield
         self._hooks += (partial(hook, *arguments, **named) for hook, arguments, named in _registered()[before:])

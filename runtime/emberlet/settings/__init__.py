@@ -12,6 +12,7 @@ from emberlet.settings import parsers as p
 from emberlet.settings import sagemaker
 
 MEBIBYTE = 1 << 20
+DEFAULT_TIMEOUT_SECONDS = 60
 KEYS_VARIABLE = "EMBERLET_API_KEYS"
 _PREFIX = "EMBERLET_"
 
@@ -116,6 +117,10 @@ class Settings:
     worker_lifetime: range | None = None  # a worker is replaced after one of these numbers of requests
     settings_files: Mapping[str, str] = field(default_factory=dict)  # their paths, by the setting that named each
     compat: Mapping[str, Any] = field(default_factory=dict)  # plain data for one adapter; the core never reads it
+
+    @property
+    def timeout_or_default(self) -> float:
+        return self.timeout_seconds or DEFAULT_TIMEOUT_SECONDS
 
     @property
     def max_request_bytes(self) -> int:

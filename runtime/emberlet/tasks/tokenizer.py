@@ -3,13 +3,13 @@
 from typing import Any
 
 from emberlet.core.errors import InputError, ModelError
-from emberlet.core.extras import needing
+from emberlet.core.extras import requires_extra
 from emberlet.core.logs import log
 from emberlet.core.messages import Cancellation
 from emberlet.model.folder import ModelFolder
 from emberlet.tasks.side_files import SideFile, read_text
 
-with needing("text", "a text task"):
+with requires_extra("text", "a text task"):
     import tokenizers
 
 Text = str | tuple[str, str]

@@ -21,7 +21,7 @@ class Call(RequestOptions):
     async def read_body(self, ticket: Ticket) -> bytes:
         return self._message
 
-    async def leaves(self) -> None:
+    async def wait_for_disconnect(self) -> None:
         await self.abandoned.wait()
 
 

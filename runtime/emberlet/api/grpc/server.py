@@ -13,15 +13,15 @@ from emberlet.api.grpc.call import Call, Method
 from emberlet.api.grpc.reading import MessageReader
 from emberlet.core import registry
 from emberlet.core.errors import EmberletError, InputError, RequestTimeout, Unauthorized
-from emberlet.core.extras import needing
+from emberlet.core.extras import requires_extra
 from emberlet.core.messages import Reply, Request
 from emberlet.serving.keys import has_key
-from emberlet.serving.service import DEFAULT_TIMEOUT_SECONDS, Service
+from emberlet.serving.service import Service
 from emberlet.settings import MEBIBYTE
 
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its own lines on stderr are not JSON, and repeat what is raised
 os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # workers are spawned
-with needing("grpc", "gRPC"):
+with requires_extra("grpc", "gRPC"):
     import grpc
 
 _CHECK, _WATCH = f"/{health.NAME}/Check", f"/{health.NAME}/Watch"
@@ -140,7 +140,7 @@ class Listener:
 
     @property
     def _timeout_seconds(self) -> float:
-        return self._service.settings.timeout_seconds or DEFAULT_TIMEOUT_SECONDS
+        return self._service.settings.timeout_or_default
 
 
 class _MethodTable(grpc.GenericRpcHandler):  # type: ignore[misc]

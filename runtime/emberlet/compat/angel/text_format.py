@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from emberlet.core.errors import UsageError, unknown_name
-from emberlet.core.extras import needing
+from emberlet.core.extras import requires_extra
 from emberlet.core.text import decode_text
 from emberlet.model import remote
 from emberlet.model.specs import without_file_scheme
@@ -14,7 +14,7 @@ from emberlet.model.versions import local_path
 from emberlet.protos import message_class
 from emberlet.settings import Settings
 
-with needing("grpc", "reading protobuf"):
+with requires_extra("grpc", "reading protobuf"):
     from google.protobuf import text_format
 
 # What Angel's manual prints, though protobuf does not take it. Strings and comments are matched only to be kept.

@@ -102,9 +102,9 @@ class _TimedCaller:
     async def read_body(self, ticket: Ticket) -> bytes:
         return await self._caller.read_body(ticket) if self._caller else self._request.body
 
-    async def leaves(self) -> None:
+    async def wait_for_disconnect(self) -> None:
         try:
             async with asyncio.timeout(self._seconds):
-                await (self._caller.leaves() if self._caller else asyncio.Event().wait())
+                await (self._caller.wait_for_disconnect() if self._caller else asyncio.Event().wait())
         except TimeoutError:
             self.timed_out = True

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from emberlet.core.errors import ModelError, brief, unknown_name
-from emberlet.core.extras import needing
+from emberlet.core.extras import requires_extra
 from emberlet.core.text import decode_text
 from emberlet.settings import Settings
 
@@ -126,7 +126,7 @@ def _parse(text: str, suffix: str) -> Any:
         import json
 
         return json.loads(text)
-    with needing("mlchain", "mlconfig.yaml"):
+    with requires_extra("mlchain", "mlconfig.yaml"):
         import yaml
 
     try:

@@ -10,7 +10,7 @@ from emberlet.compat.mms.failures import translate
 from emberlet.core.errors import EmberletError, Unavailable
 from emberlet.core.messages import Reply
 from emberlet.serving.managed import ManagedModel
-from emberlet.serving.service import DEFAULT_TIMEOUT_SECONDS, Service
+from emberlet.serving.service import Service
 
 METHODS = ("POST", "PUT", "GET", "HEAD", "PATCH", "DELETE", "OPTIONS")
 PATHS = ("/predictions/{model}", "/invocations", "/models/{model}/invoke", "/predictions/{model}/{rest:path}")
@@ -82,7 +82,7 @@ async def _first_worker(service: Service, model: ManagedModel) -> None:
     """Scaling is not synchronous by default, so clients predict at once and count on being kept waiting."""
     if model.servables or model.origin == "on demand":
         return
-    deadline = monotonic() + (model.settings.timeout_seconds or DEFAULT_TIMEOUT_SECONDS)
+    deadline = monotonic() + (model.settings.timeout_or_default)
     try:
         ticket = service.manager.admission.admit(model.name)
     except Unavailable:  # the queue is full, as the prediction will find too

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from emberlet.core.errors import UsageError
-from emberlet.core.extras import needing
+from emberlet.core.extras import requires_extra
 from emberlet.core.logs import log
 
 _JAVA_ONLY_FORMATS = (b"\xfe\xed\xfe\xed", b"\xce\xce\xce\xce")  # how JKS and JCEKS files begin
@@ -39,7 +39,7 @@ def _from_keystore(path: str, password: str) -> str:
             f"the keystore {path} is in a format that only Java reads. Convert it: "
             f"keytool -importkeystore -srckeystore {path} -destkeystore keystore.p12 -deststoretype PKCS12"
         )
-    with needing("keystore", "A keystore"):
+    with requires_extra("keystore", "A keystore"):
         from cryptography.hazmat.primitives.serialization import pkcs12
     try:
         key, certificate, issuers = pkcs12.load_key_and_certificates(content, password.encode())
@@ -51,7 +51,7 @@ def _from_keystore(path: str, password: str) -> str:
 
 
 def _self_signed() -> str:
-    with needing("keystore", "A self-signed certificate"):
+    with requires_extra("keystore", "A self-signed certificate"):
         from cryptography import x509
         from cryptography.hazmat.primitives import hashes
         from cryptography.hazmat.primitives.asymmetric import ec

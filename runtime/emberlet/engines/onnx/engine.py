@@ -10,7 +10,7 @@ from typing import Any
 
 from emberlet.core.errors import InputError, ModelError, OutOfMemory, PredictionError
 from emberlet.core.signature import Port, Signature
-from emberlet.engines import Engine, OnCancel, Resources, settle_for_cpu
+from emberlet.engines import Engine, OnCancel, Resources, fall_back_to_cpu
 from emberlet.engines.onnx import file as onnx_file
 from emberlet.engines.onnx.threads import SessionsByLoad, can_load_twice
 
@@ -66,7 +66,7 @@ def _open_on_device(file: Path, resources: Resources) -> Any:
         try:
             return open_on_gpu(partial(_open_session, file), _session_options(resources), resources.gpu)
         except ModelError as error:
-            settle_for_cpu(file, resources, str(error))
+            fall_back_to_cpu(file, resources, str(error))
     elif resources.has_the_machine and resources.threads > 1 and can_load_twice(file):
         return SessionsByLoad(
             file,

@@ -9,7 +9,7 @@ import numpy as np
 
 from emberlet.core.errors import InputError, ModelError
 from emberlet.core.signature import Port, Signature
-from emberlet.engines import Engine, OnCancel, Resources, RowForm, settle_for_cpu
+from emberlet.engines import Engine, OnCancel, Resources, RowForm, fall_back_to_cpu
 from emberlet.engines.pmml.corrections import needed_by_trees, restate_thresholds
 from emberlet.engines.pmml.evaluator import Evaluator, Output
 from emberlet.engines.pmml.fields import input_fields
@@ -25,7 +25,7 @@ def has_cuda() -> bool:
 class PmmlEngine(Engine):
     def __init__(self, file: Path, resources: Resources) -> None:
         if resources.gpu is not None:
-            settle_for_cpu(file, resources, "the PMML evaluator has no GPU build")
+            fall_back_to_cpu(file, resources, "the PMML evaluator has no GPU build")
         root = read_pmml(file)
         try:
             self._fields = input_fields(root)

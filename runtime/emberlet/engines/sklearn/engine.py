@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from emberlet.core.errors import ModelError
 from emberlet.core.signature import Port, Signature
-from emberlet.engines import Engine, OnCancel, Resources, settle_for_cpu
+from emberlet.engines import Engine, OnCancel, Resources, fall_back_to_cpu
 from emberlet.engines.sklearn.columns import runs_own_code
 from emberlet.engines.sklearn.own_modules import OwnModules, advice_on_main
 from emberlet.engines.sklearn.table import EstimatorTable, catching_warnings, first_line
@@ -31,7 +31,7 @@ def has_cuda() -> bool:
 class SklearnEngine(Engine):
     def __init__(self, file: Path, resources: Resources) -> None:
         if resources.gpu is not None:
-            settle_for_cpu(file, resources, "scikit-learn has no GPU build")
+            fall_back_to_cpu(file, resources, "scikit-learn has no GPU build")
         self._estimator = estimator = _read_estimator(file)
         self._threads = resources.threads
         self._openmp = ThreadpoolController().select(user_api="openmp")

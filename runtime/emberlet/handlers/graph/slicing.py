@@ -15,7 +15,7 @@ import numpy as np
 
 from emberlet.codecs.values import MANY_ROWS, Records
 from emberlet.core.errors import InputError, PredictionError
-from emberlet.core.memory import give_back_memory
+from emberlet.core.memory import trim_heap
 from emberlet.engines import Engine
 from emberlet.handlers.base import Call
 from emberlet.handlers.batching import warming_up
@@ -91,7 +91,7 @@ class Slicer:
             check_size(held := held + sum(map(held_bytes, parts.values())), span.stop, self._max_queue_mb)
             for name, part in parts.items():
                 outputs[name] = _with_part(name, outputs.get(name), part, span, rows)
-        give_back_memory()
+        trim_heap()
         return outputs
 
     def _run_rows(self, call: Call, names: list[str], span: slice) -> dict[str, Any]:

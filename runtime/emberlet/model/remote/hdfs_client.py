@@ -11,7 +11,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, TypeVar
 
-from emberlet.core.extras import needing
+from emberlet.core.extras import requires_extra
 from emberlet.model.remote.errors import DownloadError, timeout_error
 from emberlet.settings import Settings
 
@@ -96,7 +96,7 @@ def with_timeout(call: Callable[[], _Result], authority: str, settings: Settings
 
 @lru_cache(maxsize=8)  # or every poll would be a Kerberos login
 def _client(authority: str, config_folder: str | None, user: str, principal: str | None, keytab: str | None) -> Any:
-    with needing("hdfs", "hdfs://"):
+    with requires_extra("hdfs", "hdfs://"):
         from hdfs_native import Client
 
     if user:

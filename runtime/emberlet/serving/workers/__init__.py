@@ -66,7 +66,7 @@ class WorkerPool(Protocol):
 
     def statuses(self) -> list[WorkerStatus]: ...
 
-    def replace_overrun(self) -> None:
+    def replace_timed_out(self) -> None:
         """Replaces workers that are still busy with a cancelled call."""
 
     def watch_for_hangs(self) -> None:
@@ -97,7 +97,7 @@ class Runner:
             reply.queue_seconds = started - job.queued_at
         return replies
 
-    def forgive(self, thread: int | None) -> None:
+    def abandon_thread(self, thread: int | None) -> None:
         """Stops counting a thread as stuck, once its worker has been replaced."""
         if thread and self._stuck_at.pop(thread, None):
             self._abandoned.add(thread)

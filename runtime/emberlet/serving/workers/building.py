@@ -102,7 +102,7 @@ class Builder:
     def build(self, gpu: int | None) -> Pipeline:
         model, resources = self.model, self._resources._replace(gpu=gpu)
         try:
-            with (hooks := RestoreHooks()).adopting():
+            with (hooks := RestoreHooks()).capturing():
                 handler = registry.load(registry.STYLES[model.style].load)(self, resources)
             in_use = gpu if model.has_code or gpu not in self._declined else None
             worker = Pipeline(handler, self.settings, in_use, hooks)

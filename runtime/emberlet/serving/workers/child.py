@@ -53,7 +53,7 @@ def _serve(channel: Channel, config: WorkerConfig) -> None:
             continue
         requests = [Request(*fields[:-1]) for fields in message]
         for index, can_stream in enumerate(fields[-1] for fields in message):
-            requests[index].send_piece = partial(_send_chunk, channel, index) if can_stream else None
+            requests[index].send_chunk = partial(_send_chunk, channel, index) if can_stream else None
         channel.socket.sendall(ACK)
         channel.send(worker.run(requests))
         del requests, message

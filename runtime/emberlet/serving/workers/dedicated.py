@@ -74,7 +74,7 @@ class DedicatedPool:
     def statuses(self) -> list[WorkerStatus]:
         return [thread.status() for thread in self._threads if thread.is_alive()]
 
-    def replace_overrun(self) -> None:
+    def replace_timed_out(self) -> None:
         for thread in self._threads:
             self.replace(thread, thread.jobs)
 
@@ -198,7 +198,7 @@ class _WorkerThread(threading.Thread):
             if self.jobs is not jobs:
                 return False
             self._stopping.set()
-            self._pool.runner.forgive(self.ident)
+            self._pool.runner.abandon_thread(self.ident)
             # It takes effect at the thread's next line of Python.
             ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self.ident or 0), ctypes.py_object(_Abandoned))
         return True

@@ -70,11 +70,11 @@ class ProcessWorker:
             if self._restores != snapshot_restore.restores:
                 self._restores = snapshot_restore.restores
                 self._channel.send(RESTORED)
-            self._channel.send([(*each.as_arguments(), bool(each.send_piece)) for each in requests])
+            self._channel.send([(*each.as_arguments(), bool(each.send_chunk)) for each in requests])
             acked = self._channel.read(len(ACK)) == ACK
             while isinstance(message := self._channel.receive(), Chunk):
-                send_piece = requests[message.request].send_piece
-                self._channel.send(bool(send_piece and send_piece(message.reply)))
+                send_chunk = requests[message.request].send_chunk
+                self._channel.send(bool(send_chunk and send_chunk(message.reply)))
             replies: list[Reply] = message
             if self._may_freeze:
                 self._relay.flush()

@@ -64,7 +64,7 @@ class SharedPool:
     def statuses(self) -> list[WorkerStatus]:
         return [WorkerStatus(number, self._started_at, "READY") for number in range(self._size)]
 
-    def replace_overrun(self) -> None:
+    def replace_timed_out(self) -> None:
         pass  # engines stop when they are cancelled
 
     def watch_for_hangs(self) -> None:

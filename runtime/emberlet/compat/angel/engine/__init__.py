@@ -10,7 +10,7 @@ from emberlet.compat.angel.engine.graph import read_graph
 from emberlet.compat.angel.engine.layers import Network, Rows
 from emberlet.core.errors import InputError
 from emberlet.core.signature import Port, Signature
-from emberlet.engines import Engine, OnCancel, Resources, RowForm, settle_for_cpu
+from emberlet.engines import Engine, OnCancel, Resources, RowForm, fall_back_to_cpu
 from emberlet.engines.sparse import SparseRows
 
 _MAX_WORKING_VALUES = 1 << 22  # in one layer's output; a larger batch is run in parts
@@ -25,7 +25,7 @@ class AngelEngine(Engine):
 
     def __init__(self, file: Path, resources: Resources) -> None:
         if resources.gpu is not None:
-            settle_for_cpu(file, resources, "Angel models run in NumPy")
+            fall_back_to_cpu(file, resources, "Angel models run in NumPy")
         graph = read_graph(file)
         self._dtype, self._loss = graph.dtype, graph.loss
         self._network = Network(graph, file.parent)

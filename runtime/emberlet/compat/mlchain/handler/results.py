@@ -9,7 +9,7 @@ from emberlet.codecs.values import is_from
 from emberlet.compat.mlchain.handler.project import Project
 from emberlet.compat.mlchain.shim.responses import FileResponse, JsonResponse, RawResponse, TemplateResponse
 from emberlet.core.errors import PredictionError
-from emberlet.core.extras import needing
+from emberlet.core.extras import requires_extra
 from emberlet.handlers.base import Call
 
 _HTML = "text/html; charset=utf-8"
@@ -59,7 +59,7 @@ def _with_charset(media_type: str) -> str:
 
 
 def _render(response: TemplateResponse, project: Project) -> str:
-    with needing("mlchain", "TemplateResponse"):
+    with requires_extra("mlchain", "TemplateResponse"):
         import jinja2
 
     def url_for(endpoint: str, filename: str = "", path: str = "") -> str:

@@ -21,7 +21,7 @@ from emberlet.compat.mlchain.handler.images import Images
 from emberlet.compat.mlchain.shim.exceptions import MlChainError, MLChainSerializationError
 from emberlet.compat.mlchain.wire import SERIALIZERS
 from emberlet.core.errors import InputError, PredictionError, brief, unknown_name
-from emberlet.core.extras import needing
+from emberlet.core.extras import requires_extra
 
 _SET, _BYTES, _IMAGE, _ARRAY, _COMPLEX = 0, 1, 15, 16, 18
 _SCALARS: dict[int, Any] = {
@@ -71,7 +71,7 @@ def unwrap(value: Any, images: Images) -> Any:
 
 
 def _blosc() -> ModuleType:
-    with needing("mlchain", "the msgpack_blosc serializer"):
+    with requires_extra("mlchain", "the msgpack_blosc serializer"):
         import blosc
     module: ModuleType = blosc
     return module

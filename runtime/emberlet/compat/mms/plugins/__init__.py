@@ -1,4 +1,4 @@
-"""Plugins: plain classes that add or replace a route. docs/plugins.md has the interface."""
+"""Plugins: plain classes that add or replace a route. docs/migration/mms-plugins.md has the interface."""
 
 import asyncio
 import inspect
@@ -19,7 +19,7 @@ from emberlet.core.errors import DeadlineExceeded, EmberletError, InputError
 from emberlet.core.messages import Reply
 from emberlet.core.threads import in_background
 from emberlet.handlers.base import safe_headers
-from emberlet.serving.service import DEFAULT_TIMEOUT_SECONDS, Service
+from emberlet.serving.service import Service
 
 
 def routes(service: Service, *, management: bool) -> list[Route]:
@@ -45,7 +45,7 @@ async def _answer(plugin: Plugin, service: Service, exchange: Exchange) -> Reply
     query = parse_qs(exchange.request.query.decode("latin-1"), keep_blank_values=True)
     path = scope["path"].removeprefix(scope.get("root_path", ""))
     request = Request(scope["method"], path, query, headers, body, service.settings.max_nesting_levels)
-    seconds = service.settings.timeout_seconds or DEFAULT_TIMEOUT_SECONDS
+    seconds = service.settings.timeout_or_default
     try:
         async with asyncio.timeout(seconds):
             return await asyncio.wrap_future(in_background(partial(_call, method, request, Context(service))))

@@ -62,7 +62,8 @@ def _sources(plugins_path: str) -> Iterator[tuple[str, Callable[[], Any]]]:
                     yield str(file), partial(_import_file, file)
                 elif file.suffix == ".jar":
                     log.warning(
-                        "%s is a Java plugin, so its routes are not served: write it in Python (docs/plugins.md). "
+                        "%s is a Java plugin, so its routes are not served: write it in Python "
+                        "(docs/migration/mms-plugins.md). "
                         "For Multi Model Server's own two, set plugins_path=ping,execution-parameters",
                         file,
                     )

@@ -7,9 +7,9 @@ from packaging.version import Version
 
 from emberlet.model.folder import ModelFolder
 from emberlet_packager import progress
-from emberlet_packager.engines.sklearn.file import modules_named, read_contents
 from emberlet_packager.hooks import EngineHooks
 from emberlet_packager.model_code import imported_modules, module_files
+from emberlet_packager.pickles import modules_named, read_contents
 
 _FIRST_FOR_NUMPY_2 = Version("1.4.2")  # some before it break on NumPy 2 without saying so in their metadata
 
