@@ -81,9 +81,9 @@ def test_many_rows_get_the_answers_of_one_run(client, monkeypatch, name):
 @pytest.mark.parametrize(("distance", "largest_run"), [(24, 8), (31, 8), (32, 32)])
 def test_callers_share_a_run_only_if_no_lag_fits_in_it(client, monkeypatch, distance, largest_run):
     graph, runs = model(lag(distance)), watch_runs(monkeypatch)
-    bodies = np.random.default_rng(0).integers(1, 100, size=(4, 8, 2)).tolist()
+    bodies = np.random.default_rng(0).integers(1, 100, size=(32, 8, 2)).tolist()  # fewer would wait out the delay
     files = {"model.onnx": graph, "emberlet.toml": "[batch]\nmax_size = 32\nmax_delay_ms = 30000"}
-    with client(files) as http, ThreadPoolExecutor(4) as pool:
+    with client(files) as http, ThreadPoolExecutor(len(bodies)) as pool:
         replies = list(pool.map(lambda body: http.post("/invocations", json=body).json(), bodies))
     assert replies == [answer(graph, body).tolist() for body in bodies]
     assert max(count for count, _ in runs) == largest_run
