@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 
 class EngineRow(NamedTuple):
     name: str
-    module: str  # has `load(file, resources) -> Engine` and `has_cuda() -> bool`
+    module: str  # has `load(file, resources) -> Engine` and, unless it is `cpu_only`, `has_cuda() -> bool`
     suffix: str | None = None
     detect: tuple[str, str] | None = None  # for files that no suffix marks: a glob, and a test of one's content
     check: str | None = None  # refuses a file before its framework is imported, or installed for nothing
     extra: str | None = None  # installs the framework
+    cpu_only: str | None = None  # why it can never use a GPU
     one_thread: bool = False  # a model must be loaded and run on one thread, with no other in its process
     imported_by: str | None = None  # finds a handler's own import of such a framework
     side_files: str | None = None  # gives the other files or folders that loading a file reads
@@ -151,6 +152,7 @@ _OLD_SERVERS = (
                 "angel",
                 "compat.angel.engine",
                 detect=("graph.json", "compat.angel.layout:is_graph"),
+                cpu_only="Angel models run in NumPy",
                 side_files="compat.angel.layout:matrix_folders",
             ),
         ),
@@ -206,6 +208,7 @@ ENGINES = (
         "engines.sklearn.engine",
         ".joblib",
         extra="sklearn",
+        cpu_only="scikit-learn has no GPU build",
         platform="sklearn_joblib",
         packager="engines.sklearn:Hooks",
     ),
@@ -227,6 +230,7 @@ ENGINES = (
         ".pmml",
         detect=("[!.]*.txt", "engines.pmml.file:is_pmml"),
         extra="pmml",
+        cpu_only="the PMML evaluator has no GPU build",
         packager="engines.pmml:Hooks",
     ),
 )

@@ -57,9 +57,9 @@ class Engine(ABC):
 
     # The rest may be slow the first time.
 
-    @abstractmethod
     def cost_follows_size(self) -> bool:
-        """False if the values in a small input could make a run long."""
+        """False if a small input could make a run long: by a loop, a wide network, or a wait for Java to start."""
+        return False
 
     def keeps_rows_apart(self, inputs: Mapping[str, Any], with_rows: Collection[str]) -> bool:
         """Whether the model's structure rules out a dependence between distant rows, which no short trial could see.
@@ -78,13 +78,17 @@ class Engine(ABC):
 
 
 def load_engine(file: Path, resources: Resources) -> Engine:
-    engine: Engine = engine_module(file).load(file, resources)
+    module = engine_module(file)
+    if resources.gpu is not None and (reason := engine_of(file).cpu_only):
+        fall_back_to_cpu(file, resources, reason)
+    engine: Engine = module.load(file, resources)
     return engine
 
 
 def has_cuda(file: Path) -> bool:
     """Whether the installed build of the file's framework can use a GPU at all."""
-    return bool(engine_module(file).has_cuda())
+    module = engine_module(file)
+    return hasattr(module, "has_cuda") and bool(module.has_cuda())
 
 
 def fall_back_to_cpu(file: Path, resources: Resources, reason: str) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from emberlet.core.errors import InputError, ModelError
 from emberlet.core.signature import Port, Signature
-from emberlet.engines import Engine, OnCancel, Resources, RowForm, fall_back_to_cpu
+from emberlet.engines import Engine, OnCancel, Resources, RowForm
 from emberlet.engines.pmml.corrections import needed_by_trees, restate_thresholds
 from emberlet.engines.pmml.evaluator import Evaluator, Output
 from emberlet.engines.pmml.fields import input_fields
@@ -18,14 +18,8 @@ from emberlet.engines.pmml.file import read_pmml
 _DTYPES = {"double": "float64", "real": "float64", "float": "float32", "integer": "int64", "boolean": "bool"}
 
 
-def has_cuda() -> bool:
-    return False
-
-
 class PmmlEngine(Engine):
     def __init__(self, file: Path, resources: Resources) -> None:
-        if resources.gpu is not None:
-            fall_back_to_cpu(file, resources, "the PMML evaluator has no GPU build")
         root = read_pmml(file)
         try:
             self._fields = input_fields(root)
@@ -57,9 +51,6 @@ class PmmlEngine(Engine):
                     column[number] = None
         ports = self.signature.outputs
         return {port.name: _array(scored[self._outputs[port.name].name], port.dtype) for port in ports}
-
-    def cost_follows_size(self) -> bool:
-        return False  # any call may have to wait for Java to start
 
     def _lacks_prediction(self, row: tuple[Any, ...], chances: list[float | None]) -> bool:
         """Whether a row that lacks a value has no prediction, though the evaluator may have given one."""

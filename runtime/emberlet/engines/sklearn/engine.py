@@ -15,7 +15,7 @@ from threadpoolctl import ThreadpoolController
 
 from emberlet.core.errors import ModelError
 from emberlet.core.signature import Port, Signature
-from emberlet.engines import Engine, OnCancel, Resources, fall_back_to_cpu
+from emberlet.engines import Engine, OnCancel, Resources
 from emberlet.engines.sklearn.columns import runs_own_code
 from emberlet.engines.sklearn.own_modules import OwnModules, advice_on_main
 from emberlet.engines.sklearn.table import EstimatorTable, catching_warnings, first_line
@@ -24,14 +24,8 @@ from emberlet.model.engine_files import OTHER_FRAMEWORKS
 _SAVED_BY = re.compile(r"Trying to unpickle estimator \w+ from version (\S+) when")
 
 
-def has_cuda() -> bool:
-    return False
-
-
 class SklearnEngine(Engine):
     def __init__(self, file: Path, resources: Resources) -> None:
-        if resources.gpu is not None:
-            fall_back_to_cpu(file, resources, "scikit-learn has no GPU build")
         self._estimator = estimator = _read_estimator(file)
         self._threads = resources.threads
         self._openmp = ThreadpoolController().select(user_api="openmp")

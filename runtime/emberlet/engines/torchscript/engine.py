@@ -41,40 +41,38 @@ _CAUSED_BY_INPUT = re.compile(
 _LIBSVM_ARGUMENTS = ["batch_size", "index", "feats", "values", "fields"]
 _USE_A_HANDLER = "which needs a handler with its own `predict`"
 # None of these can move the first axis or index along it. A trial sees one that reduces along it.
-_ROW_WISE = frozenset(
-    [
-        "Constant",
-        "GetAttr",
-        "ListConstruct",
-        "TupleConstruct",
-        "_convolution",
-        "adaptive_avg_pool2d",
-        "add",
-        "avg_pool2d",
-        "batch_norm",
-        "conv1d",
-        "conv2d",
-        "div",
-        "dropout",
-        "embedding",
-        "flatten",
-        "gelu",
-        "layer_norm",
-        "leaky_relu",
-        "linear",
-        "log_softmax",
-        "max_pool2d",
-        "mean",
-        "mul",
-        "relu",
-        "sigmoid",
-        "silu",
-        "softmax",
-        "sub",
-        "sum",
-        "tanh",
-    ]
-)
+_ROW_WISE = [
+    "Constant",
+    "GetAttr",
+    "ListConstruct",
+    "TupleConstruct",
+    "_convolution",
+    "adaptive_avg_pool2d",
+    "add",
+    "avg_pool2d",
+    "batch_norm",
+    "conv1d",
+    "conv2d",
+    "div",
+    "dropout",
+    "embedding",
+    "flatten",
+    "gelu",
+    "layer_norm",
+    "leaky_relu",
+    "linear",
+    "log_softmax",
+    "max_pool2d",
+    "mean",
+    "mul",
+    "relu",
+    "sigmoid",
+    "silu",
+    "softmax",
+    "sub",
+    "sum",
+    "tanh",
+]
 
 
 def has_cuda() -> bool:
@@ -131,10 +129,7 @@ class TorchScriptEngine(Engine):
 
     def keeps_rows_apart(self, inputs: Mapping[str, Any], with_rows: Collection[str]) -> bool:
         kinds = (node.kind().partition("::")[2].rstrip("_") for node in self._module.forward.inlined_graph.nodes())
-        return _ROW_WISE.issuperset(kinds)
-
-    def cost_follows_size(self) -> bool:
-        return False  # TorchScript has loops
+        return all(kind in _ROW_WISE for kind in kinds)
 
     def _argument(self, name: str, value: Any) -> Any:
         return torch.tensor(value, device=self._device) if name in self._tensors else value.tolist()
@@ -167,9 +162,6 @@ class LibsvmEngine(Engine):
         parts = [self._score(entries, group, counts, on_cancel) for group in groups]
         scores = np.concatenate(parts)[np.concatenate(groups).argsort()]
         return {"pred": scores[:, 0] if scores.shape[1] == 1 else scores}
-
-    def cost_follows_size(self) -> bool:
-        return False
 
     def _score(self, entries: Entries, group: np.ndarray, counts: np.ndarray, on_cancel: OnCancel) -> np.ndarray:
         count = counts[group[0]]

@@ -10,22 +10,16 @@ from emberlet.compat.angel.engine.graph import read_graph
 from emberlet.compat.angel.engine.layers import Network, Rows
 from emberlet.core.errors import InputError
 from emberlet.core.signature import Port, Signature
-from emberlet.engines import Engine, OnCancel, Resources, RowForm, fall_back_to_cpu
+from emberlet.engines import Engine, OnCancel, Resources, RowForm
 from emberlet.engines.sparse import SparseRows
 
 _MAX_WORKING_VALUES = 1 << 22  # in one layer's output; a larger batch is run in parts
-
-
-def has_cuda() -> bool:
-    return False
 
 
 class AngelEngine(Engine):
     """`input` is a matrix or `SparseRows`. Sums are in float64, so that neither form nor batch moves an answer."""
 
     def __init__(self, file: Path, resources: Resources) -> None:
-        if resources.gpu is not None:
-            fall_back_to_cpu(file, resources, "Angel models run in NumPy")
         graph = read_graph(file)
         self._dtype, self._loss = graph.dtype, graph.loss
         self._network = Network(graph, file.parent)
@@ -52,9 +46,6 @@ class AngelEngine(Engine):
         with np.errstate(all="ignore"):  # as in Java, what overflows is infinite
             parts = list(map(self._predict, self._parts(rows, counts)))
         return dict(zip(self._loss.outputs, map(np.concatenate, zip(*parts, strict=True)), strict=True))
-
-    def cost_follows_size(self) -> bool:
-        return False  # one row of a wide network is many sums, and a short sparse body can be many rows
 
     def _predict(self, rows: Rows) -> list[np.ndarray]:
         """Copies, since a view would keep every class's score until the whole batch is done."""
