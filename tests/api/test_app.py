@@ -1,6 +1,7 @@
 """The FastAPI app, its OpenAPI document, and its agreement with the front that the server uses."""
 
 import gc
+import weakref
 
 import jsonschema
 import pytest
@@ -10,6 +11,7 @@ from openapi_spec_validator import validate
 
 import emberlet
 from support.models import DOUBLE, PEOPLE
+from support.servers import wait_for
 from support.tools import SAMPLE_MODELS
 from support.tools import emberlet as run
 
@@ -103,6 +105,14 @@ def test_an_unpacked_archive_goes_when_the_app_does(tmp_path, monkeypatch):
     del app
     gc.collect()
     assert [entry.name for entry in tmp_path.iterdir()] == ["digits.mar"]
+
+
+def test_an_idle_worker_does_not_keep_its_app(client):
+    http = client({"handler.py": "class Echo:\n def predict(self, value): return value"})
+    assert http.post("/invocations", json=1).json() == 1
+    app = weakref.ref(http.app)
+    del http
+    wait_for(lambda: gc.collect() >= 0 and app() is None, 5)
 
 
 def test_an_unknown_setting_suggests_the_nearest():

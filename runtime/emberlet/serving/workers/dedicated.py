@@ -247,6 +247,7 @@ class _WorkerThread(threading.Thread):
                 self._failures = 0
             for job, reply in zip(jobs, replies, strict=True):
                 job.deliver(reply)
+            del jobs, replies, job, reply  # or an idle thread would keep the last request, and its app, in memory
 
 
 def _all_cancelled(jobs: list[Job]) -> bool:
