@@ -13,8 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from emberlet.compat.angel.config import specs_of
-from emberlet.compat.angel.text_format import reading
+from emberlet.compat.angel.config import reading, specs_of
 from emberlet.core.messages import Request
 from emberlet.engines import Resources, load_engine
 from emberlet.engines.onnx import file as onnx_file

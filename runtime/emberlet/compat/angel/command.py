@@ -4,9 +4,10 @@ import argparse
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
-from emberlet.core.errors import EmberletError, UsageError, brief, unknown_name
+from emberlet.compat import parsed
+from emberlet.core.errors import EmberletError, UsageError, unknown_name
 from emberlet.settings import parsers as p
 
 HELP = "Serve models as Angel Serving does"
@@ -18,36 +19,31 @@ def _signed(text: str) -> int:
     return int(text)
 
 
-class _Flag(NamedTuple):
-    parse: p.Parser
-    meaning: str
-
-
-_FLAGS = {
-    "port": _Flag(p.whole(1, 65535), "the gRPC port (required)"),
-    "rest_api_port": _Flag(p.whole(0, 65535), "the REST port (required); 0 or the same as --port is none"),
-    "rest_api_timeout_in_ms": _Flag(p.whole(1, 10**11), "deadline for a REST prediction (60000)"),
-    "model_name": _Flag(str, "the name of the one model (default)"),
-    "model_base_path": _Flag(str, "its folder of versions: a path, file:// or hdfs://"),
-    "model_platform": _Flag(str, "angel, pmml, torch, onnx or mxnet (angel)"),
-    "model_config_file": _Flag(str, "a list of models, in place of those three flags"),
-    "file_system_poll_wait_seconds": _Flag(_signed, "how often to look for versions; 0 is never (1)"),
-    "max_num_load_retries": _Flag(p.whole(0), "retries of a version that failed to load (5)"),
-    "load_retry_interval_micros": _Flag(_signed, "the wait between those retries; negative is none (60000000)"),
-    "enable_model_warmup": _Flag(p.switch, "run each model's first sample before it serves (true)"),
-    "flush_filesystem_caches": _Flag(p.switch, "drop a loaded model's files from the page cache (true)"),
-    "enable_batching": _Flag(p.switch, "join requests' rows (true with a parameters file)"),
-    "batching_parameters_file": _Flag(str, "a BatchingParameters file"),
-    "monitoring_config_file": _Flag(str, "a MonitoringConfig file, for Prometheus text"),
-    "enable_metric_summary": _Flag(p.switch, "log each prediction, and summaries (true)"),
-    "metric_summary_wait_seconds": _Flag(p.positive, "the time between summaries (30)"),
-    "metric_implementation": _Flag(p.choice("logger", "syslog"), "logger, or syslog for standard output (logger)"),
-    "count_distribution_bucket": _Flag(str, "three bounds for the summaries' times, in milliseconds (5,10,15)"),
-    "hadoop_home": _Flag(str, "the folder that has core-site.xml and hdfs-site.xml"),
-    "hadoop_job_ugi": _Flag(str, "the HDFS user"),
-    "principal": _Flag(str, "the Kerberos principal"),
-    "keytab": _Flag(str, "its keytab file"),
-    "saved_model_tags": _Flag(str, "has no effect"),
+_FLAGS: dict[str, tuple[p.Parser, str]] = {
+    "port": (p.whole(1, 65535), "the gRPC port (required)"),
+    "rest_api_port": (p.whole(0, 65535), "the REST port (required); 0 or the same as --port is none"),
+    "rest_api_timeout_in_ms": (p.whole(1, 10**11), "deadline for a REST prediction (60000)"),
+    "model_name": (str, "the name of the one model (default)"),
+    "model_base_path": (str, "its folder of versions: a path, file:// or hdfs://"),
+    "model_platform": (str, "angel, pmml, torch, onnx or mxnet (angel)"),
+    "model_config_file": (str, "a list of models, in place of those three flags"),
+    "file_system_poll_wait_seconds": (_signed, "how often to look for versions; 0 is never (1)"),
+    "max_num_load_retries": (p.whole(0), "retries of a version that failed to load (5)"),
+    "load_retry_interval_micros": (_signed, "the wait between those retries; negative is none (60000000)"),
+    "enable_model_warmup": (p.switch, "run each model's first sample before it serves (true)"),
+    "flush_filesystem_caches": (p.switch, "drop a loaded model's files from the page cache (true)"),
+    "enable_batching": (p.switch, "join requests' rows (true with a parameters file)"),
+    "batching_parameters_file": (str, "a BatchingParameters file"),
+    "monitoring_config_file": (str, "a MonitoringConfig file, for Prometheus text"),
+    "enable_metric_summary": (p.switch, "log each prediction, and summaries (true)"),
+    "metric_summary_wait_seconds": (p.positive, "the time between summaries (30)"),
+    "metric_implementation": (p.choice("logger", "syslog"), "logger, or syslog for standard output (logger)"),
+    "count_distribution_bucket": (str, "three bounds for the summaries' times, in milliseconds (5,10,15)"),
+    "hadoop_home": (str, "the folder that has core-site.xml and hdfs-site.xml"),
+    "hadoop_job_ugi": (str, "the HDFS user"),
+    "principal": (str, "the Kerberos principal"),
+    "keytab": (str, "its keytab file"),
+    "saved_model_tags": (str, "has no effect"),
 }
 # Each is also a variable, in capitals. The values are the container's, which runs the command with no flags.
 _CONTAINER = {
@@ -75,8 +71,8 @@ def read_options(arguments: list[str], variables: Mapping[str, str]) -> dict[str
     """The options that were given, by flag name. Flags win over variables."""
     parser = _Parser("emberlet serving-submit", description=HELP, allow_abbrev=False)
     parser.epilog = "Every flag takes a value. The EMBERLET_ variables of `emberlet serve` set the rest."
-    for name, flag in _FLAGS.items():
-        parser.add_argument(f"--{name}", metavar="X", help=flag.meaning)
+    for name, (_, meaning) in _FLAGS.items():
+        parser.add_argument(f"--{name}", metavar="X", help=meaning)
     # Angel's parser takes --flag:value as well as --flag=value.
     given, unknown = parser.parse_known_args([re.sub(r"^(--\w+):", r"\1=", word) for word in arguments])
     if unknown:
@@ -88,12 +84,7 @@ def read_options(arguments: list[str], variables: Mapping[str, str]) -> dict[str
         if name not in unused and (text := variables.get(name.upper())):
             texts[name] = name.upper(), text
     texts |= {name: (f"--{name}", text) for name, text in vars(given).items() if text}
-    options = {}
-    for name, (origin, text) in texts.items():
-        try:
-            options[name] = _FLAGS[name].parse(text)
-        except ValueError as expected:
-            raise UsageError(f"{origin} must be {expected}, not {brief(text)}") from None
+    options = {name: parsed(origin, text, _FLAGS[name][0]) for name, (origin, text) in texts.items()}
     for name in ("port", "rest_api_port"):
         if name not in options:
             raise UsageError(f"--{name} is required")

@@ -1,20 +1,30 @@
-"""A `ModelServerConfig` as the models to serve."""
+"""Reads Angel's and TensorFlow Serving's files, in protobuf's text format, and a `ModelServerConfig` as models."""
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from emberlet.compat.angel.text_format import reading
-from emberlet.core.errors import ModelError, brief, unknown_name
+from emberlet.core.errors import ModelError, UsageError, brief, unknown_name
+from emberlet.core.extras import requires_extra
 from emberlet.core.logs import log
+from emberlet.core.text import decode_text
 from emberlet.model import remote
 from emberlet.model.config import check_name
 from emberlet.model.specs import ModelSpec, without_file_scheme
-from emberlet.settings import read_settings
+from emberlet.model.versions import local_path
+from emberlet.protos import message_class
+from emberlet.settings import Settings, read_settings
 from emberlet.settings.parsers import LABEL, VersionPolicy
 
+with requires_extra("grpc", "reading protobuf"):
+    from google.protobuf import text_format
+
 PLATFORMS = ("angel", "pmml", "torch", "onnx", "mxnet")
+# What Angel's manual prints, though protobuf does not take it. Strings and comments are matched only to be kept.
+_AS_PRINTED = {"\uff0c": ",", "\uff1a": ":", "\uff1b": ";", "Latest": "latest", "All": "all", "Specific": "specific"}
+_TOKEN = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|#.*|//.*|\w+|.""")
 
 
 def translate(
@@ -90,3 +100,32 @@ def _policy_of(policy: Any) -> VersionPolicy | None:
             raise ValueError("specific needs one `versions: N` or more, from 0 up")
         return VersionPolicy(latest=None, specific=frozenset(policy.specific.versions))
     return VersionPolicy(latest=None if choice == "all" else policy.latest.num_versions or 1) if choice else None
+
+
+@contextmanager
+def reading(kind: str, location: str, settings: Settings) -> Iterator[Any]:
+    """The file's message. A ValueError in the block is reported as an error in the file."""
+    try:
+        is_remote = remote.is_remote(location)
+        with remote.fetch(location, settings) if is_remote else nullcontext(without_file_scheme(location)) as path:
+            text = decode_text(local_path(str(path)).read_bytes())
+        message = message_class(f"angel.{kind}")()
+        text_format.Parse(_TOKEN.sub(_as_protobuf, text.replace("\r\n", "\n").replace("\r", "\n")), message)
+        yield message
+    except OSError as error:
+        raise UsageError(f"{remote.public(location)} cannot be read: {error.strerror}") from None
+    except text_format.ParseError as error:
+        raise UsageError(f"{remote.public(location)}, {_parse_message(error)}") from None
+    except ValueError as error:
+        raise UsageError(f"{remote.public(location)}: {error}") from None
+
+
+def _as_protobuf(token: re.Match[str]) -> str:
+    return "" if token[0].startswith("//") else _AS_PRINTED.get(token[0], token[0])
+
+
+def _parse_message(error: Any) -> str:
+    text = re.sub(r"^\d+(:\d+)? : ", "", str(error))
+    if unknown := re.search(r'Message type "(angel\.[\w.]+)" has no field named "(\w+)"', text):
+        text = unknown_name("field", unknown[2], message_class(unknown[1]).DESCRIPTOR.fields_by_name)
+    return f"line {error.GetLine()}: {text[-300:]}" if error.GetLine() else text[-300:]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from emberlet.codecs.json import too_deep
-from emberlet.compat.angel import predictions as angel_instances
+from emberlet.compat.angel.rest_bodies import adopt, predictions
 from emberlet.core.errors import EmberletError, InputError, brief
 from emberlet.handlers.base import Call, Handler
 from emberlet.handlers.graph import GraphHandler
@@ -43,7 +43,7 @@ def preprocess(handler: Handler, call: Call) -> Any:
     response = message_class("angel.serving.Response")(model_spec=request.model_spec)
     call.protocol_state = response, [instance.name for instance in instances]
     if isinstance(handler, RowFormHandler):
-        return angel_instances.adopt(handler, call, instances)
+        return adopt(handler, call, instances)
     return _adopt_rows(handler, call, [instance.value for instance in instances])
 
 
@@ -52,7 +52,7 @@ def postprocess(handler: Handler, call: Call) -> tuple[bytes, str]:
     response, names = call.protocol_state
     if isinstance(handler, RowFormHandler):
         data_type, field = ("DT_FLOAT", "s2f_map") if handler.form.platform == "torch" else ("DT_STRING", "s2s_map")
-        for name, values in zip(names, angel_instances.predictions(handler, call), strict=True):
+        for name, values in zip(names, predictions(handler, call), strict=True):
             prediction = response.predictions.add(name=name, flag="IF_STRINGKEY_VECTOR", dType=data_type)
             prediction.shape.dim.add(size=len(values))
             for key, value in values.items():

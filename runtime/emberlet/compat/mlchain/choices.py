@@ -1,11 +1,12 @@
 """The flags of `mlchain run` and its settings file, as a model and Emberlet's settings."""
 
 import os
+import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from emberlet.compat.mlchain.gunicorn import Workers, addresses, log_level, parsed, translate_workers
+from emberlet.compat import parsed, variable
 from emberlet.compat.mlchain.project import (
     DEFAULT_ENTRY_FILE,
     KEYS,
@@ -28,6 +29,8 @@ _NO_EFFECT = {
     "object_storage": "use boto3, which is installed",
     "clients": "give each Client its api_address",
 }
+_A_DAY = 86_400  # in place of no limit
+_LEVELS = {"notset": "debug", "warn": "warning", "critical": "error", "fatal": "error"}
 
 
 class Chosen(NamedTuple):
@@ -56,23 +59,23 @@ def choose(typed: Namespace, values: dict[str, str]) -> Chosen:
         warnings.append(f"no wrapper is used: {unknown_name('wrapper', wrapper, _WRAPPERS)}")
         wrapper = "none"
     is_wrapped = _one_of("wrapper", wrapper, _WRAPPERS) != "none"
-    workers: Workers = translate_workers(project.get("gunicorn", {}), typed, is_wrapped=is_wrapped)
-    flags = _listening(project) | workers.flags
+    flags, share_object, umask = _workers(project.get("gunicorn", {}), typed, warnings, is_wrapped=is_wrapped)
+    flags = _listening(project) | flags
     if level := os.environ.get("LOGLEVEL"):
-        flags["log_level"] = parsed("LOGLEVEL", level, log_level)
+        flags["log_level"] = parsed("LOGLEVEL", level, _log_level)
     fixed: dict[str, Any] = {
         "dialect": "mlchain",
-        "compat": {"mlchain": Launch(Path.cwd(), project, values, workers.share_object)},
+        "compat": {"mlchain": Launch(Path.cwd(), project, values, share_object)},
         **({"host": typed.host} if typed.host else {}),
         **({"log_level": "debug"} if typed.debug else {}),
         **{name: flags[name] for name in ("port", "grpc_port") if typed.port and name in flags},
         **({"workers": flags["workers"]} if typed.workers or typed.threads else {}),
     }
-    flags = {name: value for name, value in flags.items() if not os.environ.get(f"EMBERLET_{name.upper()}")} | fixed
-    if workers.umask is not None:
-        os.umask(workers.umask)  # before the sockets are made. Workers inherit it
+    flags = {name: value for name, value in flags.items() if not variable(name)} | fixed
+    if umask is not None:
+        os.umask(umask)  # before the sockets are made. Workers inherit it
     name = name_from(str(project.get("name", entry.stem)))
-    return Chosen(ModelSpec(str(entry), name), flags, warnings + workers.warnings)
+    return Chosen(ModelSpec(str(entry), name), flags, warnings)
 
 
 def _listening(project: dict[str, Any]) -> dict[str, Any]:
@@ -83,7 +86,7 @@ def _listening(project: dict[str, Any]) -> dict[str, Any]:
     same = (parsers.Address(host, port), parsers.Address(host.replace("localhost", "127.0.0.1"), port))
     flags |= {
         "port": port,
-        "more_addresses": tuple(each for each in addresses(project.get("bind")) if each not in same),
+        "more_addresses": tuple(each for each in _addresses(project.get("bind")) if each not in same),
     }
     if project.get("cors", True):
         flags["cors_allowed_origins"] = project.get("cors_allow_origins", "*")
@@ -111,3 +114,79 @@ def _unused_setting_warnings(project: dict[str, Any], typed: Namespace) -> list[
     if typed.ngrok:
         warnings.append("--ngrok has no effect: no tunnel is opened")
     return warnings
+
+
+def _log_level(value: Any) -> Any:
+    """By any of the standard library's names."""
+    name = str(value).lower()
+    return parsers.choice("debug", "info", "warning", "error")(_LEVELS.get(name, name))
+
+
+# By gunicorn's key: Emberlet's setting, and how to read the value.
+_PLAIN: dict[str, tuple[str, parsers.Parser]] = {
+    "timeout": ("timeout_seconds", lambda value: parsers.zero_or_more(value) or _A_DAY),
+    "keepalive": ("keep_alive_seconds", lambda value: parsers.whole(0)(value) or 1),
+    "graceful_timeout": ("drain_seconds", parsers.whole(0)),
+    "certfile": ("tls_certificate_file", str),
+    "keyfile": ("tls_key_file", str),
+    "loglevel": ("log_level", _log_level),
+}
+
+
+def _workers(
+    section: dict[Any, Any], typed: Namespace, warnings: list[str], *, is_wrapped: bool
+) -> tuple[dict[str, Any], bool, int | None]:
+    """gunicorn's settings as Emberlet's, whether the workers share one object, and the umask."""
+    given = {str(key): value for key, value in section.items() if value is not None}
+    if not is_wrapped and (idle := given.keys() - {"threads"}):
+        warnings.append(f"without `wrapper: gunicorn`, these have no effect: {', '.join(sorted(idle))}")
+        given = {key: given[key] for key in given.keys() - idle}
+    for key in ("workers", "threads", "worker_class"):
+        if value := getattr(typed, key, None) or os.environ.get(f"GUNICORN_{key.upper()}"):
+            given[key] = value
+
+    def take(key: str, default: Any, parse: parsers.Parser) -> Any:
+        return parsed(f"gunicorn's {key}", given.pop(key), parse) if key in given else default
+
+    processes, threads = take("workers", 1, parsers.whole(1)), take("threads", 1, parsers.whole(1))
+    lifetime, jitter = take("max_requests", 0, parsers.whole(0)), take("max_requests_jitter", 0, parsers.whole(0))
+    umask = take("umask", None, _umask)
+    flags = {"workers": processes * threads, "timeout_seconds": _A_DAY}
+    flags |= {setting: take(key, None, parse) for key, (setting, parse) in _PLAIN.items() if key in given}
+
+    # A worker process takes one call at a time, so threads can share an object only inside the server.
+    share_object = processes == 1 and not lifetime and (threads > 1 or not is_wrapped)
+    if not share_object:
+        flags["isolation"] = "process"
+        if threads > 1:
+            warnings.append(
+                f"with several workers or max_requests, each thread is a process: {processes * threads} copies "
+                "of the model are loaded"
+            )
+    if lifetime:
+        flags["worker_lifetime"] = range(lifetime, lifetime + jitter + 1)
+    if take("worker_class", None, str):
+        warnings.append("worker_class has no effect: every worker runs both plain and async methods")
+    warnings += [f"gunicorn's {key} has no effect" for key in given]
+    return flags, share_object, umask
+
+
+def _addresses(bind: Any) -> list[parsers.Address]:
+    """gunicorn reads `:PORT` as every interface, and a bare host as its port 8000."""
+    found = []
+    for text in map(str, [bind] if isinstance(bind, str) else bind or ()):
+        text = text.removeprefix("tcp://").replace("unix://", "unix:")
+        if text.startswith(":"):
+            text = f"0.0.0.0{text}"
+        elif not re.search(r"^unix:|(^|:)\d+$", text):
+            text += ":8000"
+        found.append(parsed("bind", text, parsers.address))
+    return list(dict.fromkeys(found))
+
+
+def _umask(value: Any) -> int:
+    """YAML has already read an unquoted 022 as octal."""
+    text = re.sub(r"^0(?=\d)", "0o", str(value).strip())
+    if not re.fullmatch(r"0o[0-7]+|0x[0-9a-fA-F]+|\d+", text) or int(text, 0) > 0o777:
+        raise ValueError("a mask such as 0o022")
+    return int(text, 0)

@@ -2,6 +2,7 @@
 
 import asyncio
 import mimetypes
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -43,11 +44,9 @@ async def _static(folder: Path, service: Service, exchange: Exchange) -> Reply:
     name = exchange.scope["path_params"]["file"]
 
     def read() -> Reply:
-        try:
+        with suppress(OSError, ValueError):
             if (file := (folder / name).resolve()).is_relative_to(folder) and file.is_file():
                 return Reply(file.read_bytes(), mimetypes.guess_type(file)[0] or codecs.BYTES)
-        except (OSError, ValueError):
-            pass
         raise NotFound(f"there is no static file {brief(name)}")
 
     return await asyncio.to_thread(read)

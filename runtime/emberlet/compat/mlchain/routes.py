@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 
 from emberlet import codecs
-from emberlet.api.endpoints import Endpoint, Route
+from emberlet.api.endpoints import Endpoint, Route, reject
 from emberlet.api.exchange import Exchange
 from emberlet.compat.mlchain.calls import call_function, choose_model, take_error
 from emberlet.compat.mlchain.wire import SERIALIZERS, Metadata, stamp
@@ -52,9 +52,8 @@ async def _call(raw: bool, service: Service, exchange: Exchange) -> Reply:
         model, metadata = choose_model(service, named.get("model"))
     except EmberletError as error:
         return _refused(service, exchange, error)
-    return _stamped(
-        await call_function(service, request, model, metadata, exchange, exchange.options), exchange, metadata
-    )
+    reply = await call_function(service, request, model, metadata, exchange, exchange.options)
+    return _stamped(reply, exchange, metadata)
 
 
 async def _tell(tell: _Tell, service: Service, exchange: Exchange) -> Reply:
@@ -89,9 +88,7 @@ def _has_key(request: Request, service: Service, model: str) -> bool:
 
 
 def _refused(service: Service, exchange: Exchange, error: EmberletError) -> Reply:
-    reply = Reply.of_error(error)
-    service.log_reply("find a ServeModel", exchange.request.id, reply, 0)
-    return _stamped(reply, exchange, Metadata())
+    return _stamped(reject(service, "find a ServeModel", exchange.request.id, error), exchange, Metadata())
 
 
 def _stamped(reply: Reply, exchange: Exchange, metadata: Metadata) -> Reply:

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from emberlet.api.listeners import check_tls_files
+from emberlet.compat import parsed, variable
 from emberlet.compat.mms import keys
 from emberlet.compat.mms.arguments import OLD_NAME, Arguments
 from emberlet.compat.mms.config import Flags, Models, listed_models, to_flags
@@ -41,9 +42,9 @@ def choose(arguments: Arguments) -> tuple[Models, Flags]:
     if is_04:
         given |= _flags_of_04(arguments, compat)
         usual |= {"metrics_write_to": "log", "cors_allowed_origins": "*"}
-    usual = {name: value for name, value in usual.items() if not os.environ.get(f"EMBERLET_{name.upper()}")}
+    usual = {name: value for name, value in usual.items() if not variable(name)}
     flags = usual | to_flags(properties, given, {} if is_04 else _DEFAULTS_OF_1X)
-    if arguments.model_store and os.environ.get("EMBERLET_MODEL_STORE"):
+    if arguments.model_store and variable("model_store"):
         flags["model_store"] = arguments.model_store
     check_tls_files(read_settings(flags))
     # 0.4 had no store: its paths start in the working directory.
@@ -51,16 +52,17 @@ def choose(arguments: Arguments) -> tuple[Models, Flags]:
 
 
 def _written(arguments: Arguments) -> dict[str, str]:
-    path = os.environ.get("MMS_CONFIG_FILE") or arguments.mms_config or os.environ.get("EMBERLET_MMS_CONFIG")
+    path = os.environ.get("MMS_CONFIG_FILE") or arguments.mms_config or variable("mms_config")
     if arguments.mms_config and path != arguments.mms_config:
         log.warning("--mms-config has no effect, because MMS_CONFIG_FILE names %s", path)
     if not path and not arguments.is_04 and os.path.isfile("config.properties"):
         path = "config.properties"
-    if path and path != "sagemaker" and not os.path.exists(path):
+    if not path:
+        return {}
+    if path != "sagemaker" and not os.path.exists(path):
         raise EmberletError(f"--mms-config file not found: {path}")
-    if path:
-        log.info("Config file: %s", path)
-    return keys.read_file(path) if path else {}
+    log.info("Config file: %s", path)
+    return keys.read_file(path)
 
 
 def _flags_of_04(arguments: Arguments, compat: dict[str, Any]) -> Flags:
@@ -82,8 +84,5 @@ def _flags_of_04(arguments: Arguments, compat: dict[str, Any]) -> Flags:
     }
 
 
-def rotation_of(arguments: Arguments) -> tuple[int, str]:
-    try:
-        return parsers.rotation(arguments.log_rotation_time or "1 H")
-    except ValueError as expected:
-        raise UsageError(f"--log-rotation-time must be {expected}, not {brief(arguments.log_rotation_time)}") from None
+def rotation_of(arguments: Arguments) -> Any:
+    return parsed("--log-rotation-time", arguments.log_rotation_time or "1 H", parsers.rotation)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from emberlet.compat import variable
 from emberlet.compat.mms import keys
 from emberlet.compat.mms.models import start_up_models
 from emberlet.core.errors import EmberletError
@@ -38,7 +39,7 @@ def translate(path: str, models: Models, flags: Mapping[str, Any]) -> tuple[Mode
         warn_of(properties, NOT_ON_LAMBDA, "on Lambda")
         properties = {key: text for key, text in properties.items() if key not in NOT_ON_LAMBDA}
     chosen = to_flags(properties, flags)
-    if not (models or os.environ.get("EMBERLET_MODELS")):
+    if not (models or variable("models")):
         models = listed_models(properties, chosen)
     return models, chosen
 
@@ -48,7 +49,8 @@ def to_flags(properties: Mapping[str, str], given: Mapping[str, Any], defaults: 
     given = {name: value for name, value in given.items() if value is not None}
     settings = read_settings(given)
     values = keys.parse_values({**defaults, **properties})
-    _check_store(given.get("model_store") or values.get("model_store"))
+    if (store := given.get("model_store") or values.get("model_store")) and not os.path.isdir(store):
+        raise EmberletError(f"--model-store directory not found: {store}")
     found: Flags = {setting: values[key] for key, setting in _SAME_MEANING.items() if values.get(key)}
     found |= {"dialect": "mms"} | _workers(values, settings) | _limits(values, settings)
     if "job_queue_size" in values:  # MMS did not count the requests that workers had taken
@@ -58,7 +60,7 @@ def to_flags(properties: Mapping[str, str], given: Mapping[str, Any], defaults: 
     if "default_response_timeout" in properties and not values.get("default_response_timeout_seconds"):
         log.info("default_response_timeout is in minutes, as it was for MMS; default_response_timeout_seconds is finer")
     implied = sagemaker.implied_settings()
-    found = {name: value for name, value in found.items() if name not in implied and not _variable(name)}
+    found = {name: value for name, value in found.items() if name not in implied and not variable(name)}
     compat = {
         "mms_properties": dict(properties),
         "mms_default_handler": values.get("default_service_handler"),
@@ -68,7 +70,7 @@ def to_flags(properties: Mapping[str, str], given: Mapping[str, Any], defaults: 
 
 
 def listed_models(properties: Mapping[str, str], flags: Mapping[str, Any]) -> list[ModelSpec]:
-    store = flags.get("model_store") or _variable("model_store")
+    store = flags.get("model_store") or variable("model_store")
     return start_up_models(properties.get("load_models", "").split(","), store)
 
 
@@ -76,15 +78,6 @@ def warn_of(properties: Mapping[str, Any], useless: Sequence[str], where: str) -
     for key in useless:
         if key in properties:
             log.warning("%s has no effect %s", key, where)
-
-
-def _variable(setting: str) -> str | None:
-    return os.environ.get(f"EMBERLET_{setting.upper()}")
-
-
-def _check_store(store: str | None) -> None:
-    if store and not os.path.isdir(store):
-        raise EmberletError(f"--model-store directory not found: {store}")
 
 
 def _workers(values: Mapping[str, Any], settings: Settings) -> Flags:
@@ -117,7 +110,7 @@ def _listeners(values: Mapping[str, Any], given: Mapping[str, Any], settings: Se
     """An image sets EMBERLET_HOST to every interface, so that variable may narrow an address but never widen one."""
 
     def narrowed(address: Address | None) -> Address | None:
-        is_narrowed = address and address.host == "0.0.0.0" and ("host" in given or _variable("host"))
+        is_narrowed = address and address.host == "0.0.0.0" and ("host" in given or variable("host"))
         return address._replace(host=settings.host) if address and is_narrowed else address
 
     found: Flags = {}
@@ -126,7 +119,7 @@ def _listeners(values: Mapping[str, Any], given: Mapping[str, Any], settings: Se
         management = None  # SageMaker's own routes take /models there
     if inference:
         found["host"] = inference.host
-        if not (_variable("port") or "port" in sagemaker.implied_settings()):
+        if not (variable("port") or "port" in sagemaker.implied_settings()):
             found["port"] = inference.port
     if management and not settings.management_address:
         found["management_address"] = _as_text(management)

@@ -1,15 +1,12 @@
 """OpenAPI documents with Multi Model Server's titles and operation ids, which generated clients are named after."""
 
 import re
-from typing import Any
 
 from emberlet import codecs
 from emberlet.api.endpoints import shares_listener
-from emberlet.api.openapi import ERROR, FAILURE
+from emberlet.api.openapi import ERROR, FAILURE, Json
 from emberlet.serving.servable import Servable
 from emberlet.serving.service import Service
-
-Json = dict[str, Any]
 
 _TEXT, _NUMBER, _SWITCH = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
 _FILE = {"type": "string", "format": "binary"}

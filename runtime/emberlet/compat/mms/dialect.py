@@ -17,11 +17,8 @@ from emberlet.compat.mms.routes import METHODS, PATHS, answer
 from emberlet.core.errors import Unavailable
 from emberlet.core.messages import Reply
 from emberlet.serving.service import Service
-from emberlet.settings import Settings
 
 __all__ = ["refusal", "routes", "wrap"]
-
-_Headers = list[tuple[bytes, bytes]]
 
 _NO_CACHING = {
     "pragma": "no-cache",
@@ -44,9 +41,8 @@ def routes(service: Service, usual: list[Route], *, management: bool) -> list[Ro
         route("/api-description", logged("describe the API", partial(describe, wrapped=is_0_4))),
     ]
     if not management:
-        ping = _ping_as_0_4 if is_0_4 else _ping
-        own += [route("/ping", ping), *(route(path, answer) for path in PATHS), route("/ping/{rest:path}", ping)]
-        own += [route("/", ping, ("GET", "HEAD"))] if is_0_4 else []
+        own += [route("/ping", _ping), *(route(path, answer) for path in PATHS), route("/ping/{rest:path}", _ping)]
+        own += [route("/", _ping, ("GET", "HEAD"))] if is_0_4 else []
         own += [each._replace(path="/playground") for each in usual if each.path == "/"]
     # MMS had no /execution-parameters but a plugin's, and an answer would change how a batch transform job calls.
     replaced = ("/", "/ping", *PATHS, "/predictions/{model}/{version}", "/execution-parameters")
@@ -55,8 +51,16 @@ def routes(service: Service, usual: list[Route], *, management: bool) -> list[Ro
 
 
 def wrap(app: Asgi, service: Service, *, management: bool) -> Asgi:
-    standing = _default_headers(service.settings)
-    logs_requests = service.settings.compat.get("mms_request_lines")
+    settings = service.settings
+    origins = settings.cors_allowed_origins
+    defaults = _NO_CACHING | {
+        # A header holds one origin. Of several, the core's CORS has already named the caller's.
+        "access-control-allow-origin": origins[0] if len(origins) == 1 else "",
+        "access-control-allow-methods": ", ".join(settings.cors_allowed_methods),
+        "access-control-allow-headers": ", ".join(settings.cors_allowed_headers),
+    }
+    standing = [(name.encode(), value.encode()) for name, value in defaults.items() if value]
+    logs_requests = settings.compat.get("mms_request_lines")
     host = socket.gethostname()
 
     async def with_headers(scope: Scope, receive: Receive, send: Send) -> None:
@@ -74,17 +78,6 @@ def wrap(app: Asgi, service: Service, *, management: bool) -> Asgi:
         await app(scope, receive, send_with_headers)
 
     return with_headers
-
-
-def _default_headers(settings: Settings) -> _Headers:
-    origins = settings.cors_allowed_origins
-    headers = _NO_CACHING | {
-        # A header holds one origin. Of several, the core's CORS has already named the caller's.
-        "access-control-allow-origin": origins[0] if len(origins) == 1 else "",
-        "access-control-allow-methods": ", ".join(settings.cors_allowed_methods),
-        "access-control-allow-headers": ", ".join(settings.cors_allowed_headers),
-    }
-    return [(name.encode(), value.encode()) for name, value in headers.items() if value]
 
 
 def _log_request(scope: Scope, status: int, seconds: float, host: str) -> None:
@@ -108,12 +101,9 @@ async def _describe(service: Service, exchange: Exchange, *, management: bool, w
 
 async def _ping(service: Service, exchange: Exchange) -> Reply:
     status, health = _health(service)
+    if service.settings.dialect == "mms-0.4":
+        return json_reply({"health": "unhealthy!" if health == "Unhealthy" else "healthy!"}, status)
     return json_reply({"status": health}, status)
-
-
-async def _ping_as_0_4(service: Service, exchange: Exchange) -> Reply:
-    status, health = _health(service)
-    return json_reply({"health": "unhealthy!" if health == "Unhealthy" else "healthy!"}, status)
 
 
 def _health(service: Service) -> tuple[int, str]:

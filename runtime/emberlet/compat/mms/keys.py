@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from emberlet.compat import parsed
 from emberlet.compat.mms.properties import parse_properties
 from emberlet.core.errors import UsageError, brief, nearest
 from emberlet.core.logs import log
@@ -142,10 +143,7 @@ def parse_values(properties: Mapping[str, str]) -> dict[str, Any]:
     values = {}
     for key, text in properties.items():
         if key in _WORKING:
-            try:
-                values[key] = _WORKING[key](text)
-            except ValueError as expected:
-                raise UsageError(f"{key} must be {expected}, not {brief(text)}") from None
+            values[key] = parsed(key, text, _WORKING[key])
             if reason := _ONE_WAY.get((key, values[key])):
                 log.warning("%s=%s has no effect: %s", key, text, reason)
         elif key in WITHOUT_EFFECT:

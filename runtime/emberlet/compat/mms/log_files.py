@@ -73,15 +73,15 @@ class MmsLog(CustomFormatHandler):
 
     def __init__(self) -> None:
         super().__init__()
-        self._general: list[LogFile] = []
+        self.general: list[LogFile] = []
         self._own: dict[str, LogFile] = {}
         self._waiting: SimpleQueue[tuple[logging.LogRecord, str] | threading.Event] = SimpleQueue()
         # Each is changed by one side only.
         self._accepted = self._written = self._dropped = self._reported = 0
-        self._writer = threading.Thread(target=self._keep_writing, name="emberlet-logs", daemon=True)
+        self.writer = threading.Thread(target=self._keep_writing, name="emberlet-logs", daemon=True)
 
     def take_over(self) -> None:
-        """Records wait until `start`, so that the files get those from before they were opened."""
+        """Records wait until `writer` starts, so that the files get those from before they were opened."""
         logging.basicConfig(level=logging.INFO, handlers=[self], force=True)
         logging.getLogger(PRINTED).addHandler(self)
         logging.getLogger(PRINTED).propagate = False
@@ -90,19 +90,13 @@ class MmsLog(CustomFormatHandler):
 
     def open_files(self) -> None:
         try:
-            self._general.append(_open("LOG_LOCATION", "mms_log"))
+            self.general.append(_open("LOG_LOCATION", "mms_log"))
             _open("LOG_LOCATION", "model_log").close()  # always empty, but log shippers look for it
             for logger, (_, variable, name) in _OWN_FILES.items():
                 self._own[logger] = _open(variable, name)
         except (OSError, UsageError) as error:
             cause = str(error).removesuffix(" (--log-file)")
             log.warning("Some logs go to stdout only: %s. LOG_LOCATION and METRICS_LOCATION name their folders", cause)
-
-    def add_file(self, file: LogFile) -> None:
-        self._general.append(file)
-
-    def start(self) -> None:
-        self._writer.start()
 
     def emit(self, record: logging.LogRecord) -> None:
         if self._accepted - self._written > _BACKLOG_CHARACTERS:
@@ -119,7 +113,7 @@ class MmsLog(CustomFormatHandler):
     def flush(self) -> None:
         self._waiting.put(written := threading.Event())
         if written.wait(_FLUSH_SECONDS):
-            for file in (*self._general, *self._own.values()):
+            for file in (*self.general, *self._own.values()):
                 file.flush()
 
     def _keep_writing(self) -> None:
@@ -145,7 +139,7 @@ class MmsLog(CustomFormatHandler):
             self._written += len(text) + _RECORD_CHARACTERS
         lines = "\n".join(general)
         write_line(sys.stdout, lines)
-        for file in self._general:
+        for file in self.general:
             file.write(lines)
         for name, own_lines in own.items():
             self._own[name].write("\n".join(own_lines))

@@ -21,10 +21,8 @@ _LOOK_AGAIN_SECONDS = 0.02
 
 def routes(service: Service) -> list[Route]:
     """Those that follow all others. Under another dialect they exist only for the models that have an MMS handler."""
-    if service.settings.dialect == "mms-0.4":
-        return [Route(METHODS, _OLD_PATH, Endpoint(_answer_as_0_4, service))]
-    endpoint = Endpoint(answer, service)
-    if service.settings.dialect == "mms":
+    endpoint = Endpoint(_answer_as_0_4 if service.settings.dialect == "mms-0.4" else answer, service)
+    if service.settings.dialect in ("mms", "mms-0.4"):
         return [Route(METHODS, _OLD_PATH, endpoint)]
     endpoint.takes = lambda scope: bool((model := _known(service, _model_name(scope))) and model.style == "mms")
     return [Route(METHODS, path, endpoint) for path in (*PATHS, _OLD_PATH)]
@@ -32,7 +30,7 @@ def routes(service: Service) -> list[Route]:
 
 async def answer(service: Service, exchange: Exchange) -> Reply:
     if exchange.scope["method"] == "OPTIONS":
-        return await _describe(service, exchange)
+        return await logged("describe a model", _describe_model)(service, exchange)
     name, version = _model_name(exchange.scope), exchange.scope["path_params"].get("rest")
     if model := _known(service, name):
         await _first_worker(service, model)
@@ -60,9 +58,6 @@ async def _describe_model(service: Service, exchange: Exchange) -> Reply:
         return translate(service, name, Reply.of_error(error))
 
 
-_describe = logged("describe a model", _describe_model)
-
-
 def _model_name(scope: Scope) -> str | None:
     named: str | None = scope["path_params"].get("model")
     if named or not scope["query_string"]:
@@ -82,7 +77,7 @@ async def _first_worker(service: Service, model: ManagedModel) -> None:
     """Scaling is not synchronous by default, so clients predict at once and count on being kept waiting."""
     if model.servables or model.origin == "on demand":
         return
-    deadline = monotonic() + (model.settings.timeout_or_default)
+    deadline = monotonic() + model.settings.timeout_or_default
     try:
         ticket = service.manager.admission.admit(model.name)
     except Unavailable:  # the queue is full, as the prediction will find too

@@ -1,27 +1,33 @@
 """Runs the server that an old command line describes, in this process."""
 
+import logging
 import os
 import shlex
+import socket
 import sys
+import threading
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from emberlet.cli.serve import run_server
 from emberlet.compat.mms.arguments import OLD_NAME, Arguments
 from emberlet.compat.mms.choices import choose, rotation_of
-from emberlet.compat.mms.instance import Instance, Launch
-from emberlet.compat.mms.log_files import MmsLog
-from emberlet.compat.mms.pid_file import AlreadyRunning
+from emberlet.compat.mms.instance import AlreadyRunning, Instance, Launch
+from emberlet.compat.mms.log_files import HOST_METRICS, MmsLog
 from emberlet.core.console import share_streams
 from emberlet.core.errors import EmberletError, UsageError
 from emberlet.core.log_file import LogFile
 from emberlet.core.logs import log
+from emberlet.core.machine import Machine
 
 if TYPE_CHECKING:
     from emberlet.serving.service import Service
 
 _API_FILE = "build/openapi.json"
 _CHECKSUM = "x-emberlet-sha256"  # of the rest of that file
+_FIRST_WORKER_PORT = 9000  # MMS gave each model one, and named the model's workers by it
+_FIRST_SAMPLE_SECONDS = 0.5  # CPU use is measured over a span
 
 
 def serve(arguments: Arguments, launch: Launch) -> int:
@@ -37,15 +43,9 @@ def serve(arguments: Arguments, launch: Launch) -> int:
         if arguments.command == OLD_NAME:
             _add_app_log(logs, arguments)
     finally:
-        logs.start()
+        logs.writer.start()
 
-    def before_loading(service: "Service") -> None:
-        from emberlet.compat.mms.host_metrics import report_host_metrics
-
-        if not arguments.is_04:
-            report_host_metrics(service)
-
-    return run_server(models, flags, before_loading, instance.announce_ready)
+    return run_server(models, flags, None if arguments.is_04 else _report_host_metrics, instance.announce_ready)
 
 
 def write_api(arguments: Arguments) -> int:
@@ -78,7 +78,7 @@ def _claim(instance: Instance, arguments: Arguments) -> None:
 
 def _add_app_log(logs: MmsLog, arguments: Arguments) -> None:
     try:
-        logs.add_file(LogFile(arguments.log_file or "mms_app.log", rotation_of(arguments)))
+        logs.general.append(LogFile(arguments.log_file or "mms_app.log", rotation_of(arguments)))
     except UsageError as error:
         if arguments.log_file:
             raise
@@ -103,3 +103,31 @@ def _write_description(file: Path, description: dict[str, Any]) -> None:
             raise EmberletError(f"{_API_FILE} is not as Emberlet wrote it, so it is left alone: move or remove it")
     file.parent.mkdir(exist_ok=True)
     file.write_text(json.dumps(signed(description), indent=2) + "\n", encoding="utf-8")
+
+
+def _report_host_metrics(service: "Service") -> None:
+    """The lines of mms_metrics.log that no request causes."""
+    from emberlet.metrics.system import SystemSampler
+
+    ports: dict[str, int] = {}
+
+    def report_worker(model: str, seconds: float) -> None:
+        port = ports.setdefault(model, _FIRST_WORKER_PORT + len(ports))
+        _report(f"W-{port}-{model}", "ms", round(seconds * 1000))
+
+    def report_usage() -> None:
+        sampler = SystemSampler(Machine(service.settings.cpus))
+        time.sleep(_FIRST_SAMPLE_SECONDS)
+        while True:
+            for name, (unit, [value]) in sorted(sampler.sample().as_series().items()):
+                _report(name.replace("DiskUsed", "DiskUsage"), unit, value)
+            time.sleep(service.settings.metrics_interval_seconds)
+
+    service.loader.worker_observers.append(report_worker)
+    if service.settings.compat["mms_properties"].get("metric_time_interval") != "0":
+        threading.Thread(target=report_usage, name="emberlet-host-metrics", daemon=True).start()
+
+
+def _report(name: str, unit: str, value: float) -> None:
+    line = "%s.%s:%s|#Level:Host|#hostname:%s,timestamp:%d"
+    logging.getLogger(HOST_METRICS).info(line, name, unit, value, socket.gethostname(), time.time())

@@ -1,13 +1,15 @@
 """ML-Chain's rules for making a value fit a type hint. Where it had none, a native handler's apply."""
 
+import inspect
 import io
 import json
 import sys
 import types
 import typing
+from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
-from typing import Any, get_args, get_origin
+from typing import Any, ClassVar, get_args, get_origin
 
 import numpy as np
 
@@ -16,10 +18,10 @@ from emberlet.codecs.form import Field
 from emberlet.codecs.json import check_limits
 from emberlet.codecs.literal import LONGEST_LITERAL, NotALiteral, parse_literal
 from emberlet.compat.mlchain.handler.images import Images, is_image
-from emberlet.compat.mlchain.shim.converter import Converter
 from emberlet.core.errors import InputError, brief
 from emberlet.handlers.arrays import to_array
 from emberlet.handlers.native import hints
+from emberlet.handlers.native.binding import resolve_hint
 from emberlet.handlers.native.parameter import Parameter
 from emberlet.model.config import Config
 
@@ -29,6 +31,24 @@ _TRUTHS = {
 }
 _NOTHING = ("none", "null", "nil")
 _ORDER_IN_A_UNION = (np.ndarray, int, float, bool, bytes, list, set, dict)
+
+
+class Converter:
+    """Where a project registers conversions of its own. They come before the built-in ones."""
+
+    for_values: ClassVar[dict[tuple[Any, Any], Callable[[Any], Any]]] = {}  # by the value's type and the hint
+    for_files: ClassVar[dict[tuple[str, Any], Callable[[str, bytes], Any]]] = {}  # by extension, or *, and hint
+
+    @staticmethod
+    def add_convert(function: Callable[[Any], Any], in_type: Any = None, out_type: Any = None) -> None:
+        signature = inspect.signature(function)
+        in_type = in_type or resolve_hint(function, next(iter(signature.parameters.values())).annotation)
+        Converter.for_values[in_type, out_type or resolve_hint(function, signature.return_annotation)] = function
+
+    @staticmethod
+    def add_convert_file(extensions: str, function: Callable[[str, bytes], Any], output_type: Any = None) -> None:
+        hint = output_type or resolve_hint(function, inspect.signature(function).return_annotation)
+        Converter.for_files |= {(extension.strip().lower(), hint): function for extension in extensions.split(",")}
 
 
 class Upload(io.BytesIO):

@@ -20,7 +20,6 @@ from emberlet.handlers.native.parameter import Parameter
 from emberlet.model.config import Config
 
 _SCALAR = str | int | float | None
-_ANYTHING = inspect.signature(lambda *args, **kwargs: None)
 
 
 class Function:
@@ -32,7 +31,7 @@ class Function:
         try:
             self.signature = inspect.signature(method)
         except (ValueError, TypeError):  # written in C
-            self.signature = _ANYTHING
+            self.signature = inspect.signature(lambda *args, **kwargs: None)
         declared = self.signature.parameters.values()
         self._arguments = {
             found.name: _Argument(found, self._hint(found), conversion)

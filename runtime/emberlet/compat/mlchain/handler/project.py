@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from emberlet.compat.mlchain import shim
+from emberlet.compat.mlchain.handler.conversion import Converter
 from emberlet.compat.mlchain.project import (
     DEFAULT_ENTRY_FILE,
     api_keys_of,
@@ -16,10 +17,8 @@ from emberlet.compat.mlchain.project import (
     read_project,
     refuse_stray_keys,
 )
-from emberlet.compat.mlchain.shim import servers
 from emberlet.compat.mlchain.shim.config import mlconfig
-from emberlet.compat.mlchain.shim.converter import Converter
-from emberlet.compat.mlchain.shim.serve_model import ServeModel
+from emberlet.compat.mlchain.shim.serve_model import ServeModel, servers
 from emberlet.core.errors import ModelError
 from emberlet.handlers.importing import import_file
 from emberlet.model.folder import ModelFolder
@@ -86,7 +85,7 @@ def open_project(model: ModelFolder, settings: Settings) -> Project:
 
 def _run(entry: Path, folder: Path) -> tuple[ServeModel, Mapping[str, Any]]:
     shim.install()
-    for registered in (servers.made, Converter.for_values, Converter.for_files):
+    for registered in (servers, Converter.for_values, Converter.for_files):
         registered.clear()
     try:
         module = import_file(folder if entry.is_relative_to(folder) else entry.parent, entry)
@@ -94,8 +93,8 @@ def _run(entry: Path, folder: Path) -> tuple[ServeModel, Mapping[str, Any]]:
         if (error.name or "").partition(".")[0] == "mlchain":
             raise ModelError(f"{entry.name} needs a part of ML-Chain that Emberlet does not have: {error}") from None
         raise
-    if servers.made:
-        return servers.made[0].model, servers.made[0].settings
+    if servers:
+        return servers[0].model, servers[0].settings
     for value in vars(module).values():
         if isinstance(value, ServeModel):
             return value, {}

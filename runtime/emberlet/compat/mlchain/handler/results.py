@@ -1,18 +1,61 @@
-"""Replies that a method shapes for itself."""
+"""What a method returns to skip the envelope, and the replies made of it."""
 
 import mimetypes
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from emberlet import codecs
 from emberlet.codecs.values import is_from
 from emberlet.compat.mlchain.handler.project import Project
-from emberlet.compat.mlchain.shim.responses import FileResponse, JsonResponse, RawResponse, TemplateResponse
+from emberlet.compat.mlchain.handler.serializers import encode
 from emberlet.core.errors import PredictionError
 from emberlet.core.extras import requires_extra
 from emberlet.handlers.base import Call
 
 _HTML = "text/html; charset=utf-8"
+
+
+class MLChainResponse:
+    pass
+
+
+class RawResponse(MLChainResponse):
+    def __init__(
+        self,
+        response: Any = None,
+        status: int | str | None = None,
+        headers: Any = None,
+        mimetype: str | None = None,
+        content_type: str | None = None,
+    ) -> None:
+        self.value = self.response = response
+        self.status = status
+        self.headers = headers or {}
+        self.mimetype = mimetype
+        self.content_type = content_type
+
+
+class JsonResponse(RawResponse):
+    def __init__(self, data: Any, status: int | str | None = None, headers: Any = None) -> None:
+        super().__init__(encode("json", data), status, headers, content_type="application/json")
+        self.value = data
+
+
+class FileResponse(MLChainResponse):
+    def __init__(self, path: str | os.PathLike[str], mimetype: str | None = None, headers: Any = None) -> None:
+        if not os.path.exists(path):
+            raise AssertionError(f"FileResponse: {path} does not exist")
+        self.path = path
+        self.mimetype = mimetype
+        self.headers = headers or {}
+
+
+class TemplateResponse(MLChainResponse):
+    def __init__(self, template_name: str, **context: Any) -> None:
+        self.template_name = template_name
+        self.context = context
 
 
 def own_reply(call: Call, project: Project) -> tuple[bytes, str] | None:
@@ -27,9 +70,7 @@ def own_reply(call: Call, project: Project) -> tuple[bytes, str] | None:
         return body, result.content_type or (_with_charset(result.mimetype) if result.mimetype else listed)
     if isinstance(result, FileResponse):
         body = _reply(call, "file", Path(result.path).read_bytes(), 200, result.headers)
-        media_type = _with_charset(
-            result.mimetype or mimetypes.guess_type(result.path)[0] or "application/octet-stream"
-        )
+        media_type = _with_charset(result.mimetype or mimetypes.guess_type(result.path)[0] or codecs.BYTES)
         return body, call.headers.pop("content-type", media_type)
     if not hasattr(result, "status_code"):
         return None

@@ -16,12 +16,12 @@ from emberlet.codecs import MSGPACK, codec
 from emberlet.codecs.json import check_limits
 from emberlet.codecs.media import parse_media_type
 from emberlet.codecs.values import is_from, simplify
-from emberlet.compat.mlchain.handler.allowance import Allowance
-from emberlet.compat.mlchain.handler.images import Images
+from emberlet.compat.mlchain.handler.images import Allowance, Images
 from emberlet.compat.mlchain.shim.exceptions import MlChainError, MLChainSerializationError
 from emberlet.compat.mlchain.wire import SERIALIZERS
 from emberlet.core.errors import InputError, PredictionError, brief, unknown_name
 from emberlet.core.extras import requires_extra
+from emberlet.settings import Settings
 
 _SET, _BYTES, _IMAGE, _ARRAY, _COMPLEX = 0, 1, 15, 16, 18
 _SCALARS: dict[int, Any] = {
@@ -33,6 +33,7 @@ _FLAT = frozenset({str, int, float, bool, type(None)})
 _DTYPE = re.compile(r"[<>|=]?[biufcSUVMm]\d{1,9}(\[\w{1,12}\])?")  # never objects, whose bytes would be pointers
 _BLOSC_HEADER_BYTES = 16
 _FREE_ROWS_A_VALUE = 4  # enough for the shape (N, 1, 1, 1, 1)
+_PROJECT_LIMITS = Settings(max_request_mb=1024, max_nesting_levels=200)
 
 
 def checked_name(name: str) -> str:
@@ -197,3 +198,27 @@ def _dtype(described: Any) -> np.dtype[Any]:
     if not _DTYPE.fullmatch(described):
         raise InputError(f"{brief(described)} is not an array's type")
     return np.dtype(str(described))
+
+
+class Serializer:
+    """The object that a project may use for itself."""
+
+    name: str
+
+    def encode(self, data: Any) -> bytes:
+        return encode(self.name, data)
+
+    def decode(self, data: bytes) -> Any:
+        return decode(self.name, bytes(data), Images(_PROJECT_LIMITS))
+
+
+class JsonSerializer(Serializer):
+    name = "json"
+
+
+class MsgpackSerializer(Serializer):
+    name = "msgpack"
+
+
+class MsgpackBloscSerializer(Serializer):
+    name = "msgpack_blosc"

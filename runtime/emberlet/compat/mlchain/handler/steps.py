@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from itertools import islice
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 from emberlet.codecs.json import encode as encode_json
 from emberlet.compat.mlchain.handler.conversion import Conversion
@@ -15,8 +15,7 @@ from emberlet.compat.mlchain.handler.images import Images
 from emberlet.compat.mlchain.handler.project import in_folder, open_project
 from emberlet.compat.mlchain.handler.results import own_reply
 from emberlet.compat.mlchain.shim.batching import Batcher
-from emberlet.compat.mlchain.shim.config import mlconfig
-from emberlet.compat.mlchain.shim.context import mlchain_context
+from emberlet.compat.mlchain.shim.config import mlchain_context, mlconfig
 from emberlet.compat.mlchain.shim.exceptions import MLChain404Error, MlChainError
 from emberlet.compat.mlchain.wire import ERROR_HEADER, PROTOCOL, context_of
 from emberlet.core.errors import ModelError, NotFound, listing, unknown_name
@@ -33,12 +32,9 @@ from emberlet.serving.keys import check_key
 from emberlet.settings import Settings
 
 
-class CallState:
-    __slots__ = ("function", "started")
-
-    def __init__(self, function: Function) -> None:
-        self.function = function
-        self.started = perf_counter()
+class CallState(NamedTuple):
+    function: Function
+    started: float
 
 
 class ServeModelHandler:
@@ -77,7 +73,7 @@ class ServeModelHandler:
             function = Function(name, lambda: getattr(served.model, name), self._conversion)
         if function is None:
             raise MLChain404Error(unknown_name("function", name, self._functions))
-        call.state = CallState(function)
+        call.state = CallState(function, perf_counter())
         return function
 
     def preprocess(self, call: Call) -> Any:

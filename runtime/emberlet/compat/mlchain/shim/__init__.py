@@ -2,26 +2,28 @@
 
 from emberlet.handlers.shims import Shim
 
-_SERVING = "serve_model:ServeModel,non_thread batching:batch"
+_SERVING = "shim.serve_model:ServeModel,non_thread shim.batching:batch"
+_SERIALIZERS = "handler.serializers:JsonSerializer,MsgpackBloscSerializer,MsgpackSerializer"
+_RESPONSES = "handler.results:FileResponse,JsonResponse,MLChainResponse,RawResponse,TemplateResponse"
 _MODULES = {
-    "mlchain": "exceptions config config:__version__ context client:Client",
-    "mlchain.base": f"{_SERVING} serializers converter config:logger",
-    "mlchain.base.converter": "converter",
-    "mlchain.base.exceptions": "exceptions",
-    "mlchain.base.log": "config:logger",
-    "mlchain.base.serializer": "serializers",
+    "mlchain": "shim.exceptions shim.config:__version__,logger,mlchain_context,mlconfig shim.client:Client",
+    "mlchain.base": f"{_SERVING} {_SERIALIZERS} handler.conversion:Converter shim.config:logger",
+    "mlchain.base.converter": "handler.conversion:Converter",
+    "mlchain.base.exceptions": "shim.exceptions",
+    "mlchain.base.log": "shim.config:logger",
+    "mlchain.base.serializer": _SERIALIZERS,
     "mlchain.base.serve_model": _SERVING,
-    "mlchain.client": "client",
-    "mlchain.config": "config",
-    "mlchain.context": "context",
-    "mlchain.decorators": "serve_model:except_serving",
-    "mlchain.server": "servers responses",
-    "mlchain.server.authentication": "servers:Authentication",
-    "mlchain.server.base": "servers:MLServer responses",
-    "mlchain.server.flask_server": "servers:FlaskServer responses",
-    "mlchain.server.starlette_server": "servers:StarletteServer responses",
-    "mlchain.workflows": "workflows",
-    "mlchain.workflows_sync": "workflows",
+    "mlchain.client": "shim.client:Client,HttpClient",
+    "mlchain.config": "shim.config:logger,mlconfig",
+    "mlchain.context": "shim.config:mlchain_context",
+    "mlchain.decorators": "shim.serve_model:except_serving",
+    "mlchain.server": f"shim.serve_model:FlaskServer,MLServer,StarletteServer {_RESPONSES}",
+    "mlchain.server.authentication": "shim.serve_model:Authentication",
+    "mlchain.server.base": f"shim.serve_model:MLServer {_RESPONSES}",
+    "mlchain.server.flask_server": f"shim.serve_model:FlaskServer {_RESPONSES}",
+    "mlchain.server.starlette_server": f"shim.serve_model:StarletteServer {_RESPONSES}",
+    "mlchain.workflows": "shim.workflows",
+    "mlchain.workflows_sync": "shim.workflows",
 }
 
-install = Shim(__name__, _MODULES).install
+install = Shim("emberlet.compat.mlchain", _MODULES).install

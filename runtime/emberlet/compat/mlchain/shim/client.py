@@ -6,18 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from emberlet.compat.mlchain.handler.serializers import checked_name
-from emberlet.compat.mlchain.shim.context import mlchain_context
+from emberlet.compat.mlchain.handler.serializers import JsonSerializer, Serializer, checked_name
+from emberlet.compat.mlchain.shim.config import mlchain_context
 from emberlet.compat.mlchain.shim.exceptions import (
     MLChainConfigError,
     MLChainConnectionError,
     MlChainError,
     MLChainTimeoutError,
 )
-from emberlet.compat.mlchain.shim.serializers import JsonSerializer, Serializer
 from emberlet.core.errors import brief
-
-__all__ = ["Client", "HttpClient"]
 
 
 class Client:

@@ -1,4 +1,4 @@
-"""Which of an object's members are served."""
+"""Which of an object's members are served, and ML-Chain's server objects."""
 
 import functools
 import inspect
@@ -8,9 +8,12 @@ from typing import Any, TypeVar
 
 from emberlet.compat.mlchain.shim.batching import Batcher, rules_of, seconds_or_none
 from emberlet.compat.mlchain.shim.exceptions import MlChainError
+from emberlet.core.errors import ModelError
+from emberlet.core.logs import log
 
 _HIDDEN = "_MLCHAIN_EXCEPT_SERVING"
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+servers: list["MLServer"] = []  # that the entry file has made. `FlaskServer(model).run()` leaves no other trace
 
 
 class ServeModel:
@@ -99,3 +102,51 @@ def _members(model: Any) -> Iterator[tuple[str, Any]]:
                 yield name, getattr(model, name)
             except Exception:  # a property that has no value yet
                 continue
+
+
+class Authentication:
+    def __init__(self, api_keys: str | Iterable[str] | None = None) -> None:
+        self.api_keys = api_keys if isinstance(api_keys, str | None) else list(api_keys)
+
+
+class MLServer:
+    """Emberlet does the serving, so this only carries what it was given."""
+
+    def __init__(
+        self,
+        model: Any,
+        name: str | None = None,
+        version: Any = None,
+        authentication: Authentication | None = None,
+        api_format: Any = None,
+        static_folder: str | None = None,
+        template_folder: str | None = None,
+        static_url_path: str | None = None,
+    ) -> None:
+        self.model = model if isinstance(model, ServeModel) else ServeModel(model)
+        self.name = name or self.model.name
+        given = {
+            "version": version,
+            "api_keys": authentication and authentication.api_keys,
+            "api_format": api_format,
+            "template_folder": template_folder,
+        }
+        self.settings = {key: value for key, value in given.items() if value is not None}  # as mlconfig.yaml has them
+        if static_folder or static_url_path:
+            log.warning("A server object's static_folder and static_url_path have no effect: set them in mlconfig.yaml")
+        servers.append(self)
+
+    @property
+    def app(self) -> Any:
+        raise ModelError("there is no Flask or Starlette app to add routes to: add them to emberlet.create_app()")
+
+    def run(self, *values: Any, **named: Any) -> None:
+        log.warning("%s.run() has no effect: give its settings in mlconfig.yaml or as flags", type(self).__name__)
+
+
+class FlaskServer(MLServer):
+    pass
+
+
+class StarletteServer(MLServer):
+    pass

@@ -11,14 +11,12 @@ from typing import Any, ClassVar
 
 from emberlet import codecs
 from emberlet.codecs.literal import NotALiteral
-from emberlet.compat.mms.handler import inputs, limits
+from emberlet.compat.mms.handler import inputs
 from emberlet.compat.mms.handler.entry import start
 from emberlet.compat.mms.handler.reporting import Reporter
 from emberlet.compat.mms.layout import entry_point_of, read_archive
-from emberlet.compat.mms.shim.context import Context, RequestProcessor
-from emberlet.compat.mms.shim.metrics.metrics_store import MetricsStore
-from emberlet.compat.mms.shim.service import PredictionException
-from emberlet.compat.mms.shim.version import __version__
+from emberlet.compat.mms.shim.context import Context, PredictionException, RequestProcessor, __version__
+from emberlet.compat.mms.shim.metrics import MetricsStore
 from emberlet.core.errors import EmberletError, InputError, RequestTooLarge, brief
 from emberlet.core.machine import on_lambda
 from emberlet.core.messages import Description, Measurement, new_request_id
@@ -58,7 +56,7 @@ class MmsHandler:
         self._context = Context(model.name, str(model.path), archive.document, size, resources.gpu, __version__)
         metrics = self._context.metrics = MetricsStore(new_request_id(), model.name)
         os.environ.setdefault("MXNET_USE_OPERATOR_TUNING", "0")
-        limits.in_force.set(settings)
+        inputs.limits_in_force.set(settings)
         self._enter(model)
         try:
             self._handle, self._service = start(model, archive, self._context)
@@ -113,7 +111,7 @@ class MmsHandler:
         return body, named or (natural_type if needs_type else "")
 
     def take_metrics(self) -> list[Measurement]:
-        return self._reporter.take()
+        return self._reporter.custom._take()
 
     def describe(self) -> Description:
         metadata = {"mms_signature": self._service._signature} if self._service else {}
@@ -174,9 +172,8 @@ def _is_status(code: object) -> bool:
 
 def _failure_of(error: BaseException) -> InternalServerException:
     if isinstance(error, PredictionException):
-        return InternalServerException(
-            str(error.message), int(error.error_code) if _is_status(error.error_code) else 500
-        )
+        status = int(error.error_code) if _is_status(error.error_code) else 500
+        return InternalServerException(str(error.message), status)
     if isinstance(error, MemoryError):
         return InternalServerException("Out of resources", 507)
     if isinstance(error, SystemExit):

@@ -4,7 +4,7 @@ import importlib
 import sys
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from emberlet.compat.mms import shim
 from emberlet.compat.mms.layout import Archive, EntryPoint, entry_point_of
@@ -14,12 +14,8 @@ from emberlet.handlers.importing import run_file, search_first
 from emberlet.model.folder import ModelFolder
 
 
-class Started(NamedTuple):
-    handle: Callable[[list[Any], Context], Any]
-    service: Any = None  # a 0.4 service
-
-
-def start(model: ModelFolder, archive: Archive, context: Context) -> Started:
+def start(model: ModelFolder, archive: Archive, context: Context) -> tuple[Callable[..., Any], Any]:
+    """The `handle` function, and for a 0.4 archive, its service."""
     entry = entry_point_of(model)
     try:
         module = _import(entry)
@@ -28,10 +24,11 @@ def start(model: ModelFolder, archive: Archive, context: Context) -> Started:
             raise
         raise ModelError(f"its code is Python 2, and must be ported to Python 3: {error}") from None
     if archive.is_legacy:
-        return _start_service(module, entry, context)
+        service = _start_service(module, entry, context)
+        return service.handle, service
     if function := getattr(module, entry.attribute, None):
         function(None, context)
-        return Started(function)
+        return function, None
     classes = _classes_of(module)
     if len(classes) != 1 or not hasattr(classes[0], "handle"):
         found = listing(each.__name__ for each in classes) or "none"
@@ -42,11 +39,11 @@ def start(model: ModelFolder, archive: Archive, context: Context) -> Started:
     instance = classes[0]()
     if initialize := getattr(instance, "initialize", None):
         initialize(context)
-    return Started(instance.handle)
+    return instance.handle, None
 
 
-def _start_service(module: ModuleType, entry: EntryPoint, context: Context) -> Started:
-    from emberlet.compat.mms.shim.model_service.model_service import SingleNodeService
+def _start_service(module: ModuleType, entry: EntryPoint, context: Context) -> Any:
+    from emberlet.compat.mms.shim.services import SingleNodeService
 
     # 0.4's default service file defines this base class too, and it comes first by name.
     classes = (each for each in _classes_of(module) if each.__name__ != "GluonImperativeBaseService")
@@ -56,7 +53,7 @@ def _start_service(module: ModuleType, entry: EntryPoint, context: Context) -> S
     properties = context.system_properties
     service = service_class(context.model_name, properties["model_dir"], context.manifest, properties["gpu_id"])
     service.initialize(context)
-    return Started(service.handle, service)
+    return service
 
 
 def _import(entry: EntryPoint) -> ModuleType:
@@ -74,7 +71,5 @@ def _import(entry: EntryPoint) -> ModuleType:
 
 def _classes_of(module: ModuleType) -> list[Any]:
     """Its own, by name."""
-    members = (value for _, value in sorted(vars(module).items()))
-    return list(
-        dict.fromkeys(each for each in members if isinstance(each, type) and each.__module__ == module.__name__)
-    )
+    classes = (value for _, value in sorted(vars(module).items()) if isinstance(value, type))
+    return list(dict.fromkeys(each for each in classes if each.__module__ == module.__name__))

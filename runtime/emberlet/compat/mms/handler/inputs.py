@@ -1,10 +1,11 @@
-"""A request as a handler's `data` and headers."""
+"""A request as a handler's `data` and headers, and the limits for the `mms` modules that decode one themselves."""
 
 import base64
 import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 from emberlet import codecs
@@ -19,6 +20,10 @@ from emberlet.settings import Settings
 _TAKES_QUERY = re.compile(r"(?!.*/predictions/).*/(invocations|invoke|predict)/?")
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _LONG_NUMBER = b"0" * 19
+_ALSO_READ_BY_OPENCV = ("JPEG2000", "PPM", "SUN")
+
+# Set on the worker's thread. A thread that the handler starts has the default limits.
+limits_in_force: ContextVar[Settings] = ContextVar("mms_limits")
 
 
 class RequestHeaders(dict[str, Any]):
@@ -139,3 +144,15 @@ def _as_image(name: str, field: Field) -> bytes:
         return base64.b64decode(b"".join(field.data.replace(b" ", b"+").split()), validate=True)
     except ValueError:
         raise InputError(f"the field {name!r} must be an image file, or one in base64") from None
+
+
+def limits() -> Settings:
+    return limits_in_force.get(None) or Settings()
+
+
+def check_pixels(file: bytes | bytearray) -> None:
+    """By the header alone. A file that Pillow cannot open is left for MXNet to judge."""
+    from emberlet.codecs.image import opening
+
+    with suppress(InputError), opening(bytes(file), limits(), _ALSO_READ_BY_OPENCV):
+        pass

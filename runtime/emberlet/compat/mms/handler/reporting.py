@@ -5,10 +5,8 @@ import re
 import socket
 import time
 
-from emberlet.compat.mms.shim.metrics.metric import Metric
-from emberlet.compat.mms.shim.metrics.metrics_store import MetricsStore
+from emberlet.compat.mms.shim.metrics import Metric, MetricsStore
 from emberlet.core.logs import log
-from emberlet.core.messages import Measurement
 from emberlet.metrics.custom import _UNITS, CustomMetrics
 
 _lines = logging.getLogger("mms.model_metrics")
@@ -22,7 +20,7 @@ class Reporter:
     def __init__(self, model: str, *, lines: bool) -> None:
         self._model = model
         self._host = socket.gethostname() if lines else None
-        self._custom = CustomMetrics()
+        self.custom = CustomMetrics()
         self._has_warned = False
 
     def add(self, metrics: MetricsStore, prediction_seconds: float | None = None) -> None:
@@ -41,16 +39,13 @@ class Reporter:
             request = f",requestID:{metric.request_id}" if metric.request_id else ""
             _lines.info("%s|#hostname:%s%s,timestamp:%d", _summary(metric), self._host, request, time.time())
 
-    def take(self) -> list[Measurement]:
-        return self._custom._take()
-
     def _record(self, metric: Metric) -> None:
         if metric.metric_method == "counter":
-            self._custom.count(metric.name, metric.value)
+            self.custom.count(metric.name, metric.value)
         elif metric.request_id is None:  # an error, whose value is often its message
-            self._custom.count(metric.name, metric.value if isinstance(metric.value, int | float) else 1)
+            self.custom.count(metric.name, metric.value if isinstance(metric.value, int | float) else 1)
         else:
-            self._custom.record(metric.name, metric.value, metric.unit if metric.unit in _UNITS else "None")
+            self.custom.record(metric.name, metric.value, metric.unit if metric.unit in _UNITS else "None")
 
 
 def _summary(metric: Metric) -> str:

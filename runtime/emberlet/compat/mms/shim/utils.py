@@ -1,10 +1,42 @@
-"""`mms.utils.mxnet.nlp`."""
+"""`mms.log` of version 0.4, and the modules of `mms.utils` other than `image`. Arrays are MXNet's NDArrays."""
 
-from collections.abc import Iterable, Sequence
+import logging
+import time
+from collections.abc import Callable, Iterable, Sequence
+from functools import wraps
 from itertools import count
 from typing import Any
 
 from emberlet.engines.mxnet_shim import import_mxnet
+
+__all__ = ["image", "ndarray"]  # noqa: F822 - the submodules that `from mms.utils.mxnet import *` gives
+
+
+def get_logger(name: str | None = None, *_: object, **__: object) -> logging.Logger:
+    """The level, file and rotation are the server's to choose."""
+    return logging.getLogger(name)
+
+
+def timeit(func: Callable[..., Any]) -> Callable[..., Any]:
+    """Prints how long each call took."""
+
+    @wraps(func)
+    def timed(*values: Any, **named: Any) -> Any:
+        wall, cpu = time.perf_counter(), time.process_time()
+        result = func(*values, **named)
+        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        print(f"func: {func.__name__!r} took a total of {wall:.4f} sec to run and {cpu:.4f} sec of CPU time")
+        return result
+
+    return timed
+
+
+def top_probability(data: Any, labels: Sequence[Any], top: int = 5) -> list[dict[str, Any]]:
+    """The first row's likeliest classes, best first. A lone row may come without its batch axis."""
+    scores = data.asnumpy()
+    row = scores if scores.ndim == 1 else scores[0].reshape(scores.shape[1])
+    best = (-row.astype(float)).argsort(kind="stable")[:top]
+    return [{"probability": float(row[place]), "class": labels[place]} for place in best.tolist()]
 
 
 def encode_sentences(

@@ -1,10 +1,10 @@
-"""`mms.utils.mxnet.image`."""
+"""`mms.utils.mxnet.image`. Arrays are MXNet's NDArrays."""
 
 import base64
 import io
 from typing import Any
 
-from emberlet.compat.mms.handler.limits import check_pixels
+from emberlet.compat.mms.handler.inputs import check_pixels
 from emberlet.engines.mxnet_shim import import_mxnet
 
 

@@ -1,12 +1,74 @@
-"""`mms.metrics.metrics_store`, which is `context.metrics`."""
+"""The modules of `mms.metrics`. `context.metrics` is a MetricsStore."""
 
+import json
+import socket
+import time
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
-from emberlet.compat.mms.shim.metrics.dimension import Dimension
-from emberlet.compat.mms.shim.metrics.metric import Metric
-from emberlet.compat.mms.shim.metrics.unit import SIZE_UNITS, TIME_UNITS
+TIME_UNITS = {"ms": "Milliseconds", "s": "Seconds"}
+SIZE_UNITS = {"B": "Bytes", "kB": "Kilobytes", "MB": "Megabytes", "GB": "Gigabytes"}
+UNITS: dict[str | None, str] = {None: "unit", "percent": "Percent", "count": "Count"}
+UNITS.update([*TIME_UNITS.items(), *SIZE_UNITS.items()])
+
+
+class Units:
+    def __init__(self) -> None:
+        self.units = dict(UNITS)
+
+
+@dataclass(eq=False)
+class Dimension:
+    name: str
+    value: object
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.value}"
+
+    def to_dict(self) -> dict[str, object]:
+        return {"Name": self.name, "Value": self.value}
+
 
 Dimensions = list[Dimension] | None
+
+
+class Metric:
+    def __init__(
+        self,
+        name: str,
+        value: Any,
+        unit: str | None,
+        dimensions: list[Dimension],
+        request_id: str | None = None,
+        metric_method: str | None = None,
+    ) -> None:
+        self.name, self.value, self.unit = name, value, UNITS.get(unit, str(unit))
+        self.dimensions, self.request_id, self.metric_method = dimensions, request_id, metric_method
+
+    def update(self, value: Any) -> None:
+        self.value = self.value + value if self.metric_method == "counter" else value
+
+    def __str__(self) -> str:
+        dimensions = ",".join(map(str, self.dimensions))
+        origin = filter(None, (socket.gethostname(), int(time.time()), self.request_id))
+        return f"{self.name}.{self.unit}:{self.value}|#{dimensions}|#hostname:{','.join(map(str, origin))}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "MetricName": self.name,
+            "Value": self.value,
+            "Unit": self.unit,
+            "Dimensions": self.dimensions,
+            "Timestamp": int(time.time()),
+            "HostName": socket.gethostname(),
+            "RequestId": self.request_id,
+        }
+
+
+class MetricEncoder(json.JSONEncoder):
+    def default(self, o: Any) -> Any:
+        return o.to_dict() if isinstance(o, Metric | Dimension) else super().default(o)
 
 
 class MetricsStore:
@@ -65,3 +127,20 @@ def _one_of(units: dict[str, str], unit: str) -> str:
     if unit not in units:
         raise ValueError(f"the unit must be one of {', '.join(units)}, not {unit!r}")
     return unit
+
+
+system_metrics: list[Metric] = []
+
+
+@cache
+def _sampler() -> Any:
+    from emberlet.core.machine import Machine
+    from emberlet.metrics.system import SystemSampler
+
+    return SystemSampler(Machine(None))
+
+
+def collect_all(mod: object) -> None:
+    """Adds one reading of the CPU, the memory and the disk to `system_metrics`, against the container's limits."""
+    for name, (unit, [value]) in _sampler().sample().as_series().items():
+        system_metrics.append(Metric(name.replace("DiskUsed", "DiskUsage"), value, unit, [Dimension("Level", "Host")]))

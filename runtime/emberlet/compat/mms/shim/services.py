@@ -1,15 +1,74 @@
-"""`mms.model_service.mxnet_model_service`."""
+"""The modules of `mms.model_service`: the base classes of 0.4 services."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
 
-from emberlet.compat.mms.shim.model_service.model_service import SingleNodeService, read_signature
-from emberlet.compat.mms.shim.utils.mxnet.ndarray import top_probability
+from emberlet.compat.mms.handler.inputs import json_or_literal, limits
+from emberlet.compat.mms.shim import image
+from emberlet.compat.mms.shim.context import Context
+from emberlet.compat.mms.shim.utils import top_probability
 from emberlet.core.text import decode_text
 from emberlet.engines.mxnet_shim import import_mxnet
 
-__all__ = ["GluonImperativeBaseService", "MXNetBaseService", "SingleNodeService", "check_input_shape"]
+# The submodules that `from mms.model_service import *` gives.
+__all__ = ["model_service", "mxnet_model_service", "mxnet_vision_service"]  # noqa: F822
+
+URL_PREFIX = ("http://", "https://", "s3://")  # the service files in the oldest archives import it
+_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
+_BILINEAR = 1
+
+
+class ModelService:
+    def __init__(self, model_name: str, model_dir: str, manifest: Any, gpu: int | None = None) -> None:
+        self.ctx: Any = None
+        self._context: Context | None = None
+        self._signature: Any = None
+
+    def initialize(self, context: Context) -> None:
+        self._context = context
+        self._signature = read_signature(context.system_properties["model_dir"], context.manifest)
+
+    def handle(self, data: list[dict[str, Any]], context: Context) -> list[Any]:
+        """Answers the first request alone."""
+        names = (self._signature["inputs"][0]["data_name"], "body", "data")
+        value = next((data[0][name] for name in names if data[0].get(name) is not None), None)
+        if self._signature["input_type"] == "application/json" and isinstance(value, bytes | bytearray):
+            value = json_or_literal(bytes(value), limits())
+        result = self.inference([value])
+        return result if isinstance(result, list) else [result]
+
+    def inference(self, data: list[Any]) -> Any:
+        return None
+
+    def ping(self) -> Any:
+        return None
+
+    def signature(self) -> Any:
+        return self._signature
+
+
+class SingleNodeService(ModelService):
+    def inference(self, data: list[Any]) -> Any:
+        return self._postprocess(self._inference(self._preprocess(data)))
+
+    def _preprocess(self, data: Any) -> Any:
+        return data
+
+    def _inference(self, data: Any) -> Any:
+        return data
+
+    def _postprocess(self, data: Any) -> Any:
+        return data
+
+
+def read_signature(model_dir: str, manifest: Any) -> Any:
+    file = Path(model_dir, manifest["Model"]["Signature"])
+    try:
+        return json.loads(decode_text(file.read_bytes()))
+    except (OSError, ValueError) as error:
+        raise ValueError(f"the signature file {file.name} cannot be read: {error}") from None
 
 
 def check_input_shape(inputs: Any, signature: Any) -> None:
@@ -103,3 +162,33 @@ class GluonImperativeBaseService(_MXNetService):
 
     def _postprocess(self, data: Any) -> Any:
         return None
+
+
+class MXNetVisionService(MXNetBaseService):
+    """Classifies images, with pixels from 0 to 255."""
+
+    def _preprocess(self, data: Any) -> Any:
+        sized = (image.resize(image.read(file), *self._image_size(place)) for place, file in enumerate(data))
+        return [image.transform_shape(pixels) for pixels in sized]
+
+    def _postprocess(self, data: Any) -> Any:
+        return self._top_five(data)
+
+
+class GluonVisionService(GluonImperativeBaseService):
+    """Classifies images, normalised as Gluon's model zoo expects."""
+
+    def _preprocess(self, data: Any) -> Any:
+        mean, deviation = map(import_mxnet().nd.array, (_MEAN, _DEVIATION))
+        batches = []
+        for place, file in enumerate(data):
+            pixels = image.resize(image.read(file), *self._image_size(place), _BILINEAR).astype("float32") / 255
+            batches.append(image.transform_shape(image.color_normalize(pixels, mean, deviation)))
+        return batches
+
+    def _inference(self, data: Any) -> Any:
+        super()._inference(data)
+        return self.net(data[0].as_in_context(self.ctx)).softmax()
+
+    def _postprocess(self, data: Any) -> Any:
+        return self._top_five(data)

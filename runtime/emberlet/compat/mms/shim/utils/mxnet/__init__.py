@@ -1,1 +1,0 @@
-"""`mms.utils.mxnet`. Arrays are MXNet's NDArrays."""

@@ -1,3 +1,0 @@
-"""`mms.version`."""
-
-__version__ = "1.1.11"
