@@ -29,7 +29,7 @@ class Gate:
 
     def send(self, server, path, method="POST", **request):
         options = {"timeout": 60, "trust_env": False, "verify": False}  # loads no roots
-        return self._pool.submit(httpx.request, method, server.url + path, **options, **request)
+        return self._pool.submit(httpx.request, method, server.url + path, **(options | request))
 
     def open(self):
         self._path.unlink(missing_ok=True)
