@@ -10,31 +10,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 from emberlet.core.errors import EmberletError
+from emberlet.core.scratch import owner_has_died, owning
 
 PARTIAL_PREFIX = ".emberlet-partial-"
 _LOCK, _WORK = "lock", "work"
 _ABANDONED_AFTER_SECONDS = 24 * 60 * 60
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2  # macOS's RENAME_SWAP is 2 as well
-
-if sys.platform == "win32":
-
-    def lock(file: IO[bytes], *, shared: bool = False, wait: bool = False) -> bool:
-        return False
-
-else:
-    import fcntl
-
-    def lock(file: IO[bytes], *, shared: bool = False, wait: bool = False) -> bool:
-        """Held until the file is closed or the process dies. False if it is taken, or the file system has no locks."""
-        try:
-            fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
-        except OSError:
-            return False
-        return True
 
 
 @contextmanager
@@ -54,9 +38,7 @@ def scratch_in(parent: Path) -> Iterator[Path]:
     with reporting_full_disk(parent):
         root = Path(tempfile.mkdtemp(prefix=PARTIAL_PREFIX, dir=parent))
         try:
-            with (new := root / f"{_LOCK}.new").open("wb") as owner:
-                if lock(owner):
-                    new.rename(root / _LOCK)  # only now, so that no other run finds it unlocked
+            with owning(root / _LOCK):
                 (root / _WORK).mkdir()
                 yield root / _WORK
         finally:
@@ -83,8 +65,7 @@ def reporting_full_disk(place: Path) -> Iterator[None]:
 
 def _is_abandoned(root: Path) -> bool:
     try:
-        with (root / _LOCK).open("r+b") as owner:
-            return lock(owner)
+        return owner_has_died(root / _LOCK)
     except FileNotFoundError:  # its owner could take no lock
         return root.lstat().st_mtime < time.time() - _ABANDONED_AFTER_SECONDS
 

@@ -5,15 +5,17 @@ removes the least recently used entries, but none that was used since the oldest
 """
 
 import atexit
+import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
 from emberlet.core.paths import cache_folder
+from emberlet.core.scratch import lock
 from emberlet.settings import MEBIBYTE, read_settings
-from emberlet_packager.atomic import PARTIAL_PREFIX, lock, remove_abandoned, scratch_in
+from emberlet_packager.atomic import PARTIAL_PREFIX, remove_abandoned, scratch_in
 
 _FOLDERS = ("copies", "environments", "exporters", "graphs", "images/blobs", "images/records", "pythons")
 _SIZE_FILE = ".emberlet-size"  # in an idle entry, so that an environment's many files are counted once
@@ -30,6 +32,11 @@ def use(entry: Path) -> Path:
         with suppress(OSError):
             os.utime(entry)
     return entry
+
+
+def entry_for(folder: str, key: Iterable[str]) -> Path:
+    """The entry of that cache for `key`, in use. It may not exist yet."""
+    return use(cache_folder(folder) / hashlib.sha256("\n".join(key).encode()).hexdigest()[:24])
 
 
 @cache

@@ -14,16 +14,12 @@ from typing import IO, cast
 from emberlet.core.errors import UsageError, listing
 from emberlet.model.manifest import MANIFEST_FILE
 from emberlet.model.tar import BoundedTar
-from emberlet_packager.archive.checksums import sha256_of
+from emberlet_packager.archive.files import sha256_of
 from emberlet_packager.atomic import atomic_output
 
 FILE_TIME = 315_619_200  # 2 January 1980, since zipfile refuses files from before that year
 _IMAGE_START = ["oci-layout", "index.json", "manifest.json", "blobs", "blobs/sha256"]
 _MOST_MANIFEST_BYTES = 64 << 20
-
-
-class _NotOurs(Exception):
-    pass
 
 
 @contextmanager
@@ -80,7 +76,7 @@ def _edits_in_folder(folder: Path) -> list[str]:
 @cache
 def _edits_in_file(file: Path, stamp: tuple[int, ...]) -> list[str]:
     if not file.is_file():
-        raise _NotOurs
+        raise ValueError("not a regular file")
     with file.open("rb") as opened:
         start = opened.read(2)
     if not start:  # as mktemp leaves it
@@ -100,7 +96,7 @@ def _edits_in_tar(file: Path) -> list[str]:
     with BoundedTar.open(file) as archive:
         first = archive.next()
         if not (first and first.name.endswith(MANIFEST_FILE)):
-            raise _NotOurs
+            raise ValueError("the manifest is not first")
         top = first.name.removesuffix(MANIFEST_FILE)
         listed = _listed_in(archive.extractfile(first))
         found = {MANIFEST_FILE: listed[MANIFEST_FILE]}
@@ -115,7 +111,7 @@ def _edits_in_image(file: Path) -> list[str]:
         members = archive.getmembers()
         start, blobs = members[: len(_IMAGE_START)], members[len(_IMAGE_START) :]
         if [(member.name, member.mtime) for member in start] != [(name, FILE_TIME) for name in _IMAGE_START]:
-            raise _NotOurs
+            raise ValueError("not the start of an image")
         return [blob.name for blob in blobs if blob.name != f"blobs/sha256/{_sha256(archive.extractfile(blob))}"]
 
 
@@ -124,7 +120,7 @@ def _listed_in(manifest: IO[bytes] | None) -> dict[str, str]:
     from emberlet_packager.archive.manifest import encode_manifest
 
     if not manifest:
-        raise _NotOurs
+        raise ValueError("not a regular file")
     document = json.loads(manifest.read(_MOST_MANIFEST_BYTES))
     listed = {path: entry["sha256"] for path, entry in document["emberlet"]["files"].items()}
     as_written = encode_manifest(document, with_checksum="sha256" in document["emberlet"])
@@ -133,7 +129,7 @@ def _listed_in(manifest: IO[bytes] | None) -> dict[str, str]:
 
 def _sha256(stream: IO[bytes] | None) -> str:
     if not stream:
-        raise _NotOurs
+        raise ValueError("not a regular file")
     return hashlib.file_digest(cast(BufferedIOBase, stream), "sha256").hexdigest()
 
 

@@ -74,10 +74,8 @@ def _version_in(text: bytes) -> Version | None:
     if match := _VERSION.search(text):
         length = ord(match[1] or match[2])
         if len(spelled := text[match.end() : match.end() + length]) == length:
-            try:
+            with suppress(InvalidVersion):
                 return Version(spelled.decode("ascii", "replace"))
-            except InvalidVersion:
-                pass
     return None
 
 

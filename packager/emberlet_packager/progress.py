@@ -1,9 +1,11 @@
-"""Progress for long steps, on stderr: a live bar on a terminal, plain lines elsewhere."""
+"""Talks to the user on stderr. A long step has a live bar on a terminal, and plain lines elsewhere."""
 
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from emberlet.core.errors import EmberletError
 
 Advance = Callable[[int], None]
 
@@ -34,3 +36,13 @@ def step(title: str, total_bytes: int | None = None) -> Iterator[Advance]:
         task = progress.add_task(title, total=total_bytes)
         yield lambda done: progress.advance(task, done)
     say(f"{title} ({time.monotonic() - started:.1f} s)")
+
+
+def confirm(question: str) -> None:
+    """Raises unless the answer is yes."""
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if not (answer := sys.stdin.readline()):
+        print(file=sys.stderr)
+        raise EmberletError("there is nobody to ask, so nothing was changed: pass --yes")
+    if answer.strip().lower() not in ("y", "yes"):
+        raise EmberletError("nothing was changed")

@@ -1,6 +1,7 @@
 """Makes the finished model folder that archives and images are both written from."""
 
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -13,9 +14,8 @@ from emberlet.model.folder import ModelFolder, open_model
 from emberlet.model.specs import parse_spec
 from emberlet.settings import read_settings
 from emberlet_packager import progress
-from emberlet_packager.archive.checksums import sha256_of
 from emberlet_packager.archive.config_edits import store_overrides
-from emberlet_packager.archive.files import files_in, link_into, link_or_copy
+from emberlet_packager.archive.files import files_in, link_into, link_or_copy, sha256_of
 from emberlet_packager.archive.manifest import included_in, signature_of, write_manifest
 from emberlet_packager.archive.needed_files import essential_files, model_and_side_files, unused_files
 from emberlet_packager.archive.selection import IGNORE_FILE, UNUSED, Selection
@@ -26,8 +26,7 @@ from emberlet_packager.engines.onnx.quantize import Errors, quantize
 from emberlet_packager.hooks import is_onnx, style_hooks
 from emberlet_packager.model_code import engine_file
 from emberlet_packager.requirements import requirements_of
-from emberlet_packager.samples.checking import check_samples
-from emberlet_packager.samples.recording import keep_recordings, record_samples
+from emberlet_packager.samples.checking import check_samples, keep_recordings, record_samples
 
 
 class StagedModel(NamedTuple):
@@ -169,3 +168,18 @@ def _should_optimise(model: ModelFolder, source: ModelFolder) -> bool:
         return False
     packed_as = source.manifest and source.manifest.checksums.get(file.relative_to(model.path).as_posix())
     return is_onnx(file) and not (packed_as and packed_as == sha256_of(file))
+
+
+def stage_models(
+    specs: Sequence[str], scratch: Path, overrides: Overrides, *, verify: bool, output: Path | None = None
+) -> list[StagedModel]:
+    """`output` is left out of a model's folder that holds it."""
+    if overrides.samples and len(specs) != 1:
+        raise UsageError("--sample needs exactly one MODEL")
+    models: dict[str, StagedModel] = {}
+    for number, spec in enumerate(specs):
+        model = stage_model(spec, scratch / f"model-{number}", overrides, verify=verify, output=output)
+        if model.name in models:
+            raise UsageError(f"two models are named {model.name!r}; give one another name with NAME={spec}")
+        models[model.name] = model
+    return list(models.values())

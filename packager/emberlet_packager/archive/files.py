@@ -1,11 +1,17 @@
-"""Lists a folder's files, and puts files in a second place without copying the large ones."""
+"""Lists a folder's files, hashes them, and puts them in a second place without copying the large ones."""
 
+import hashlib
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
-from emberlet_packager.archive.checksums import LARGE_BYTES
+LARGE_BYTES = 1 << 20
+
+# By inode, because staging hands a large file on as a hard link.
+_read_in_this_run: dict[tuple[int, ...], str] = {}
 
 
 def files_in(folder: Path) -> dict[str, Path]:
@@ -27,10 +33,26 @@ def link_into(folder: Path, files: Mapping[str, Path]) -> None:
 
 def link_or_copy(source: str | Path, target: str | Path) -> None:
     if os.path.getsize(source) >= LARGE_BYTES:
-        try:
-            return os.link(os.path.realpath(source), target)
-        except OSError:  # another file system, or another user's file
-            pass
+        with suppress(OSError):  # another file system, or another user's file
+            os.link(os.path.realpath(source), target)
+            return
     shutil.copyfile(source, target)
     os.chmod(target, mode_of(source))
-    return None
+
+
+def sha256_of(file: Path) -> str:
+    """Every run reads each file, since no time stamp proves that one is unchanged, but only once."""
+    with file.open("rb") as opened:
+        status = os.fstat(opened.fileno())
+        identity = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns)
+        checksum = _read_in_this_run.get(identity) or hashlib.file_digest(opened, "sha256").hexdigest()
+    if status.st_size >= LARGE_BYTES and status.st_ino:
+        _read_in_this_run[identity] = checksum
+    return checksum
+
+
+def sha256_of_each(files: Iterable[Path]) -> dict[Path, str]:
+    """On every core."""
+    listed = list(files)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return dict(zip(listed, pool.map(sha256_of, listed), strict=True))

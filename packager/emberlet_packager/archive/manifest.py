@@ -10,8 +10,7 @@ from emberlet.core.signature import Signature
 from emberlet.engines import Resources, load_engine
 from emberlet.model.folder import ModelFolder
 from emberlet.model.manifest import FORMAT_VERSION, MANIFEST_FILE, Manifest, Origin
-from emberlet_packager.archive.checksums import sha256_of_each
-from emberlet_packager.archive.files import files_in
+from emberlet_packager.archive.files import files_in, sha256_of_each
 from emberlet_packager.hooks import is_onnx
 
 

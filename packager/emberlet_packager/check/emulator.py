@@ -1,14 +1,16 @@
-"""Emulates a target: starts the process and calls it by that target's protocol."""
+"""What the targets' emulators share. Each starts the process and calls it by its target's protocol.
+
+Their `start` and `call` raise Exited, RuntimeFailure or TimeoutError. `finish` ends the process as the target would,
+and says what went wrong beyond the calls themselves.
+"""
 
 import json
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from emberlet.core.messages import Request
 from emberlet.model.config import Sample
-from emberlet_packager.check.report import Finding
 from emberlet_packager.check.sandbox import Sandbox
 
 
@@ -53,21 +55,6 @@ class Stopwatch:
     def until(self, moment: float) -> Span:
         cpu_seconds = self._sandbox.state().cpu_seconds
         return Span(moment - self._started, None if cpu_seconds is None else cpu_seconds - self._cpu_seconds)
-
-
-class Emulator(Protocol):
-    """`start` and `call` raise Exited, RuntimeFailure or TimeoutError."""
-
-    def start(self) -> Span: ...
-
-    def request_bytes(self, model: str, request: Request) -> int: ...
-
-    def call(self, model: str, request: Request) -> Response: ...
-
-    def finish(self) -> list[Finding]:
-        """Ends the process as the target would, and says what went wrong beyond the calls themselves."""
-
-    def close(self) -> None: ...
 
 
 def prediction_path(model: str, served: Sequence[ServedModel]) -> str:

@@ -41,16 +41,8 @@ def make_interpreter(folder: Path, requirements: Sequence[str]) -> Interpreter:
         (site_packages / name).symlink_to(entry)
     python = folder / "bin/python"
     prefix = [] if environment.entries else [environment.python.parents[1]]  # some wheels keep libraries under it
-    needed = [
-        folder,
-        *prefix,
-        runtime,
-        *sources,
-        Path(sys.base_prefix),
-        Path(sys.base_exec_prefix),
-        *_links_from(python),
-    ]
-    return Interpreter(python, site_packages, needed)
+    base = [Path(sys.base_prefix), Path(sys.base_exec_prefix), *_links_from(python)]
+    return Interpreter(python, site_packages, [folder, *prefix, runtime, *sources, *base])
 
 
 def _site_packages(prefix: Path) -> Path:

@@ -11,7 +11,7 @@ from emberlet.model.config import Sample
 from emberlet.settings.parsers import keys
 from emberlet_packager import progress
 from emberlet_packager.check.diagnosis import SLOW_CALL_FIX, diagnose, slow_start_fix
-from emberlet_packager.check.emulator import Emulator, Response, RuntimeFailure, ServedModel, Span
+from emberlet_packager.check.emulator import Response, RuntimeFailure, ServedModel, Span
 from emberlet_packager.check.lambda_emulator import LambdaEmulator
 from emberlet_packager.check.log import Log
 from emberlet_packager.check.options import CheckOptions
@@ -20,6 +20,8 @@ from emberlet_packager.check.sandbox import Container, Exited, State, open_sandb
 from emberlet_packager.check.server_emulator import ServerEmulator
 from emberlet_packager.samples.running import request_for
 from emberlet_packager.targets import INIT_HANDOVER_SECONDS
+
+Emulator = LambdaEmulator | ServerEmulator
 
 _MOST_ROUNDS, _TIMING_SECONDS = 20, 2
 _CLOCK_SLACK_SECONDS = 0.1  # the handler knows its own age only roughly
@@ -52,7 +54,8 @@ class Measurements:
 
 
 def measure(container: Container, served: Sequence[ServedModel], options: CheckOptions, scratch: Path) -> Measurements:
-    log, kind = Log(scratch / "log"), LambdaEmulator if options.target == "lambda" else ServerEmulator
+    log = Log(scratch / "log")
+    kind: type[Emulator] = LambdaEmulator if options.target == "lambda" else ServerEmulator
     measured = Measurements(has_samples=any(model.samples for model in served))
     with (
         progress.step(f"Running as {options.rules.title} would"),
@@ -78,10 +81,8 @@ class _Runner:
     def run(self, emulator: Emulator, served: Sequence[ServedModel]) -> None:
         measured, limit = self._measured, self._options.rules.request_bytes
         measured.start = emulator.start()
-        if (
-            isinstance(emulator, LambdaEmulator)
-            and measured.start.seconds > INIT_HANDOVER_SECONDS - _CLOCK_SLACK_SECONDS
-        ):
+        was_cut_short = measured.start.seconds > INIT_HANDOVER_SECONDS - _CLOCK_SLACK_SECONDS
+        if isinstance(emulator, LambdaEmulator) and was_cut_short:
             self._finish_loading(emulator)
         measured.has_loaded = True
         for model in served:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from emberlet.core.errors import UsageError, unknown_name
-from emberlet_packager.image.server_config import ServerConfig
+from emberlet_packager.image.options import ServerConfig
 from emberlet_packager.targets import RULES, SAGEMAKER_MODES, TARGETS, Rules
 
 _LEAST_AHEAD_SECONDS = 130  # for an init that no caller waits for

@@ -51,18 +51,8 @@ def why_no_sandbox() -> str | None:
         return "it needs Linux"
     if not shutil.which("bwrap"):
         return "bubblewrap is not installed"
-    probe = [
-        *_bubblewrap(network=False),
-        "--ro-bind",
-        "/",
-        "/",
-        "--dev",
-        "/dev",
-        "--proc",
-        "/proc",
-        sys.executable,
-        "-V",
-    ]
+    mounts = ("--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc")
+    probe = [*_bubblewrap(network=False), *mounts, sys.executable, "-V"]
     done = subprocess.run(probe, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
     return f"bubblewrap cannot start ({' '.join(done.stderr.split())})" if done.returncode else None
 

@@ -34,11 +34,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from emberlet_packager.image.build import make_image
-    from emberlet_packager.image.load import find_engine, load
-    from emberlet_packager.image.models import stage_models
-    from emberlet_packager.image.output import write_tar
+    from emberlet_packager.image.builder import make_image
+    from emberlet_packager.image.output import find_engine, load, write_tar
     from emberlet_packager.image.store import Store
+    from emberlet_packager.stage import stage_models
 
     if not (args.output or args.load or args.push):
         raise UsageError("say where the image goes: --output FILE, --load or --push")

@@ -18,20 +18,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from emberlet_packager.deploy.account import explaining_aws
-    from emberlet_packager.deploy.confirm import confirm
 
     with explaining_aws():
         place, removals = _find(args)
         if args.dry_run:
-            print(
-                json.dumps({"would_remove": list(removals)})
-                if args.json
-                else _listed(f"Would remove {place}", removals)
-            )
+            text = _listed(f"Would remove {place}", removals)
+            print(json.dumps({"would_remove": list(removals)}) if args.json else text)
             return 0
         progress.say(_listed(f"Remove {place}", removals))
         if not args.yes:
-            confirm("The stack's logs and queues go with it. Destroy?")
+            progress.confirm("The stack's logs and queues go with it. Destroy?")
         removed = [what for what, remove in removals.items() if remove() is not False]
     kept = [what for what in removals if what not in removed]
     lines = [*(f"Removed {what}" for what in removed), *(f"Kept {what}: it holds data of yours" for what in kept)]
@@ -64,5 +60,5 @@ def _find(args: argparse.Namespace) -> tuple[str, dict[str, Callable[[], bool | 
 
 
 def _listed(heading: str, removals: dict[str, Callable[[], bool | None]]) -> str:
-    notes = ("" if what.startswith("the stack") else ", unless it holds data of yours" for what in removals)
-    return "\n  ".join([f"{heading}:", *(what + note for what, note in zip(removals, notes, strict=True))])
+    lines = (what if what.startswith("the stack") else f"{what}, unless it holds data of yours" for what in removals)
+    return "\n  ".join([f"{heading}:", *lines])

@@ -9,7 +9,7 @@ from emberlet.core.errors import UsageError
 from emberlet.core.scratch import scratch_folder
 from emberlet.model.specs import parse_spec
 from emberlet_packager import progress
-from emberlet_packager.archive.files import files_in
+from emberlet_packager.archive.files import files_in, sha256_of
 from emberlet_packager.archive.formats import FORMATS, write_archive
 from emberlet_packager.atomic import reporting_full_disk
 from emberlet_packager.outputs import check_replaceable, replacing
@@ -18,23 +18,21 @@ HELP = "Write a model's archive, after checking its samples"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="[NAME=]MODEL", help="a model file, folder, archive or URL")
-    parser.add_argument("-o", "--output", type=Path, metavar="OUT", help="where to write it (NAME.mar)")
-    parser.add_argument("--format", choices=FORMATS, help="mar; or sagemaker if OUT ends in .tar.gz, tgz if in .tgz")
+    add = parser.add_argument
+    add("model", metavar="[NAME=]MODEL", help="a model file, folder, archive or URL")
+    add("-o", "--output", type=Path, metavar="OUT", help="where to write it (NAME.mar)")
+    add("--format", choices=FORMATS, help="mar; or sagemaker if OUT ends in .tar.gz, tgz if in .tgz")
     checking = parser.add_mutually_exclusive_group()
     checking.add_argument("--record", action="store_true", help="save the samples' answers as those to expect")
     checking.add_argument("--no-verify", action="store_true", help="do not run the samples")
-    parser.add_argument("--json", action="store_true", help="report as JSON")
-    parser.add_argument("--to", choices=("onnx",), help="convert an MXNet checkpoint or a transformers folder first")
-    parser.add_argument("--quantize", choices=("int8",), help="make an ONNX graph quicker and smaller, but less exact")
-    parser.add_argument(
-        "--quantize-tolerance", type=float, metavar="X", help="the most that it may change a value (0.05)"
-    )
+    add("--json", action="store_true", help="report as JSON")
+    add("--to", choices=("onnx",), help="convert an MXNet checkpoint or a transformers folder first")
+    add("--quantize", choices=("int8",), help="make an ONNX graph quicker and smaller, but less exact")
+    add("--quantize-tolerance", type=float, metavar="X", help="the most that it may change a value (0.05)")
     add_model_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from emberlet_packager.archive.checksums import sha256_of
     from emberlet_packager.requirements import refuse_credentials
     from emberlet_packager.stage import stage_model
 
@@ -62,12 +60,7 @@ def run(args: argparse.Namespace) -> int:
         with progress.step(f"Writing {output}", sum(sizes)) as advance, replacing(output) as draft:
             write_archive(staged.folder, staged.name, archive_format, draft, advance)
 
-    report: dict[str, object] = {
-        "name": staged.name,
-        "output": str(output),
-        "format": archive_format,
-        "files": len(sizes),
-    }
+    report = {"name": staged.name, "output": str(output), "format": archive_format, "files": len(sizes)}
     if staged.int8_errors:
         report |= {"quantization_error": staged.int8_errors._asdict()}
     if output.is_file():

@@ -4,7 +4,6 @@ They cannot be part of the `torch` extra: transformers needs an older `tokenizer
 environment that held it could not serve what it had exported.
 """
 
-import hashlib
 import importlib
 import sys
 from importlib import metadata
@@ -12,10 +11,9 @@ from importlib import metadata
 from packaging.requirements import Requirement
 
 from emberlet.core.errors import EmberletError
-from emberlet.core.paths import cache_folder
 from emberlet_packager import progress
 from emberlet_packager.atomic import atomic_output
-from emberlet_packager.caches import use
+from emberlet_packager.caches import entry_for
 from emberlet_packager.dependencies import UvError, installed_versions, resolve, run_uv
 
 _NEEDED = ("onnxscript>=0.7", "transformers>=5,<6")
@@ -26,9 +24,8 @@ def provide_packages() -> None:
     if all(_fits(Requirement(line)) for line in _NEEDED):
         return
     installed = installed_versions()
-    key = "\n".join([sys.version, *_NEEDED, *installed])
-    folder = cache_folder("exporters") / hashlib.sha256(key.encode()).hexdigest()[:24]
-    if not use(folder).exists():
+    folder = entry_for("exporters", [sys.version, *_NEEDED, *installed])
+    if not folder.exists():
         python = ["--python", sys.executable]
         with progress.step("Installing transformers for the export"), atomic_output(folder) as draft:
             try:

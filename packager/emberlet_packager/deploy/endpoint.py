@@ -4,7 +4,7 @@ import shlex
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import httpx
 from botocore.auth import SigV4Auth
@@ -12,6 +12,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.exceptions import ClientError
 
 from emberlet.core.errors import EmberletError
+from emberlet.core.messages import Request
 from emberlet.settings import KEYS_VARIABLE
 from emberlet.settings.parsers import keys
 from emberlet_packager.deploy.account import Account, code_of
@@ -33,13 +34,8 @@ class OutOfReach(EmberletError):
     """The endpoint is private to a network that this machine is not in."""
 
 
-class Call(NamedTuple):
-    body: bytes
-    headers: dict[str, str]
-
-
 class Endpoint(Protocol):
-    def send(self, call: Call) -> Answer: ...
+    def send(self, call: Request) -> Answer: ...
 
     def command(self, content_type: str, file: str) -> str: ...
 
@@ -63,7 +59,7 @@ class _Http:
         self._signed_as = signed_as
         self._api_key = api_key
 
-    def send(self, call: Call) -> Answer:
+    def send(self, call: Request) -> Answer:
         try:
             for tries_left in reversed(range(_TRIES)):
                 reply = self._post(call)
@@ -95,7 +91,7 @@ class _Http:
             return curl
         return f'eval "$(aws configure export-credentials --format env {shlex.join(account.flags)})"\n{curl}'
 
-    def _post(self, call: Call) -> httpx.Response:
+    def _post(self, call: Request) -> httpx.Response:
         headers = call.headers | ({"x-api-key": self._api_key} if self._api_key else {})
         request = AWSRequest("POST", self._url, headers, call.body)
         if self._signed_as:
@@ -116,7 +112,7 @@ class _SageMaker:
         self._name = name
         self._target_model = target_model
 
-    def send(self, call: Call) -> Answer:
+    def send(self, call: Request) -> Answer:
         client = self._account.client("sagemaker-runtime", read_timeout=70)
         fields = _fields(call) | ({"TargetModel": self._target_model} if self._target_model else {})
         give_up_at = time.monotonic() + _TIMEOUT_SECONDS
@@ -142,7 +138,7 @@ class _Asynchronous:
         self._bucket = bucket
         self._scratch = scratch
 
-    def send(self, call: Call) -> Answer:
+    def send(self, call: Request) -> Answer:
         bucket, key, file = self._bucket, f"inputs/{OWN_FOLDER}sample", self._scratch / "request"
         file.write_bytes(call.body)
         bucket.upload(file, key)
@@ -168,7 +164,7 @@ class _Asynchronous:
         return f"{copy}\n{_aws(self._account, 'invoke-endpoint-async', self._name, arguments)}"
 
 
-def _fields(call: Call) -> dict[str, str]:
+def _fields(call: Request) -> dict[str, str]:
     names = {"content-type": "ContentType", "accept": "Accept"}
     return {field: call.headers[header] for header, field in names.items() if header in call.headers}
 

@@ -3,7 +3,7 @@
 import json
 from contextlib import closing, suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from emberlet.core.errors import UsageError
 from emberlet_packager import progress
@@ -20,11 +20,6 @@ _TAG_PREFIX = "deploy-"
 _MOST_IN_A_CALL = 100
 
 
-class Pinned(NamedTuple):
-    uri: str
-    architecture: str
-
-
 class OwnRepository:
     """It has the stack's name."""
 
@@ -33,9 +28,9 @@ class OwnRepository:
         self._ecr = account.client("ecr")
         self.name = name
 
-    def pinned(self, image: Image) -> Pinned:
-        """Known before the push, since the digest is the manifest's own."""
-        return Pinned(str(replace(self._reference(image), digest=image.digest)), image.config["architecture"])
+    def pinned(self, image: Image) -> tuple[str, str]:
+        """Its URI and architecture. Known before the push, since the digest is the manifest's own."""
+        return str(replace(self._reference(image), digest=image.digest)), image.config["architecture"]
 
     def push(self, image: Image, store: Store) -> None:
         if not self._describe():
@@ -68,8 +63,8 @@ class OwnRepository:
         return Reference(registry, self.name, _TAG_PREFIX + image.digest.partition(":")[2][:16])
 
 
-def pin_existing(name: str, target: str, account: Account) -> Pinned:
-    """Reads only the manifest and the config."""
+def pin_existing(name: str, target: str, account: Account) -> tuple[str, str]:
+    """Its URI by digest, and its architecture. Reads only the manifest and the config."""
     reference = Reference.parse(name)
     if not is_ecr(reference.registry) or f".{account.region}." not in reference.registry:
         raise UsageError(
@@ -86,4 +81,4 @@ def pin_existing(name: str, target: str, account: Account) -> Pinned:
     architecture = json.loads(config).get("architecture")
     if architecture not in ("amd64", "arm64"):
         raise UsageError(f"{name} is for {architecture}, and AWS runs only amd64 and arm64")
-    return Pinned(str(replace(reference, digest=digest_of(content))), architecture)
+    return str(replace(reference, digest=digest_of(content))), architecture

@@ -6,7 +6,7 @@ from typing import Any
 
 from emberlet.core.errors import EmberletError, UsageError
 from emberlet_packager import progress
-from emberlet_packager.archive.checksums import sha256_of
+from emberlet_packager.archive.files import sha256_of
 from emberlet_packager.archive.formats import write_archive
 from emberlet_packager.check.model import check_model
 from emberlet_packager.check.options import CheckOptions
@@ -15,17 +15,17 @@ from emberlet_packager.check.sandbox import sandbox_folder
 from emberlet_packager.deploy.account import Account
 from emberlet_packager.deploy.bucket import OWN_FOLDER, ArchiveBucket, Bucket
 from emberlet_packager.deploy.images import OwnRepository, pin_existing
-from emberlet_packager.deploy.network import network_parameters
 from emberlet_packager.deploy.parameters import (
     Parameters,
     chosen_parameters,
     image_parameters,
+    network_parameters,
     size_parameters,
 )
 from emberlet_packager.deploy.settings import DeploySettings, stack_name
 from emberlet_packager.deploy.stack import Stack
 from emberlet_packager.deploy.updates import check_update, variable_changes
-from emberlet_packager.image.build import make_image
+from emberlet_packager.image.builder import make_image
 from emberlet_packager.image.oci import Image
 from emberlet_packager.image.options import DEFAULT_BASE, ImageOptions
 from emberlet_packager.image.store import Store
@@ -80,7 +80,10 @@ def make_plan(
     if options.gpu and not settings.has_gpu:
         raise UsageError("--gpu needs --target sagemaker, with an --instance-type that begins ml.g or ml.p")
     options.server_config.check_variables(settings.env)
-    template = with_environment(load_template(target), target, _variables(settings))
+    variables = dict(settings.env)
+    if target == "sagemaker" and settings.timeout_seconds:  # its template has no parameter for that
+        variables.setdefault("EMBERLET_TIMEOUT_SECONDS", str(settings.timeout_seconds))
+    template = with_environment(load_template(target), target, variables)
     parameters = chosen_parameters(settings, template)
     check_options = CheckOptions(
         target=target,
@@ -108,16 +111,16 @@ def make_plan(
     suggested_mb = _checked(model, check_options, parameters).suggested_memory_mb if model and verify else None
     image = None
     if settings.image:
-        pinned = pin_existing(settings.image, target, account)
+        uri, architecture = pin_existing(settings.image, target, account)
     else:
         assert model is not None
         baked, extra = ([], model.requirements) if is_multi_model else ([model], ())
         options = replace(options, gpu=settings.has_gpu, platform=options.platform or settings.instance_platform)
         image = make_image(baked, store, options, extra, account.session).image
-        pinned = repository.pinned(image)
-    parameters |= image_parameters(settings, *pinned)
+        uri, architecture = repository.pinned(image)
+    parameters |= image_parameters(settings, uri, architecture)
     # A measurement varies, so the same image keeps its size.
-    if suggested_mb is None or stack.parameters.get("ImageUri") == pinned.uri:
+    if suggested_mb is None or stack.parameters.get("ImageUri") == uri:
         suggested_mb = int(stack.parameters.get("MemoryMb") or parameters["MemoryMb"])
     parameters |= size_parameters(settings, suggested_mb)
     archive = None
@@ -127,13 +130,6 @@ def make_plan(
         name, prefix = parameters["ModelDataUrl"].split("/", 3)[2:]
         archive = Archive(*_packed(model, scratch), Bucket(account, name) if named else own, prefix)
     return Plan(settings, account, stack, template, parameters, repository, image, archive, changes)
-
-
-def _variables(settings: DeploySettings) -> dict[str, str]:
-    has_no_parameter = settings.target == "sagemaker" and settings.timeout_seconds
-    return ({"EMBERLET_TIMEOUT_SECONDS": str(settings.timeout_seconds)} if has_no_parameter else {}) | dict(
-        settings.env
-    )
 
 
 def _checked(model: StagedModel, options: CheckOptions, parameters: Parameters) -> Report:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from emberlet import codecs
+from emberlet.core.messages import Request
 from emberlet.model.config import Sample
 from emberlet_packager import progress
-from emberlet_packager.deploy.confirm import confirm
-from emberlet_packager.deploy.endpoint import Call, CallFailed, Endpoint, OutOfReach
+from emberlet_packager.deploy.endpoint import CallFailed, Endpoint, OutOfReach
 from emberlet_packager.deploy.parameters import billing
 from emberlet_packager.deploy.plan import Plan
 from emberlet_packager.deploy.stack import Change, ChangeSet
@@ -37,7 +37,7 @@ def roll_out(plan: Plan, store: Store, *, ask: bool, dry_run: bool) -> Outcome:
             return Outcome("dry-run", change_set.changes, description)
         progress.say(description)
         if ask:
-            confirm("Deploy?")
+            progress.confirm("Deploy?")
         if plan.archive and uploads:
             plan.archive.upload()
         if change_set.is_needed:
@@ -52,7 +52,7 @@ def try_sample(plan: Plan, endpoint: Endpoint, sample: Sample) -> str:
     request = request_for(sample)
     try:
         with progress.step(f"Sending {sample.input.name}"):
-            answer = endpoint.send(Call(request.body, {"content-type": codecs.BYTES} | request.headers))
+            answer = endpoint.send(Request(request.body, {"content-type": codecs.BYTES} | request.headers))
         expected = sample.expect and sample.expect.read_bytes()
         if expected and (difference := first_difference(answer, expected, sample.tolerance)):
             raise CallFailed(f"{difference} (tolerance {sample.tolerance:g})")

@@ -69,10 +69,9 @@ class Stack:
 
     def template(self) -> dict[str, Any] | None:
         """As it was last deployed. None if there is none, or it has been replaced by one in YAML."""
-        body = (
-            self.is_deployed
-            and self._client.get_template(StackName=self.name, TemplateStage="Original")["TemplateBody"]
-        )
+        if not self.is_deployed:
+            return None
+        body = self._client.get_template(StackName=self.name, TemplateStage="Original")["TemplateBody"]
         return body if isinstance(body, dict) else None
 
     def check_updatable(self) -> None:
@@ -135,16 +134,12 @@ class Stack:
         for group in filter(None, groups or {self.outputs.get("LogGroupName")}):
             with suppress(ClientError, BotoCoreError):
                 logs = self._account.client("logs")
-                latest = logs.describe_log_streams(
-                    logGroupName=group, orderBy="LastEventTime", descending=True, limit=1
-                )
-                for stream in latest["logStreams"]:
-                    last = logs.get_log_events(
-                        logGroupName=group, logStreamName=stream["logStreamName"], limit=_LOG_LINES
-                    )
-                    progress.say(
-                        "\n    ".join(["  The log ends with:", *(line["message"].rstrip() for line in last["events"])])
-                    )
+                newest_first = {"orderBy": "LastEventTime", "descending": True}
+                for stream in logs.describe_log_streams(logGroupName=group, limit=1, **newest_first)["logStreams"]:
+                    name = stream["logStreamName"]
+                    last = logs.get_log_events(logGroupName=group, logStreamName=name, limit=_LOG_LINES)
+                    lines = (line["message"].rstrip() for line in last["events"])
+                    progress.say("\n    ".join(["  The log ends with:", *lines]))
 
     def _is_ours(self) -> bool:
         if self._status != _EMPTY:

@@ -1,7 +1,8 @@
 """Builds an image: a base, then layers in the order of how seldom they change."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 from packaging.requirements import Requirement
@@ -9,19 +10,22 @@ from packaging.requirements import Requirement
 from emberlet_packager import progress
 from emberlet_packager.dependencies import chosen_builds, installed_versions
 from emberlet_packager.image import wheels
+from emberlet_packager.image.base import load_base
 from emberlet_packager.image.base_info import inspect_base
 from emberlet_packager.image.bytecode import bytecode_for
 from emberlet_packager.image.config import assemble
 from emberlet_packager.image.files import File, Files
 from emberlet_packager.image.filesystem import Filesystem
 from emberlet_packager.image.interpreter import find_interpreter
-from emberlet_packager.image.java import check_java
 from emberlet_packager.image.layers import Place, fingerprint, make_layer
 from emberlet_packager.image.layout import HOME, Python, model_files, runtime_files
-from emberlet_packager.image.libraries import check_libraries, needed_libraries
+from emberlet_packager.image.libraries import check_java, check_libraries, needed_libraries
 from emberlet_packager.image.mxnet_libraries import lacking_for_mxnet, supply
 from emberlet_packager.image.oci import MACHINES, Image, Layer
+from emberlet_packager.image.options import ImageOptions
+from emberlet_packager.image.requirements import image_requirements
 from emberlet_packager.image.store import Store
+from emberlet_packager.requirements import refuse_credentials
 from emberlet_packager.stage import StagedModel
 
 _MAX_WEIGHTS_LAYERS = 32  # Docker cannot stack more than about 125 layers
@@ -43,95 +47,102 @@ class _Dependencies(msgspec.Struct, frozen=True):
     libraries: dict[str, str]
 
 
-class Builder:
+def make_image(
+    models: Sequence[StagedModel],
+    store: Store,
+    options: ImageOptions,
+    extra_requirements: Sequence[str] = (),
+    aws_session: Any = None,
+) -> Build:
+    """The image's layers are left in `store`. `aws_session` is a boto3 session, for a base that is in ECR."""
+    for model in models:
+        refuse_credentials(model.requirements)
+    files, variables, more = options.server_config.image_contents()
+    requirements = image_requirements(models, [*extra_requirements, *more], gpu=options.gpu)
+    base = load_base(options.base, options.platform, store, aws_session)
+    builder = _Builder(base, store)
+    added, pins = builder.package_layers(requirements, options.allowed_missing_libraries)
+    last_layers = _model_layers(models) | {"settings": files}
+    added |= {title: builder.layer(title, own) for title, own in last_layers.items() if own}
+    image = assemble(base, added, variables, gpu=options.gpu)
+    return Build(image, added, builder.info.python, pins, bool(builder.interpreter))
+
+
+class _Builder:
     """Builds on one base. Making one fails at once if the base is unfit."""
 
     def __init__(self, base: Image, store: Store) -> None:
         self._base, self._store = base, store
         self._base_files = Filesystem(base.layers, store)
-        self._info = inspect_base(base, self._base_files, store)
-        self._target = wheels.Target(self._info.python, MACHINES[base.platform], self._info.glibc)
-        self._interpreter = find_interpreter(self._info.python.version[:2])
-        self._compiler = self._interpreter.build if self._interpreter else None
+        self.info = inspect_base(base, self._base_files, store)
+        self._target = wheels.Target(self.info.python, MACHINES[base.platform], self.info.glibc)
+        self.interpreter = find_interpreter(self.info.python.version[:2])
+        self._compiler = self.interpreter.build if self.interpreter else None
 
-    def build(
-        self,
-        models: Sequence[StagedModel],
-        requirements: Sequence[Requirement],
-        allowed_missing: Collection[str],
-        settings_files: Files,
-        variables: Mapping[str, str],
-        *,
-        gpu: bool,
-    ) -> Build:
+    def package_layers(
+        self, requirements: Sequence[Requirement], allowed_missing: Collection[str]
+    ) -> tuple[dict[str, Layer], list[str]]:
+        """The layers below the models', and the pins of the packages in them."""
         check_java(requirements, self._base.environment, self._base_files.file, allowed_missing)
-        if not self._interpreter:
-            self._warn_of_missing_bytecode()
+        if not self.interpreter:
+            version = self.info.python.short_version
+            progress.warn(
+                f"no Python {version} was found or could be fetched, so the image gets no bytecode, and every cold "
+                f"start will take a second or two longer. Put python{version} on PATH and build again."
+            )
         locked = self._lock(requirements)
         dependencies = self._dependencies(locked)
-        check_libraries(dependencies.libraries, {*self._info.libraries, *allowed_missing})
+        check_libraries(dependencies.libraries, {*self.info.libraries, *allowed_missing})
 
         added = {}
-        if self._interpreter and self._info.uncompiled:
+        if self.interpreter and self.info.uncompiled:
             key = ("stdlib", self._base.digest, self._compiler)
             added["standard library bytecode"] = self._store.layer(key, self._stdlib_layer)
-        added |= dependencies.layers
-        added["runtime"] = self._runtime_layer()
-        last_layers = _model_layers(models) | {"settings": settings_files}
-        added |= {title: self._layer(title, files) for title, files in last_layers.items() if files}
-        image = assemble(self._base, added, variables, gpu=gpu)
-        return Build(image, added, self._info.python, wheels.pins_in(locked), bool(self._interpreter))
+        return added | dict(dependencies.layers) | {"runtime": self._runtime_layer()}, wheels.pins_in(locked)
 
-    def _layer(self, title: str, files: Files) -> Layer:
-        return make_layer(files | bytecode_for(files, HOME, self._interpreter), self._info.home, title, self._store)
+    def layer(self, title: str, files: Files) -> Layer:
+        return make_layer(files | bytecode_for(files, HOME, self.interpreter), self.info.home, title, self._store)
 
     def _runtime_layer(self) -> Layer:
-        files = runtime_files(self._info.python)
-        key = ("runtime", fingerprint(files), self._info.home, self._compiler)  # found without compiling it first
-        return self._store.layer(key, lambda: self._layer("runtime", files))
+        files = runtime_files(self.info.python)
+        key = ("runtime", fingerprint(files), self.info.home, self._compiler)  # found without compiling it first
+        return self._store.layer(key, lambda: self.layer("runtime", files))
 
     def _lock(self, requirements: Sequence[Requirement]) -> str:
         asked, installed = [str(requirement) for requirement in requirements], installed_versions()
-        key = ("lock", asked, installed, chosen_builds(), self._target.uv_options, self._info.packages)
+        key = ("lock", asked, installed, chosen_builds(), self._target.uv_options, self.info.packages)
         if known := self._store.load_record(key, str):
             return known
         with progress.step(f"Resolving requirements for {self._target}"):
-            locked = wheels.lock_wheels(requirements, self._target, self._info.packages)
+            locked = wheels.lock_wheels(requirements, self._target, self.info.packages)
         # No new release can change a version that was asked for or is installed here, so the index need not be asked.
         if all(pin in installed or ("==" in pin and pin in asked) for pin in wheels.pins_in(locked)):
             self._store.save_record(key, locked)
         return locked
 
     def _dependencies(self, locked: str) -> _Dependencies:
-        supplied = lacking_for_mxnet(wheels.pins_in(locked), self._target.machine, self._info.libraries.__contains__)
-        key = ("dependencies", locked, supplied, self._target.uv_options, self._info.home, self._compiler)
+        supplied = lacking_for_mxnet(wheels.pins_in(locked), self._target.machine, self.info.libraries.__contains__)
+        key = ("dependencies", locked, supplied, self._target.uv_options, self.info.home, self._compiler)
         known = self._store.load_record(key, _Dependencies)
         if known and all(self._store.has(layer) for _, layer in known.layers):
             return known
         with self._store.scratch() as scratch:
             with progress.step(f"Installing {len(wheels.pins_in(locked))} packages"):
-                files = wheels.install(locked, self._info.python, scratch, self._target.uv_options)
-            files |= supply(supplied, self._info.python, scratch)
-            parts = _dependency_layers(files, self._info.python)
+                files = wheels.install(locked, self.info.python, scratch, self._target.uv_options)
+            files |= supply(supplied, self.info.python, scratch)
+            parts = _dependency_layers(files, self.info.python)
             with progress.step("Compiling dependencies"):
-                parts = {title: part | bytecode_for(part, HOME, self._interpreter) for title, part in parts.items()}
-            layers = [(title, make_layer(part, self._info.home, title, self._store)) for title, part in parts.items()]
+                parts = {title: part | bytecode_for(part, HOME, self.interpreter) for title, part in parts.items()}
+            layers = [(title, make_layer(part, self.info.home, title, self._store)) for title, part in parts.items()]
             return self._store.save_record(key, _Dependencies(layers, needed_libraries(files)))
 
     def _stdlib_layer(self) -> Layer:
-        stdlib = self._info.stdlib
-        content = self._base_files.read(f"{stdlib}/{name}" for name in self._info.uncompiled)
-        sources: Files = {name: File(content[f"{stdlib}/{name}"]) for name in self._info.uncompiled}
+        stdlib = self.info.stdlib
+        content = self._base_files.read(f"{stdlib}/{name}" for name in self.info.uncompiled)
+        sources: Files = {name: File(content[f"{stdlib}/{name}"]) for name in self.info.uncompiled}
         with progress.step("Compiling the standard library"):
-            compiled = bytecode_for(sources, stdlib, self._interpreter)
+            compiled = bytecode_for(sources, stdlib, self.interpreter)
         return make_layer(compiled, Place(stdlib, existing=stdlib), "standard library bytecode", self._store)
-
-    def _warn_of_missing_bytecode(self) -> None:
-        version = self._info.python.short_version
-        progress.warn(
-            f"no Python {version} was found or could be fetched, so the image gets no bytecode, and every cold start "
-            f"will take a second or two longer. Put python{version} on PATH and build again."
-        )
 
 
 def _dependency_layers(files: Files, python: Python) -> dict[str, Files]:

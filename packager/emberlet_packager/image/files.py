@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from emberlet_packager.archive.checksums import sha256_of
+from emberlet_packager.archive.files import sha256_of
 from emberlet_packager.image.oci import digest_of
 from emberlet_packager.image.store import chunks_of
 

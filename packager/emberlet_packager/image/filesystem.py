@@ -6,7 +6,7 @@ The tree lives in memory and its links resolve inside it, so no entry can reach 
 import gzip
 import hashlib
 import tarfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
@@ -14,6 +14,7 @@ from typing import IO, cast
 
 from emberlet.model.tar import BoundedTar
 from emberlet_packager import progress
+from emberlet_packager.image.files import Link
 from emberlet_packager.image.layer_entries import DAMAGE, MAX_LINKS, OPAQUE, WHITEOUT, entries, place_of
 from emberlet_packager.image.oci import BaseError, Layer
 from emberlet_packager.image.store import CHUNK_BYTES, Store
@@ -31,16 +32,11 @@ class StoredFile:
 
 
 @dataclass(frozen=True)
-class _Link:
-    target: str
-
-
-@dataclass(frozen=True)
 class _Folder:
     children: dict[str, "_Node"] = field(default_factory=dict)
 
 
-_Node = StoredFile | _Link | _Folder
+_Node = StoredFile | Link | _Folder
 
 
 class Filesystem:
@@ -113,34 +109,28 @@ class _HashingReader:
 
 
 def _apply(root: _Folder, members: list[tarfile.TarInfo], layer: int) -> None:
+    placed = [(*place, member) for member in members if (place := place_of(member))[1]]  # all but the root
     # Whiteouts hide only what the lower layers hold, wherever they come in the tar.
-    for folder, name, _ in _placed(members):
+    for folder, name, _ in placed:
         if name.startswith(WHITEOUT) and isinstance(parent := _resolve(root, folder)[1], _Folder):
             if name == OPAQUE:
                 parent.children.clear()
             else:
                 parent.children.pop(name.removeprefix(WHITEOUT), None)
-    for folder, name, member in _placed(members):
+    for folder, name, member in placed:
         if name.startswith(WHITEOUT):
             continue
         siblings = _make_folder(root, _resolve(root, folder)[0]).children
         if member.isdir():
             _make_folder(_Folder(siblings), name)
         elif member.issym():
-            siblings[name] = _Link(member.linkname)
+            siblings[name] = Link(member.linkname)
         elif member.isreg():
             siblings[name] = StoredFile(layer, member.offset_data, member.size, int(member.mtime))
         elif member.islnk() and isinstance(original := _resolve(root, member.linkname)[1], StoredFile):
             siblings[name] = original
         else:
             siblings.pop(name, None)
-
-
-def _placed(members: list[tarfile.TarInfo]) -> Iterator[tuple[str, str, tarfile.TarInfo]]:
-    for member in members:
-        folder, name = place_of(member)
-        if name:
-            yield folder, name, member
 
 
 def _make_folder(folder: _Folder, path: str) -> _Folder:
@@ -162,7 +152,7 @@ def _resolve(root: _Folder, path: str) -> tuple[str, _Node | None]:
             trail.pop()
         elif name not in ("", ".", ".."):
             node = parent.children.get(name) if isinstance(parent, _Folder) else None
-            if not isinstance(node, _Link):
+            if not isinstance(node, Link):
                 trail.append((name, node))
             elif (links := links + 1) > MAX_LINKS:
                 return path, None

@@ -18,12 +18,12 @@ from emberlet_packager.image import wheels
 from emberlet_packager.image.bytecode import bytecode_for
 from emberlet_packager.image.files import File, Files, Folder, Link
 from emberlet_packager.image.interpreter import this_interpreter
-from emberlet_packager.image.java import check_java
 from emberlet_packager.image.layout import HOME, Python, model_files, runtime_files
-from emberlet_packager.image.models import stage_models
+from emberlet_packager.image.libraries import check_java
 from emberlet_packager.image.mxnet_libraries import lacking_for_mxnet, supply
 from emberlet_packager.image.requirements import image_requirements
 from emberlet_packager.requirements import refuse_credentials
+from emberlet_packager.stage import stage_models
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from emberlet_packager import progress
 from emberlet_packager.image.compress import gzip_chunks
 from emberlet_packager.image.files import Entry, File, Files, Folder, Link
 from emberlet_packager.image.oci import Layer, digest_of
-from emberlet_packager.image.store import DigestMismatch, Store, verified
+from emberlet_packager.image.store import DigestMismatch, Store, hashed, verified
 from emberlet_packager.outputs import FILE_TIME
 
 TAR_END = bytes(2 * tarfile.BLOCKSIZE)
@@ -27,21 +27,8 @@ class Place(msgspec.Struct, frozen=True):
 
 def make_layer(files: Files, place: Place, title: str, store: Store) -> Layer:
     """Compresses only if no earlier build has made a layer of the same files."""
-
-    def compress() -> Layer:
-        hasher = hashlib.sha256()
-        size = sum(file.size for file in files.values() if isinstance(file, File))
-
-        def hashed(chunks: Iterable[bytes]) -> Iterator[bytes]:
-            for chunk in chunks:
-                hasher.update(chunk)
-                yield chunk
-
-        with progress.step(f"Compressing {title}", size) as advance:
-            blob = store.put(gzip_chunks(counted(hashed(_tar(_with_folders(files, place))), advance)))
-        return Layer(blob.digest, blob.size, f"sha256:{hasher.hexdigest()}")
-
-    return store.layer(("files", fingerprint(files), place), compress)
+    size = sum(file.size for file in files.values() if isinstance(file, File))
+    return store.layer(("files", fingerprint(files), place), lambda: _compress(_tar(files, place), size, title, store))
 
 
 def fingerprint(files: Files) -> str:
@@ -52,13 +39,14 @@ def fingerprint(files: Files) -> str:
 
 def compressed_layer(tar: Iterable[bytes], diff_id: str, size: int, title: str, store: Store) -> Layer:
     """Reads `tar` only if no earlier build has compressed the same bytes."""
+    return store.layer(("compressed", diff_id), lambda: _compress(verified(tar, diff_id), size, title, store))
 
-    def compress() -> Layer:
-        with progress.step(f"Compressing {title}", size) as advance:
-            blob = store.put(gzip_chunks(counted(verified(tar, diff_id), advance)))
-        return Layer(blob.digest, blob.size, diff_id)
 
-    return store.layer(("compressed", diff_id), compress)
+def _compress(tar: Iterable[bytes], size: int, title: str, store: Store) -> Layer:
+    hasher = hashlib.sha256()
+    with progress.step(f"Compressing {title}", size) as advance:
+        blob = store.put(gzip_chunks(counted(hashed(tar, hasher), advance)))
+    return Layer(blob.digest, blob.size, f"sha256:{hasher.hexdigest()}")
 
 
 def counted(chunks: Iterable[bytes], advance: progress.Advance) -> Iterator[bytes]:
@@ -67,18 +55,8 @@ def counted(chunks: Iterable[bytes], advance: progress.Advance) -> Iterator[byte
         yield chunk
 
 
-def tar_member(name: str, entry: Entry) -> Iterator[bytes]:
-    yield tar_header(name, entry)
-    if isinstance(entry, File):
-        yield from entry.chunks()
-        yield tar_padding(entry.size)
-
-
-def tar_padding(size: int) -> bytes:
-    return bytes(-size % tarfile.BLOCKSIZE)
-
-
-def tar_header(name: str, entry: Entry) -> bytes:
+def tar_member(name: str, entry: Entry, content: Iterable[bytes] | None = None) -> Iterator[bytes]:
+    """`content` is read in place of the file."""
     header = tarfile.TarInfo(name)
     header.mtime = FILE_TIME
     match entry:
@@ -88,24 +66,23 @@ def tar_header(name: str, entry: Entry) -> bytes:
             header.type, header.mode = tarfile.DIRTYPE, entry.mode
         case Link():
             header.type, header.mode, header.linkname = tarfile.SYMTYPE, 0o777, entry.target
-    return header.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
+    yield header.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
+    if isinstance(entry, File):
+        yield from content or entry.chunks()
+        yield bytes(-header.size % tarfile.BLOCKSIZE)
 
 
-def _with_folders(files: Files, place: Place) -> Files:
+def _tar(files: Files, place: Place) -> Iterator[bytes]:
     entries = {PurePosixPath(place.folder, name): entry for name, entry in files.items()}
     existing = PurePosixPath(place.existing)
     for folder in {folder for path in entries for folder in path.parents} - {existing, *existing.parents}:
         entries[folder] = Folder()
-    return {str(path).lstrip("/"): entries[path] for path in sorted(entries, key=lambda path: path.parts)}
-
-
-def _tar(entries: Files) -> Iterator[bytes]:
-    for name, entry in entries.items():
-        yield tar_header(name, entry)
-        if isinstance(entry, File):
-            try:
-                yield from verified(entry.chunks(), entry.digest)  # or the cache would file it under the wrong key
-            except DigestMismatch:
-                raise EmberletError(f"/{name} was changed while the image was being built; build again") from None
-            yield tar_padding(entry.size)
+    for path, entry in sorted(entries.items(), key=lambda item: item[0].parts):
+        name = str(path).lstrip("/")
+        # Verified, or the cache would file it under the wrong key.
+        content = verified(entry.chunks(), entry.digest) if isinstance(entry, File) else None
+        try:
+            yield from tar_member(name, entry, content)
+        except DigestMismatch:
+            raise EmberletError(f"/{name} was changed while the image was being built; build again") from None
     yield TAR_END

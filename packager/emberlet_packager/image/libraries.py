@@ -1,12 +1,16 @@
-"""Finds the system libraries that wheels need, so that a missing one fails the build and not the first start."""
+"""Finds what wheels need of the system, Java included, so that a lack fails the build and not the first start."""
 
 import posixpath
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from packaging.requirements import Requirement
+
 from emberlet.core.errors import EmberletError
+from emberlet_packager import progress
 from emberlet_packager.image.files import File, Files
+from emberlet_packager.image.layout import DEFAULT_PATH
 
 _SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
 _GPU_DRIVER = re.compile(r"libcuda\.so|libnvidia-")  # the host mounts these when the container starts
@@ -53,3 +57,26 @@ def _dynamic_names(path: Path) -> Iterator[tuple[bool, str]]:
                     yield from ((False, vars(tag)["needed"]) for tag in segment.iter_tags("DT_NEEDED"))
         except ELFError:
             return  # a linker script, or a library for another system
+
+
+def check_java(
+    requirements: Sequence[Requirement],
+    environment: Mapping[str, str],
+    base_has: Callable[[str], object],
+    allowed_missing: Collection[str] = (),
+) -> None:
+    """No wheel brings it. Looks where the PMML engine will, by the base's own variables."""
+    if not any(requirement.name.lower() == "pypmml" for requirement in requirements):
+        return
+    home = environment.get("JAVA_HOME")
+    folders = [f"{home}/bin"] if home else environment.get("PATH", DEFAULT_PATH).split(":")
+    if found := next((folder for folder in folders if base_has(f"{folder}/java")), None):
+        progress.say(f"PMML models need Java: the image will use {found}/java")
+        return
+    problem = f"PMML models need Java, but the base has no java in its {'JAVA_HOME' if home else 'PATH'}"
+    if "java" not in allowed_missing:
+        raise EmberletError(
+            f"{problem}. Choose a --base that has Python and a Java runtime, or install one in Dockerfile.cpu and "
+            "build with that. If Java is added to the image later, pass --allow-missing-library java."
+        )
+    progress.warn(problem)

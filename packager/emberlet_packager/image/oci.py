@@ -1,14 +1,13 @@
 """Images as values, and the documents that describe them."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from emberlet.core.errors import EmberletError, listing
+from emberlet.core.errors import EmberletError
 
 # Lambda and SageMaker have one form in common: a Docker schema 2 manifest for one platform, with gzip layers.
 MANIFEST_TYPE = "application/vnd.docker.distribution.manifest.v2+json"
@@ -24,7 +23,6 @@ READABLE_TYPES = (
 MAX_DOCUMENT_BYTES = 8 << 20
 
 MACHINES = {"linux/amd64": "x86_64", "linux/arm64": "aarch64"}
-DEFAULT_PLATFORM = "linux/amd64"
 
 # Digests become file names, so one is checked as it is read.
 Digest = Annotated[str, msgspec.Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
@@ -47,14 +45,6 @@ class Descriptor(msgspec.Struct, frozen=True):
     digest: Digest
     size: int
     platform: Platform | None = None
-
-
-class Manifest(msgspec.Struct, frozen=True):
-    """An image's manifest, or an index of `manifests`."""
-
-    config: Descriptor | None = None
-    layers: Sequence[Descriptor] = ()
-    manifests: Sequence[Descriptor] = ()
 
 
 class Layer(msgspec.Struct, frozen=True):
@@ -111,15 +101,3 @@ def decode(content: bytes, kind: type[T], what: str) -> T:
         return msgspec.json.decode(content, type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise BaseError(f"its {what} is not valid: {error}") from None
-
-
-def choose_manifest(index: Manifest, platform: str | None) -> Descriptor:
-    """The entry for `platform`. With none asked for: the only platform there is, or else the default."""
-    offered = {str(entry.platform) for entry in index.manifests if entry.platform} - {"unknown/unknown"}
-    wanted = platform or (next(iter(offered)) if len(offered) == 1 else DEFAULT_PLATFORM)
-    fitting = {entry.digest: entry for entry in index.manifests if not entry.platform or str(entry.platform) == wanted}
-    if not fitting:
-        raise BaseError(f"it has no image for {wanted}, only for {listing(sorted(offered))}")
-    if len(fitting) > 1 and not offered:
-        raise BaseError(f"it holds {len(fitting)} images; save the one to build on by itself")
-    return next(iter(fitting.values()))

@@ -1,16 +1,48 @@
 """The flags that every command which builds an image shares."""
 
 import argparse
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from emberlet.core.registry import OLD_SERVERS, load_from_packager
 from emberlet.settings import flag_of
 from emberlet_packager.image.reference import Reference
-from emberlet_packager.image.server_config import ServerConfig
+
+if TYPE_CHECKING:
+    from emberlet_packager.image.files import Files
 
 DEFAULT_BASE = "public.ecr.aws/lambda/python:3.12"
 _SERVER_CONFIGS = {row.settings_file.setting: row.packager for row in OLD_SERVERS if row.settings_file and row.packager}
+
+
+class ServerConfig:
+    """An old server's config file, which goes into an image. This base stands for no file.
+
+    That server's `packager` row names a subclass, which is made from the file's path and has a `HELP` for its flag.
+    """
+
+    def choose_models(self, named: Sequence[str], scratch: Path) -> list[str]:
+        """The models to build in, as `[NAME=]MODEL`."""
+        return list(named)
+
+    def prepare_deployment(
+        self, model: str | None, target: str, timeout_seconds: int | None, scratch: Path
+    ) -> tuple[str | None, int | None]:
+        """Gives the model to deploy and its timeout."""
+        return model, timeout_seconds
+
+    def check_variables(self, given: Mapping[str, str]) -> None:
+        """Raises if it needs a variable that a deployment would not set."""
+
+    def write_for_samples(self, folder: Path) -> dict[str, str]:
+        """Writes what must hold while samples run on this machine, and gives the variables that apply it."""
+        return {}
+
+    def image_contents(self) -> tuple["Files", dict[str, str], Sequence[str]]:
+        """The files, relative to HOME, the variables and the requirements that it adds."""
+        return {}, {}, ()
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from emberlet_packager import progress
 from emberlet_packager.image.layers import counted
 from emberlet_packager.image.manifests import put_exactly, read_image
-from emberlet_packager.image.mounts import note_holder
 from emberlet_packager.image.oci import Descriptor, Image
 from emberlet_packager.image.reference import Reference
-from emberlet_packager.image.registry import Repository
+from emberlet_packager.image.registry import Repository, note_holder
 from emberlet_packager.image.store import Store
 from emberlet_packager.image.transport import RegistryUnavailable, retrying
 
@@ -29,10 +28,8 @@ def pull(reference: Reference, platform: str | None, store: Store, aws_session: 
 
         def fetch_blob(blob: Descriptor) -> None:
             with progress.step(f"Pulling {blob.digest[:19]}", blob.size) as advance:
-                source = repository()
-                retrying(
-                    lambda: source.blob(blob.digest, lambda data: put_exactly(blob, counted(data, advance), store))
-                )
+                download = partial(repository().blob, blob.digest)
+                retrying(lambda: download(lambda data: put_exactly(blob, counted(data, advance), store)))
 
         image = read_image(_look_up(reference, repository, store), platform, fetch_manifest, fetch_blob, store)
     note_holder(image, reference, store)

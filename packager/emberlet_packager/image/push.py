@@ -9,10 +9,9 @@ from functools import partial
 from typing import Any
 
 from emberlet_packager import progress
-from emberlet_packager.image.mounts import note_holder, other_holder
 from emberlet_packager.image.oci import Descriptor, Image
 from emberlet_packager.image.reference import Reference
-from emberlet_packager.image.registry import Repository
+from emberlet_packager.image.registry import Repository, note_holder, other_holder
 from emberlet_packager.image.store import Store
 from emberlet_packager.image.transport import RegistryError, retrying
 

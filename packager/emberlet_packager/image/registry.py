@@ -11,8 +11,9 @@ import httpx
 from emberlet_packager.image.auth import Authorizer
 from emberlet_packager.image.credentials import Credentials, find_credentials
 from emberlet_packager.image.ecr import Ecr, NoAwsCredentials, is_ecr
-from emberlet_packager.image.oci import MANIFEST_TYPE, MAX_DOCUMENT_BYTES, READABLE_TYPES, Descriptor, digest_of
+from emberlet_packager.image.oci import MANIFEST_TYPE, MAX_DOCUMENT_BYTES, READABLE_TYPES, Descriptor, Image, digest_of
 from emberlet_packager.image.reference import DOCKER_HUB, Reference
+from emberlet_packager.image.store import Store
 from emberlet_packager.image.transport import (
     Body,
     RegistryError,
@@ -149,3 +150,15 @@ def _locate(reference: Reference, aws_session: Any, create: bool) -> tuple[str, 
     host = "registry-1.docker.io" if registry == DOCKER_HUB else registry
     scheme = "http" if is_loopback(re.sub(r":\d+$", "", host).strip("[]")) else "https"
     return f"{scheme}://{host}", partial(find_credentials, registry)
+
+
+def note_holder(image: Image, reference: Reference, store: Store) -> None:
+    """Remembers which repository holds each layer, so that its registry can be asked to share it."""
+    for layer in image.layers:
+        store.save_record(("holder", reference.registry, layer.digest), reference.repository)
+
+
+def other_holder(digest: str, reference: Reference, store: Store) -> str | None:
+    """Only a hint: the registry checks it."""
+    holder = store.load_record(("holder", reference.registry, digest), str)
+    return holder if holder != reference.repository else None

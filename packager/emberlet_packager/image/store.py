@@ -49,9 +49,7 @@ class Store:
         hasher = hashlib.sha256()
         with self.scratch() as scratch:
             with (scratch / "blob").open("wb") as draft:
-                for chunk in verified(chunks, expected) if expected else chunks:
-                    hasher.update(chunk)
-                    draft.write(chunk)
+                draft.writelines(hashed(verified(chunks, expected) if expected else chunks, hasher))
                 draft.flush()
                 os.fsync(draft.fileno())
                 blob = Descriptor(f"sha256:{hasher.hexdigest()}", draft.tell())
@@ -93,11 +91,14 @@ def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
         yield chunk
 
 
-def verified(chunks: Iterable[bytes], expected: str) -> Iterator[bytes]:
-    hasher = hashlib.sha256()
+def hashed(chunks: Iterable[bytes], hasher: "hashlib._Hash") -> Iterator[bytes]:
     for chunk in chunks:
         hasher.update(chunk)
         yield chunk
+
+
+def verified(chunks: Iterable[bytes], expected: str) -> Iterator[bytes]:
+    yield from hashed(chunks, hasher := hashlib.sha256())
     if (actual := f"sha256:{hasher.hexdigest()}") != expected:
         raise DigestMismatch(f"the content of {expected} does not match its digest (it is {actual})")
 

@@ -26,10 +26,8 @@ def first_difference(answer: Answer, expected: bytes, tolerance: float) -> str |
         wanted = _value(Answer(expected, answer.content_type))
     except InputError as error:
         return f"the expected answer is not {answer.content_type}: {error}"
-    return next(
-        (difference.message for difference in _differences(_value(answer), wanted, "$") if difference.size > tolerance),
-        None,
-    )
+    differences = _differences(_value(answer), wanted, "$")
+    return next((difference.message for difference in differences if difference.size > tolerance), None)
 
 
 def largest_difference(answer: Answer, expected: Answer) -> Difference:

@@ -1,6 +1,5 @@
 """A Python that has what a model's image will have, and nothing more."""
 
-import hashlib
 import os
 import re
 import sys
@@ -14,10 +13,9 @@ from packaging.utils import canonicalize_name
 
 from emberlet.core.errors import EmberletError
 from emberlet.core.extras import TOO_NEW_FOR_MXNET
-from emberlet.core.paths import cache_folder
 from emberlet_packager import progress
 from emberlet_packager.atomic import atomic_output
-from emberlet_packager.caches import use
+from emberlet_packager.caches import entry_for
 from emberlet_packager.dependencies import UvError, chosen_builds, resolve, run_uv, runtime_requirements
 
 
@@ -41,9 +39,8 @@ def environment_for(requirements: Sequence[str]) -> Environment:
             "MXNet needs Python 3.11 or 3.12: run Emberlet on one of those, or skip the samples with --no-verify"
         )
     key = [sys.version, sys.base_prefix, *sorted(requirements), *(f"{n}=={p.version}" for n, p in runtime.items())]
-    key += chosen_builds()
-    folder = cache_folder("environments") / hashlib.sha256("\n".join(key).encode()).hexdigest()[:24]
-    if not _python_of(use(folder)).exists():
+    folder = entry_for("environments", key + chosen_builds())
+    if not _python_of(folder).exists():
         with progress.step(f"Installing {', '.join(requirements)} for the samples"), atomic_output(folder) as draft:
             try:
                 pins = resolve([*map(str, runtime_requirements()), *requirements], ["--python", sys.executable])

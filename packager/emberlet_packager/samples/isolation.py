@@ -14,8 +14,7 @@ from emberlet.core.paths import cache_folder
 from emberlet.model.config import read_config
 from emberlet.model.folder import ModelFolder
 from emberlet_packager import progress
-from emberlet_packager.archive.checksums import LARGE_BYTES, sha256_of
-from emberlet_packager.archive.files import mode_of
+from emberlet_packager.archive.files import LARGE_BYTES, mode_of, sha256_of
 from emberlet_packager.atomic import scratch_in
 from emberlet_packager.caches import use
 from emberlet_packager.hooks import is_onnx

@@ -27,7 +27,7 @@ from emberlet_packager.archive.files import link_or_copy
 from emberlet_packager.archive.selection import Selection
 from emberlet_packager.image.files import File, Files
 from emberlet_packager.image.layout import HOME
-from emberlet_packager.image.server_config import ServerConfig
+from emberlet_packager.image.options import ServerConfig
 
 _FOLDER = "mms"  # within HOME
 _VARIABLE = "EMBERLET_MMS_CONFIG"

@@ -38,13 +38,10 @@ _DEFAULT_SERVICES = {
 
 def main(arguments: list[str]) -> int:
     parser = argparse.ArgumentParser("emberlet mxnet-model-export", description=HELP)
-    parser.add_argument("--model-name", required=True, help="NAME.model is written in the current folder")
-    parser.add_argument(
-        "--model-path", required=True, type=Path, help=f"the folder with the model and {SIGNATURE_FILE}"
-    )
-    parser.add_argument(
-        "--service-file-path", type=Path, help="the service's code (one for the signature's input type)"
-    )
+    add = parser.add_argument
+    add("--model-name", required=True, help="NAME.model is written in the current folder")
+    add("--model-path", required=True, type=Path, help=f"the folder with the model and {SIGNATURE_FILE}")
+    add("--service-file-path", type=Path, help="the service's code (one for the signature's input type)")
     args = parser.parse_args(arguments)
 
     name, source, output = args.model_name, args.model_path.expanduser(), Path(f"{args.model_name}.model")

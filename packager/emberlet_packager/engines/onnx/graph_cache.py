@@ -19,8 +19,7 @@ from emberlet.core.errors import ModelError
 from emberlet.core.paths import cache_folder
 from emberlet.core.signature import Signature
 from emberlet.model.folder import ModelFolder
-from emberlet_packager.archive.checksums import LARGE_BYTES, sha256_of_each
-from emberlet_packager.archive.files import files_in, link_or_copy
+from emberlet_packager.archive.files import LARGE_BYTES, files_in, link_or_copy, sha256_of_each
 from emberlet_packager.caches import use
 from emberlet_packager.hooks import is_onnx
 
