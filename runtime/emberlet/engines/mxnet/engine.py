@@ -25,29 +25,11 @@ _Shapes = list[tuple[int, ...]]
 _SHAPE_ERROR = "Error in operator"  # how the checks before a run begin their messages
 _NO_MEMORY = re.compile("bad_alloc|out of memory|Failed to allocate", re.IGNORECASE)
 # None of these can move the first axis or index along it. A trial sees one that reduces along it.
-_ROW_WISE = [
-    "null",
-    "Activation",
-    "BatchNorm",
-    "Convolution",
-    "Dropout",
-    "Embedding",
-    "Flatten",
-    "FullyConnected",
-    "LeakyReLU",
-    "LRN",
-    "Pooling",
-    "SoftmaxActivation",
-    "SoftmaxOutput",
-    "_Plus",
-    "_plus",
-    "clip",
-    "elemwise_add",
-    "relu",
-    "sigmoid",
-    "softmax",
-    "tanh",
-]
+_ROW_WISE = {
+    *("null", "_Plus", "_plus", "clip", "elemwise_add"),
+    *("BatchNorm", "Convolution", "Dropout", "Embedding", "Flatten", "FullyConnected", "LRN", "Pooling"),
+    *("Activation", "LeakyReLU", "SoftmaxActivation", "SoftmaxOutput", "relu", "sigmoid", "softmax", "tanh"),
+}
 
 
 def has_cuda() -> bool:
@@ -88,7 +70,7 @@ class MxnetEngine(Engine):
         return {port.name: output for port, output in zip(self.signature.outputs, outputs, strict=True)}
 
     def keeps_rows_apart(self, inputs: Mapping[str, Any], with_rows: Collection[str]) -> bool:
-        return self.row_by_row or all(node["op"] in _ROW_WISE for node in json.loads(self.symbol.tojson())["nodes"])
+        return self.row_by_row or _ROW_WISE.issuperset(node["op"] for node in json.loads(self.symbol.tojson())["nodes"])
 
     def _run(self, inputs: Mapping[str, Any]) -> list[np.ndarray]:
         arrays = self.weights | {name: mx.nd.array(value, self._device, value.dtype) for name, value in inputs.items()}

@@ -101,20 +101,16 @@ def _has_operator(file: Path, pattern: bytes) -> bool:
 
 def passes_text_on(file: Path) -> bool:
     """Whether the text of a string input can reach an output."""
-
-    def texts(span: range, *path: int) -> set[bytes]:
-        return {data[field.start : field.stop] for field in _messages(data, span, *path)}
-
     with _opened(file) as data:
         whole = range(len(data))
         inputs = _messages(data, whole, _GRAPH, _INPUT)
-        reached = {name for each in inputs if not _is_numeric(data, each) for name in texts(each, _NAME)}
+        reached = {name for each in inputs if not _is_numeric(data, each) for name in _contents(data, each, _NAME)}
         for node in _messages(data, whole, _GRAPH, _NODE):  # each comes after those that feed it
-            operator = texts(node, _OP_TYPE)
-            if operator & _WITH_SUBGRAPHS or (texts(node, _NODE_INPUT) & reached and not operator & _READ_TEXT):
-                reached |= texts(node, _NODE_OUTPUT)
+            operator, sources = set(_contents(data, node, _OP_TYPE)), set(_contents(data, node, _NODE_INPUT))
+            if operator & _WITH_SUBGRAPHS or (sources & reached and not operator & _READ_TEXT):
+                reached.update(_contents(data, node, _NODE_OUTPUT))
         outputs = _messages(data, whole, _GRAPH, _OUTPUT)
-        return any(texts(each, _NAME) & reached and not _is_numeric(data, each) for each in outputs)
+        return any(set(_contents(data, each, _NAME)) & reached and not _is_numeric(data, each) for each in outputs)
 
 
 def _is_numeric(data: _Bytes, value: range) -> bool:
@@ -126,7 +122,7 @@ def read_graph(file: Path) -> tuple[dict[str, Constant], list[Node], list[str]]:
     """The main graph's initializers, nodes and output names, without its weights."""
 
     def texts(span: range, *path: int) -> list[str]:
-        return [data[field.start : field.stop].decode(errors="replace") for field in _messages(data, span, *path)]
+        return [text.decode(errors="replace") for text in _contents(data, span, *path)]
 
     def attribute(span: range) -> Any:
         tensor = next(_messages(data, span, _TENSOR), None)
@@ -136,9 +132,8 @@ def read_graph(file: Path) -> tuple[dict[str, Constant], list[Node], list[str]]:
         domain = "".join(texts(span, _DOMAIN))
         found = () if domain == "ai.onnx.ml" else _messages(data, span, _ATTRIBUTE)  # a forest's would take seconds
         attributes = {"".join(texts(each, _NAME)): attribute(each) for each in found}
-        return Node(
-            "".join(texts(span, _OP_TYPE)), domain, texts(span, _NODE_INPUT), texts(span, _NODE_OUTPUT), attributes
-        )
+        operator = "".join(texts(span, _OP_TYPE))
+        return Node(operator, domain, texts(span, _NODE_INPUT), texts(span, _NODE_OUTPUT), attributes)
 
     with _opened(file) as data:
         whole = range(len(data))
@@ -149,15 +144,12 @@ def read_graph(file: Path) -> tuple[dict[str, Constant], list[Node], list[str]]:
 
 def _constant(data: _Bytes, tensor: range) -> Constant:
     shape = _integers(data, tensor, _DIMS)
-    if (
-        len(shape) > 1
-        or prod(shape) > _MOST_ITEMS
-        or (kind := sum(_integers(data, tensor, _DATA_TYPE))) not in _ELEMENTS
-    ):
+    is_short = len(shape) <= 1 and prod(shape) <= _MOST_ITEMS
+    if not is_short or (kind := sum(_integers(data, tensor, _DATA_TYPE))) not in _ELEMENTS:
         return Constant(len(shape), None)
     code, field = _ELEMENTS[kind]
     packed = (_RAW_DATA, field) if code == "f" else (_RAW_DATA,)
-    raw = b"".join(data[each.start : each.stop] for number in packed for each in _messages(data, tensor, number))
+    raw = b"".join(each for number in packed for each in _contents(data, tensor, number))
     is_raw = len(raw) == prod(shape) * struct.calcsize(code)
     items = struct.unpack(f"<{prod(shape)}{code}", raw) if is_raw else _integers(data, tensor, field)
     return Constant(len(shape), items if len(items) == prod(shape) else None)
@@ -178,10 +170,10 @@ def scalar_names(file: Path) -> set[str]:
     """The graph's inputs and outputs that declare a shape with no axes."""
     with _opened(file) as data:
         return {
-            data[name.start : name.stop].decode()
+            name.decode()
             for side in (_INPUT, _OUTPUT)
             for value in _messages(data, range(len(data)), _GRAPH, side)
-            for name in _messages(data, value, _NAME)
+            for name in _contents(data, value, _NAME)
             if any(not shape for shape in _messages(data, value, _TYPE, _TENSOR_TYPE, _SHAPE))
         }
 
@@ -239,12 +231,12 @@ def _all_data_entries(data: _Bytes) -> Iterator[range]:
 
 
 def _locations(data: _Bytes, entries: Iterator[range]) -> set[str]:
-    return {
-        os.fsdecode(data[value.start : value.stop])
-        for entry in entries
-        if any(data[key.start : key.stop] == b"location" for key in _messages(data, entry, _KEY))
-        for value in _messages(data, entry, _VALUE)
-    }
+    located = (entry for entry in entries if b"location" in _contents(data, entry, _KEY))
+    return {os.fsdecode(value) for entry in located for value in _contents(data, entry, _VALUE)}
+
+
+def _contents(data: _Bytes, span: range, *path: int) -> Iterator[bytes]:
+    return (data[field.start : field.stop] for field in _messages(data, span, *path))
 
 
 def _messages(data: _Bytes, span: range, number: int, *deeper: int) -> Iterator[range]:
@@ -277,12 +269,9 @@ def _fields(data: _Bytes, span: range, *, with_varints: bool = False) -> Iterato
 
 
 def _varint(data: bytes, position: int) -> tuple[int, int]:
-    value = shift = 0
-    while position < len(data) and shift < 70:
-        byte = data[position]
-        value |= (byte & 0x7F) << shift
-        position += 1
-        shift += 7
+    value = 0
+    for count, byte in enumerate(data[position : position + 10]):
+        value |= (byte & 0x7F) << 7 * count
         if byte < 0x80:
-            return value, position
+            return value, position + count + 1
     raise ValueError("its protobuf is damaged or cut short")

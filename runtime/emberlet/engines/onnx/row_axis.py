@@ -45,7 +45,7 @@ _RULES: dict[str, Callable[..., _Tensor | list[_Tensor]]] = {}
 def keeps_rows_apart(file: Path, ranks: Mapping[str, int | None], with_rows: Collection[str]) -> bool:
     """`ranks` has every input. The first axis of those in `with_rows` holds the rows."""
     constants, nodes, outputs = read_graph(file)
-    tensors = {"": _ABSENT} | {name: _from_constant(constant) for name, constant in constants.items()}
+    tensors = {"": _ABSENT} | {name: _Tensor(rank, items=items) for name, (rank, items) in constants.items()}
     tensors |= {name: _Tensor(rank, 0 if name in with_rows else None) for name, rank in ranks.items()}
     for node in nodes:
         if node.domain not in _DOMAINS or node.operator in ("If", "Loop", "Scan", "SequenceMap"):
@@ -78,7 +78,8 @@ def _on_shapes(node: Node, inputs: list[_Tensor]) -> _Tensor | None:
     if node.operator == "Constant":
         (value,) = node.attributes.values()
         is_list = next(iter(node.attributes)).endswith("s")
-        return _from_constant(value) if type(value) is Constant else _Tensor(int(is_list), items=value or None)
+        constant = value if type(value) is Constant else Constant(int(is_list), value or None)
+        return _Tensor(constant.rank, items=constant.items)
     if node.operator == "Shape":
         x: Any = inputs[0]
         sizes: tuple[Any, ...] = tuple(_ROWS if axis == x.axis else None for axis in range(x.rank))
@@ -379,10 +380,6 @@ def _option(node: Node, name: str, default: int | None = None) -> Any:
 
 def _rank(inputs: Sequence[Any]) -> int:
     return max(int(each.rank) for each in inputs)
-
-
-def _from_constant(constant: Constant) -> _Tensor:
-    return _Tensor(constant.rank, items=constant.items)
 
 
 def _require(condition: object) -> None:

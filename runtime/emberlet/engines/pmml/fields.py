@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections import defaultdict
 from typing import Any
 from xml.etree.ElementTree import Element
 
@@ -22,14 +23,9 @@ class Field:
         self.dtype = "float64" if self.type in NUMBERS else "string"
         self._refuses_invalid = use.get("invalidValueTreatment", "returnInvalid") == "returnInvalid"
         self._intervals = declaration.findall("Interval")
-        self._listed = {
-            kind: [
-                value.get("value", "")
-                for value in declaration.findall("Value")
-                if value.get("property", "valid") == kind
-            ]
-            for kind in ("valid", "invalid", "missing")
-        }
+        self._listed: dict[str, list[str]] = defaultdict(list)
+        for value in declaration.findall("Value"):
+            self._listed[value.get("property", "valid")].append(value.get("value", ""))
 
     def cells(self, column: np.ndarray) -> list[Any]:
         """As the evaluator takes them. It would read anything else as missing, and answer."""

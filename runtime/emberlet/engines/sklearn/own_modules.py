@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from importlib.machinery import EXTENSION_SUFFIXES, ExtensionFileLoader, FileFinder, ModuleSpec, SourceFileLoader
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, ModuleType, SimpleNamespace
 from typing import Any
 
 from emberlet.model.script import CODE_FOLDER, LIBRARY_FOLDER
@@ -51,7 +51,7 @@ class OwnModules:
                 return
             others = self._take_out()
             sys.modules.update(self._modules)
-            first, last = _Finder(self._find_own), _Finder(self._find_namespace)
+            first, last = SimpleNamespace(find_spec=self._find_own), SimpleNamespace(find_spec=self._find_namespace)
             sys.meta_path.insert(0, first)
             sys.meta_path.append(last)
             self._is_active = True
@@ -67,10 +67,10 @@ class OwnModules:
     def _take_out(self) -> dict[str, ModuleType]:
         return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in self._names}
 
-    def _find_own(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+    def _find_own(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         return self._find(name, path or self._places) if name.partition(".")[0] in self._names else None
 
-    def _find_namespace(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+    def _find_namespace(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         """As in Python, a folder with no __init__.py counts only if nothing else has its name."""
         if spec := None if path else self._find(name, self._places):
             self._names.add(name)
@@ -88,15 +88,6 @@ class OwnModules:
             return builtins.__import__(name, globals, locals, fromlist, level)
         with self.importable():
             return builtins.__import__(name, globals, locals, fromlist, level)
-
-
-class _Finder:
-    def __init__(self, find: Any) -> None:
-        self._find = find
-
-    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        spec: ModuleSpec | None = self._find(name, path)
-        return spec
 
 
 class _SourceLoader(SourceFileLoader):

@@ -108,9 +108,9 @@ class _Probe:
                 for values in product(others[:2], repeat=count)
             ),
         )
-        rows = (guess | change for change in islice(changes, _MOST_TRIES))
         self._row, self.result = None, None
-        for row in rows:
+        for change in islice(changes, _MOST_TRIES):
+            row = guess | change
             if not isinstance(result := self._run(row), Exception):
                 self._row, self.result = row, result
                 break
@@ -156,7 +156,7 @@ class _Probe:
         row, found = dict(self._row or {}), {}
         for name, learned in columns.items():
             if row and learned.kind in ("number", "unknown") and not learned.is_formatted:
-                as_int, as_float = (self._cells(row | {name: value}) for value in (2, 2.0))
+                as_int, as_float = (_cells_of(self._run(row | {name: value})) for value in (2, 2.0))
                 if as_int and as_float and as_int != as_float:
                     lead = _likeness(as_float, later) - _likeness(as_int, later)
                     row[name] = 2.0 if lead > 0 else 2
@@ -196,13 +196,9 @@ class _Probe:
         return any(type(cell) is type(value) and cell == value for cell in self._cells_with(name, value))
 
     def _cells_with(self, name: str, value: Any) -> list[Any]:
-        row = (self._row or {}) | {name: value}
-        result = self._run(row)
+        result = self._run((self._row or {}) | {name: value})
         is_column = isinstance(result, pd.DataFrame) and list(result.columns).count(name) == 1
         return _cells_of(result[[name]] if is_column else result)
-
-    def _cells(self, row: dict[str, Any]) -> list[Any]:
-        return _cells_of(self._run(row))
 
     def _as_date(self, name: str, moment: str | Exception, takes_numbers: bool) -> Learned | None:
         text, zoned = self._answer(name, _ISO), self._answer(name, _ZONED)

@@ -74,11 +74,10 @@ class EstimatorTable:
 
     def _ports(self) -> tuple[Port, ...]:
         if self._takes_matrix:
-            as_numbers = {
-                name: learned if learned.kind == "number" else Learned("number", gaps=learned.gaps)
-                for name, learned in self._columns.items()
-            }
-            table = tuple(learned.as_column(name) for name, learned in as_numbers.items())
+            table = tuple(
+                (each if each.kind == "number" else Learned("number", gaps=each.gaps)).as_column(name)
+                for name, each in self._columns.items()
+            )
             return (Port("input", "float64", (_ROWS, len(table)), table),)
         table = tuple(each.as_column(name)._replace(is_placed=self._is_placed) for name, each in self._columns.items())
         used = [column for column in table if column.kind != "unused"]
@@ -100,10 +99,7 @@ class EstimatorTable:
         if self._pandas:
             return self._pandas.DataFrame(columns)
         are_integers = all(learned.dtype and learned.dtype.kind in "iu" for learned in self._columns.values())
-        return np.stack(
-            [cells if are_integers else np.asarray(cells, object) for cells in columns.values()],
-            axis=1,
-        )
+        return np.stack([cells if are_integers else np.asarray(cells, object) for cells in columns.values()], axis=1)
 
     def _column(self, name: str, cells: np.ndarray) -> Any:
         learned, gaps = self._columns[name], _gaps_in(cells)

@@ -41,38 +41,12 @@ _CAUSED_BY_INPUT = re.compile(
 _LIBSVM_ARGUMENTS = ["batch_size", "index", "feats", "values", "fields"]
 _USE_A_HANDLER = "which needs a handler with its own `predict`"
 # None of these can move the first axis or index along it. A trial sees one that reduces along it.
-_ROW_WISE = [
-    "Constant",
-    "GetAttr",
-    "ListConstruct",
-    "TupleConstruct",
-    "_convolution",
-    "adaptive_avg_pool2d",
-    "add",
-    "avg_pool2d",
-    "batch_norm",
-    "conv1d",
-    "conv2d",
-    "div",
-    "dropout",
-    "embedding",
-    "flatten",
-    "gelu",
-    "layer_norm",
-    "leaky_relu",
-    "linear",
-    "log_softmax",
-    "max_pool2d",
-    "mean",
-    "mul",
-    "relu",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "sub",
-    "sum",
-    "tanh",
-]
+_ROW_WISE = {
+    *("Constant", "GetAttr", "ListConstruct", "TupleConstruct", "add", "div", "mean", "mul", "sub", "sum"),
+    *("_convolution", "adaptive_avg_pool2d", "avg_pool2d", "conv1d", "conv2d", "max_pool2d"),
+    *("batch_norm", "dropout", "embedding", "flatten", "layer_norm", "linear"),
+    *("gelu", "leaky_relu", "log_softmax", "relu", "sigmoid", "silu", "softmax", "tanh"),
+}
 
 
 def has_cuda() -> bool:
@@ -129,7 +103,7 @@ class TorchScriptEngine(Engine):
 
     def keeps_rows_apart(self, inputs: Mapping[str, Any], with_rows: Collection[str]) -> bool:
         kinds = (node.kind().partition("::")[2].rstrip("_") for node in self._module.forward.inlined_graph.nodes())
-        return all(kind in _ROW_WISE for kind in kinds)
+        return _ROW_WISE.issuperset(kinds)
 
     def _argument(self, name: str, value: Any) -> Any:
         return torch.tensor(value, device=self._device) if name in self._tensors else value.tolist()

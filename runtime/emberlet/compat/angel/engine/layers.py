@@ -24,9 +24,6 @@ class _Embedded(NamedTuple):
     rows: SparseRows
     vectors: np.ndarray
 
-    def flat(self) -> np.ndarray:
-        return self.vectors.reshape(len(self.rows), -1)
-
     def interactions(self) -> np.ndarray:
         """The sum of the products of all pairs, for each factor, in time that is linear in the entries."""
         halves: np.ndarray = (self.rows.sum_by_row(self.vectors) ** 2 - self.rows.sum_by_row(self.vectors**2)) / 2
@@ -47,7 +44,7 @@ class Network:
             "Embedding": self._embedding,
             "FCLayer": self._fully_connected,
             "BiInnerSumCross": self._inner_sum,
-            "BiInteractionCross": self._interaction,
+            "BiInteractionCross": lambda layer: (self._embedding_of(layer).factors, _Embedded.interactions),
             "BiInnerCross": self._inner_products,
             "ConcatLayer": self._concatenation,
         }
@@ -105,9 +102,6 @@ class Network:
         self._embedding_of(layer)
         return 1, lambda given: given.interactions().sum(axis=1, keepdims=True)
 
-    def _interaction(self, layer: Layer) -> Step:
-        return self._embedding_of(layer).factors, _Embedded.interactions
-
     def _inner_products(self, layer: Layer) -> Step:
         embedding = self._embedding_of(layer)
         fields = self._width(embedding.name) // embedding.factors
@@ -162,4 +156,4 @@ class Network:
 
 
 def _flat(output: np.ndarray | _Embedded) -> np.ndarray:
-    return output.flat() if isinstance(output, _Embedded) else output
+    return output.vectors.reshape(len(output.rows), -1) if isinstance(output, _Embedded) else output
