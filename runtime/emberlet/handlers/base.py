@@ -14,6 +14,7 @@ from emberlet.handlers.batching import Batching
 from emberlet.model.folder import ModelFolder
 from emberlet.settings import MEBIBYTE, Settings
 
+Schema = dict[str, Any]
 Pieces = Generator[bytes, None, None]
 LAZY = (GeneratorType, AsyncGeneratorType)
 
@@ -128,6 +129,15 @@ def safe_headers(headers: dict[str, Any], content_type: str) -> dict[str, str]:
         if not (_HEADER_NAME.fullmatch(name) and text.isascii() and text.isprintable()):
             raise PredictionError(f"the handler's response header {brief(name)} is not printable ASCII")
     return texts
+
+
+def object_of(properties: dict[str, Any], required: Iterable[str] | None = None) -> Schema:
+    """All the properties are required, unless some are named."""
+    return {"type": "object", "properties": properties, "required": list(properties if required is None else required)}
+
+
+def array_of(items: Schema, size: int | None = None) -> Schema:
+    return {"type": "array", "items": items} | ({} if size is None else {"minItems": size, "maxItems": size})
 
 
 class Builder(Protocol):

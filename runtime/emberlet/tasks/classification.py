@@ -9,21 +9,19 @@ import numpy as np
 from emberlet.core.errors import ModelError
 from emberlet.core.logs import log
 from emberlet.core.signature import Port
+from emberlet.handlers.base import Schema, array_of, object_of
 from emberlet.model.folder import ModelFolder
-from emberlet.tasks.parts import Outputs, Row, Schema, choose_output
+from emberlet.tasks.parts import Outputs, Row, choose_output
 from emberlet.tasks.side_files import SideFile, read_text
 
 _TORCH_ACTIVATIONS = {"Identity": "none", "Sigmoid": "sigmoid", "Softmax": "softmax"}
 _SET_ACTIVATION = 'set activation to "softmax", "sigmoid" or "none" under [classification] in emberlet.toml'
-_SCORE: Schema = {
-    "type": "object",
-    "properties": {"label": {"type": "string"}, "score": {"type": "number"}},
-    "required": ["label", "score"],
-}
 
 
 class ClassificationHead:
+    parameters: Mapping[str, Schema] = {"top_k": {"type": ["integer", "null"], "minimum": 1}}
     formats: tuple[str, ...] = ()
+    answer_schema = array_of(object_of({"label": {"type": "string"}, "score": {"type": "number"}}))
     ports: tuple[Port, ...] = (Port("label", "string", (None, None)), Port("score", "float32", (None, None)))
 
     def __init__(self, model: ModelFolder, trials: Iterator[Outputs]) -> None:
@@ -39,8 +37,6 @@ class ClassificationHead:
         self._labels = _labels(model, table, config, scores.size)
         self._activation = table.get("activation") or _activation(model, config, self.output, scores, trials)
         self._top_k = table.get("top_k", model.task.top_k)
-        self.parameters: Mapping[str, Schema] = {"top_k": {"type": ["integer", "null"], "minimum": 1}}
-        self.answer_schema: Schema = {"type": "array", "items": _SCORE}
 
     def reduce(self, output: np.ndarray, rows: Sequence[Row]) -> np.ndarray:
         return output.reshape(len(rows), len(self._labels))

@@ -8,8 +8,9 @@ import numpy as np
 from emberlet import codecs
 from emberlet.core.errors import ModelError, PredictionError, brief
 from emberlet.core.signature import Port
+from emberlet.handlers.base import Schema, array_of
 from emberlet.model.folder import ModelFolder
-from emberlet.tasks.parts import Outputs, Row, Schema, choose_output
+from emberlet.tasks.parts import Outputs, Row, choose_output
 from emberlet.tasks.side_files import SideFile, read_json
 
 _Pool = Callable[[np.ndarray], Any]  # takes one text's tokens, without padding
@@ -63,12 +64,7 @@ class EmbeddingHead:
         if (kept := SideFile(model, "config_sentence_transformers.json").get("truncate_dim", int)) and kept > 0:
             self._width = min(self._width, kept)
         self.ports: tuple[Port, ...] = (Port("embedding", "float32", (None, self._width)),)
-        self.answer_schema: Schema = {
-            "type": "array",
-            "items": {"type": "number", "format": "float"},
-            "minItems": self._width,
-            "maxItems": self._width,
-        }
+        self.answer_schema = array_of({"type": "number", "format": "float"}, self._width)
 
     def reduce(self, output: np.ndarray, rows: Sequence[Row]) -> np.ndarray:
         if self._pools:

@@ -12,7 +12,7 @@ from emberlet.codecs.media import negotiate
 from emberlet.core.errors import CallerLeft, PredictionError, RequestTooLarge
 from emberlet.core.messages import Description, Measurement
 from emberlet.core.signature import Port, Signature
-from emberlet.handlers.base import Call
+from emberlet.handlers.base import Call, array_of, object_of
 from emberlet.handlers.graph.independence import MIXES_ROWS, READS_PADDING, Answer, Proof, are_independent, run_for
 from emberlet.settings import MEBIBYTE, Settings
 from emberlet.tasks.parts import Head, Preprocessor, Row
@@ -93,10 +93,8 @@ class TaskHandler:
 
     def describe(self) -> Description:
         answer = self._head.answer_schema
-        answers = {"anyOf": [answer, {"type": "array", "items": answer}]}
-        wrapped = [
-            {"type": "object", "properties": {key: answers}, "required": [key]} for key in ("outputs", "predictions")
-        ]
+        answers = {"anyOf": [answer, array_of(answer)]}
+        wrapped = [object_of({key: answers}) for key in ("outputs", "predictions")]
         return Description(
             request=self._reader.schema(),
             request_formats=self._reader.formats,
@@ -112,10 +110,8 @@ class TaskHandler:
 
     def _rows(self, call: Call, request: TaskRequest, media_type: str) -> list[Row]:
         # An item of a few bytes grows into a row and an answer, so the body's limit does not bound them.
-        most = max(
-            1, int(self._most_bytes / (self._preprocessor.row_bytes + self._head.answer_bytes(request.parameters)))
-        )
-        if len(request.items) > most:
+        item_bytes = self._preprocessor.row_bytes + self._head.answer_bytes(request.parameters)
+        if len(request.items) > (most := max(1, int(self._most_bytes / item_bytes))):
             raise RequestTooLarge(
                 f"the request has {len(request.items):,} items, and at most {most:,} fit in memory (--max-queue-mb)"
             )
@@ -142,11 +138,8 @@ class TaskHandler:
 
     def _may_pad(self, calls: list[Call], rows: Sequence[Row]) -> bool:
         """Tried rather than assumed: some models read their padding in spite of a mask."""
-        if (
-            not self._preprocessor.can_pad
-            or self._preprocessor.padded_length
-            or all(row.length == rows[0].length for row in rows)
-        ):
+        is_even = self._preprocessor.padded_length or all(row.length == rows[0].length for row in rows)
+        if is_even or not self._preprocessor.can_pad:
             return False
         run = partial(self._trial_run, calls)
         return self._padding.holds(lambda: are_independent(run, self._preprocessor.trial_rows()))

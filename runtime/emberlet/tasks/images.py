@@ -15,9 +15,10 @@ from emberlet.codecs.image import as_seen, decode_image
 from emberlet.core.errors import CallerLeft, InputError, ModelError, RequestTooLarge, brief
 from emberlet.core.messages import Cancellation
 from emberlet.core.signature import Port, Signature
+from emberlet.handlers.base import Schema
 from emberlet.model.folder import ModelFolder
 from emberlet.settings import Settings
-from emberlet.tasks.parts import Row, Schema, place
+from emberlet.tasks.parts import Row, place
 from emberlet.tasks.processors import Keys, published_keys
 
 _BASE64_START = re.compile(rb"data:|[A-Za-z0-9+/ \r\n]{24}")

@@ -9,8 +9,8 @@ from emberlet.codecs.body import Body
 from emberlet.core.errors import ModelError, listing, unknown_name
 from emberlet.core.messages import Cancellation
 from emberlet.core.signature import Port
+from emberlet.handlers.base import Schema
 
-Schema = dict[str, Any]
 Outputs = Mapping[str, np.ndarray]
 
 

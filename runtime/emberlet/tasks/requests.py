@@ -7,9 +7,10 @@ from emberlet import codecs
 from emberlet.codecs.body import Body
 from emberlet.codecs.form import Form, parse_fields
 from emberlet.core.errors import InputError, brief, unknown_name
+from emberlet.handlers.base import Schema, object_of
 from emberlet.handlers.envelope import REPLY_KEYS, unwrap
 from emberlet.settings import Settings
-from emberlet.tasks.parts import Preprocessor, Schema
+from emberlet.tasks.parts import Preprocessor
 
 _DATA_FORMATS = (codecs.JSON, codecs.JSON_LINES, codecs.MSGPACK, codecs.FORM, codecs.MULTIPART)
 
@@ -37,9 +38,8 @@ class RequestReader:
             raise InputError("the request has an empty list of inputs")
         # The query also holds what is meant for others, such as model_name.
         fields = parse_fields(query, self._settings)
-        given = {
-            name: _number(fields[name][-1].data) for name in self._parameters if name in fields
-        } | request.parameters
+        given = {name: _number(fields[name][-1].data) for name in self._parameters if name in fields}
+        given |= request.parameters
         for name, value in given.items():
             if name not in self._parameters:
                 raise InputError(unknown_name("key", name, ["inputs", *self._parameters]))
@@ -51,10 +51,7 @@ class RequestReader:
         item = self._preprocessor.item_schema
         bare = [item, {"type": "array", "items": item, "minItems": 1}]
         parameters = {**self._parameters, "parameters": {"type": "object", "properties": self._parameters}}
-        wrapped = [
-            {"type": "object", "properties": {key: {"anyOf": bare}, **parameters}, "required": [key]}
-            for key in REPLY_KEYS
-        ]
+        wrapped = [object_of({key: {"anyOf": bare}, **parameters}, [key]) for key in REPLY_KEYS]
         return {"anyOf": [*wrapped, *bare]}
 
     def _body(self, body: Body) -> TaskRequest:

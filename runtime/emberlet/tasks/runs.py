@@ -16,10 +16,6 @@ _MOST_TOKENS = 4096  # in one run; memory grows with this, and speed has long st
 _TOKENS_WORTH_A_RUN = 12  # a run has a fixed cost of about this many, so less padding than that is a saving
 
 
-def never_cancelled(stop: object) -> None:
-    pass
-
-
 class Graph:
     def __init__(
         self, engine: Engine, preprocessor: Preprocessor, config: BatchConfig | None, settings: Settings
@@ -42,7 +38,7 @@ class Graph:
         size = self._size(1, fill=False)
         for row in self._preprocessor.trial_rows():
             try:
-                outputs = self._run([row], size, never_cancelled)
+                outputs = self._run([row], size, lambda stop: None)
             except (InputError, PredictionError) as error:
                 raise ModelError(f"a trial of its task failed: {error}") from None
             yield {name: value[:1] for name, value in outputs.items() if _has_rows(value, size)}

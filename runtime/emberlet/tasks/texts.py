@@ -11,9 +11,10 @@ from emberlet.codecs.body import Body
 from emberlet.core.errors import CallerLeft, InputError, ModelError, RequestTooLarge, brief, listing
 from emberlet.core.messages import Cancellation
 from emberlet.core.signature import Port, Signature
+from emberlet.handlers.base import Schema, array_of, object_of
 from emberlet.model.folder import ModelFolder
 from emberlet.settings import MEBIBYTE, Settings
-from emberlet.tasks.parts import Row, Schema, place
+from emberlet.tasks.parts import Row, place
 from emberlet.tasks.tokenizer import Text, Tokenizer
 
 _ROLES = {
@@ -30,10 +31,7 @@ _TEXTS_AT_ONCE = 32
 _TOKEN_BYTES = 16  # a queued token takes five bytes; the rest is for the body and its texts
 _ATTENTION_BYTES = 32  # for each head and pair of tokens: a few copies of a score, and as much again to spare
 _STRING: Schema = {"type": "string"}
-_PAIR_SCHEMAS: list[Schema] = [
-    {"type": "object", "properties": {"text": _STRING, "text_pair": _STRING}, "required": ["text"]},
-    {"type": "array", "items": _STRING, "minItems": 2, "maxItems": 2},
-]
+_PAIR_SCHEMAS = object_of({"text": _STRING, "text_pair": _STRING}, ["text"]), array_of(_STRING, 2)
 
 
 class _Tokens(NamedTuple):
@@ -147,7 +145,6 @@ def _by_role(ports: Sequence[Port]) -> dict[str, Port]:
             raise ModelError(f"a text task cannot fill the input {port.name!r} ({port}); it fills {expected}")
         found[role] = port
     if "ids" not in found:
-        raise ModelError(
-            f"a text task needs an input called input_ids, but the model has {listing(p.name for p in ports)}"
-        )
+        names = listing(port.name for port in ports)
+        raise ModelError(f"a text task needs an input called input_ids, but the model has {names}")
     return found

@@ -1,10 +1,10 @@
 """Finds by trial whether a model's answer for one row depends on the rows that run beside it."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import product
+from itertools import cycle, product
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +19,7 @@ from emberlet.handlers.batching import warming_up
 _Row = TypeVar("_Row")
 _Result = TypeVar("_Result")
 Answer = Sequence[Any]  # one row's part of each output
+_Run = Callable[[Sequence[_Row]], list[Answer]]
 
 MIXES_ROWS = "a trial did not show that this model's rows are independent, so they do not share runs"
 READS_PADDING = "a trial did not show that this model ignores padding, so only rows of equal length share a run"
@@ -71,9 +72,7 @@ def run_for(calls: Sequence[Call], run: Callable[[OnCancel], _Result]) -> _Resul
     raise CallerLeft("the request was cancelled")
 
 
-def are_independent(
-    run: Callable[[Sequence[_Row]], list[Answer]], rows: Sequence[_Row], outliers: Sequence[_Row] = (), size: int = 0
-) -> bool | None:
+def are_independent(run: _Run[_Row], rows: Sequence[_Row], outliers: Sequence[_Row] = (), size: int = 0) -> bool | None:
     """Runs `rows` alone, together, and with every other one replaced by an outlier; then in a batch of `size`.
 
     Rows that the model refuses are left out. None if all the rest get one answer, which would hide any mixing.
@@ -85,50 +84,39 @@ def are_independent(
             accepted.append(row)
     if len(accepted) < 2:
         return None
-    try:
-        together = run(accepted)
-    except (InputError, PredictionError):
+    every_other = zip(outliers, cycle((slice(0, None, 2), slice(1, None, 2))))
+    if not (seen := _answers_if_unmoved(run, accepted, alone, every_other)):
         return False
-    if not agree(alone, together, OTHER_SIZE_ERROR):
-        return False
-    seen = list(together)
-    for number, outlier in enumerate(outliers):
-        kept = slice(number % 2, None, 2)
-        disturbed = [outlier] * len(accepted)
-        disturbed[kept] = accepted[kept]
-        with suppress(InputError, PredictionError):
-            answers = run(disturbed)
-            if not agree(together[kept], answers[kept]):
-                return False
-            seen += answers
-    if size > len(accepted) and not _agree_in_full_batch(run, accepted, alone, outliers, size):
-        return False
+    if size > len(accepted):
+        # The order is random, since a cycle would hide a lag of its length.
+        order = np.random.default_rng(0).integers(len(accepted), size=size).tolist()
+        # A dependence at any distance crosses the middle, so each half is replaced in turn.
+        halves = product(outliers, (slice(size // 2), slice(size // 2, None)))
+        if not _answers_if_unmoved(run, [accepted[n] for n in order], [alone[n] for n in order], halves):
+            return False
     return None if all(agree(seen[:1], [answer]) for answer in seen[1:]) else True
 
 
-def _agree_in_full_batch(
-    run: Callable[[Sequence[_Row]], list[Answer]],
-    rows: Sequence[_Row],
-    alone: Sequence[Answer],
-    outliers: Sequence[_Row],
-    size: int,
-) -> bool:
-    """A dependence at any distance crosses the middle, so each half is replaced in turn."""
-    order = np.random.default_rng(0).integers(len(rows), size=size).tolist()  # a cycle would hide a lag of its length
-    batch = [rows[index] for index in order]
+def _answers_if_unmoved(
+    run: _Run[_Row], batch: list[_Row], alone: list[Answer], changes: Iterable[tuple[_Row, slice]]
+) -> list[Answer] | None:
+    """All that the runs gave, or None if other rows moved an answer. A change is an outlier and the rows it spares."""
     try:
         together = run(batch)
     except (InputError, PredictionError):
-        return False
-    if not agree([alone[index] for index in order], together, OTHER_SIZE_ERROR):
-        return False
-    for outlier, kept in product(outliers, (slice(size // 2), slice(size // 2, None))):
-        disturbed = [outlier] * size
+        return None
+    if not agree(alone, together, OTHER_SIZE_ERROR):
+        return None
+    seen = list(together)
+    for outlier, kept in changes:
+        disturbed = [outlier] * len(batch)
         disturbed[kept] = batch[kept]
         with suppress(InputError, PredictionError):
-            if not agree(together[kept], run(disturbed)[kept]):
-                return False
-    return True
+            answers = run(disturbed)
+            if not agree(together[kept], answers[kept]):
+                return None
+            seen += answers
+    return seen
 
 
 def agree(expected: Sequence[Answer], actual: Sequence[Answer], error: float = _SAME_SIZE_ERROR) -> bool:

@@ -1,6 +1,6 @@
 """The graph handler for each `RowForm`, which adds to the forms that any model file takes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,19 +11,11 @@ from emberlet.core.errors import InputError
 from emberlet.core.messages import Description
 from emberlet.engines import Engine, RowForm
 from emberlet.engines.sparse import SparseRows
-from emberlet.handlers.base import Call, on_all_cancelled
+from emberlet.handlers.base import Call, array_of, object_of, on_all_cancelled
 from emberlet.handlers.envelope import unwrap_unless_input
-from emberlet.handlers.graph import GraphHandler
+from emberlet.handlers.graph import GraphHandler, instances
 from emberlet.handlers.graph.inputs import Feeds
-from emberlet.handlers.graph.instances import (
-    SPARSE_KEYS,
-    Instance,
-    read_fields,
-    read_lines,
-    read_vectors,
-    unwrapped,
-    vector_instance,
-)
+from emberlet.handlers.graph.instances import SPARSE_KEYS, Instance
 from emberlet.handlers.graph.layout import Layout
 from emberlet.model.config import Config
 from emberlet.settings import Settings
@@ -81,11 +73,11 @@ class PmmlHandler(RowFormHandler):
 
     def feeds_of(self, values: Sequence[Any]) -> Feeds:
         ports = self.engine.signature.inputs
-        columns = read_fields(values, ports)
+        columns = instances.read_fields(values, ports)
         return {port.name: columns[port.name].reshape(-1, *[1] * len((port.shape or ())[1:])) for port in ports}
 
     def instance(self, item: Any) -> Instance:
-        return unwrapped(item, dict) if type(item) is dict else Instance(item)
+        return instances.unwrapped(item, dict) if type(item) is dict else Instance(item)
 
     def _is_instance(self, item: dict[Any, Any]) -> bool:
         fields = self.instance(item).value
@@ -98,7 +90,7 @@ class LibsvmHandler(RowFormHandler):
     """Text is one instance a line."""
 
     def feeds_of(self, values: Sequence[Any]) -> Feeds:
-        return {self.engine.signature.inputs[0].name: read_lines(values)}
+        return {self.engine.signature.inputs[0].name: instances.read_lines(values)}
 
     def preprocess(self, call: Call) -> Feeds:
         body = call.body
@@ -120,13 +112,14 @@ class VectorHandler(RowFormHandler):
 
     def feeds_of(self, values: Sequence[Any]) -> Feeds:
         [port] = self.engine.signature.inputs
-        return {port.name: read_vectors(values, port)}
+        return {port.name: instances.read_vectors(values, port)}
 
     def instance(self, item: Any) -> Instance:
-        return vector_instance(item)
+        return instances.vector_instance(item)
 
     def group(self, calls: list[Call]) -> Iterable[list[Call]]:
-        return self._fill(calls, self.batching.max_size) if self.batching else super().group(calls)
+        # Dense and sparse rows may share a run, whatever their shapes.
+        return self._batcher.group(calls, pad=True) if self._batcher else super().group(calls)
 
     def _run(self, calls: list[Call]) -> list[Any]:
         [port] = self.engine.signature.inputs
@@ -145,32 +138,16 @@ class VectorHandler(RowFormHandler):
     def describe(self) -> Description:
         description = super().describe()
         indices, values = SPARSE_KEYS
-        lists = {
-            key: {"type": "array", "items": {"type": kind}} for key, kind in ((indices, "integer"), (values, "number"))
-        }
-        one = {"type": "object", "properties": lists, "required": list(SPARSE_KEYS)}
-        several = {"type": "array", "items": one}
-        wrapped = {"type": "object", "properties": {"instances": several}, "required": ["instances"]}
+        one = object_of({indices: array_of({"type": "integer"}), values: array_of({"type": "number"})})
+        wrapped = object_of({"instances": array_of(one)})
         first = list(self.form.example)
         return description._replace(
-            request={"anyOf": [*description.request["anyOf"], one, several, wrapped]},
+            request={"anyOf": [*description.request["anyOf"], one, array_of(one), wrapped]},
             example=f'[{{"{indices}": {first}, "{values}": {[1] * len(first)}}}]',
         )
 
     def _is_instance(self, item: dict[Any, Any]) -> bool:
         return any(key in item and key not in self._features for key in (*SPARSE_KEYS, "values"))
-
-    def _fill(self, calls: list[Call], most_rows: int) -> Iterator[list[Call]]:
-        group: list[Call] = []
-        total = 0
-        for call in calls:
-            [rows] = map(len, call.value.values())
-            if group and total + rows > most_rows:
-                yield group
-                group, total = [], 0
-            group.append(call)
-            total += rows
-        yield group
 
 
 HANDLERS = {"sparse": VectorHandler, "fields": PmmlHandler, "libsvm": LibsvmHandler}

@@ -1,12 +1,10 @@
 """JSON Schema and an example request for a graph's signature."""
 
 import math
-from typing import Any
 
 from emberlet.core.signature import Column, Port, Shape, Signature
+from emberlet.handlers.base import Schema, array_of, object_of
 from emberlet.handlers.graph.columns import row_width
-
-Schema = dict[str, Any]
 
 _LONGEST_LITERAL_EXAMPLE = 128
 _CELL = "cell"
@@ -18,7 +16,7 @@ def request_schema(signature: Signature, features: tuple[str, ...]) -> Schema:
         dtypes = {port.dtype for port in signature.inputs}
         cell = _scalar(dtypes.pop()) if len(dtypes) == 1 else _scalar(_CELL)
         record = _object(dict.fromkeys(features, cell))
-        forms += [record, {"type": "array", "items": record}]
+        forms += [record, array_of(record)]
     return _with_envelopes(forms, ("instances", "inputs"))
 
 
@@ -45,7 +43,7 @@ def _forms(ports: tuple[Port, ...]) -> list[Schema]:
     forms = [_object({port.name: _value(port.dtype, port.shape) for port in ports}), row]
     if len(ports) == 1:
         forms = [_value(ports[0].dtype, ports[0].shape), _row(ports[0]), *forms]
-    return [*forms, {"type": "array", "items": row}]
+    return [*forms, array_of(row)]
 
 
 def _with_envelopes(forms: list[Schema], keys: tuple[str, ...]) -> Schema:
@@ -53,7 +51,7 @@ def _with_envelopes(forms: list[Schema], keys: tuple[str, ...]) -> Schema:
 
 
 def _object(properties: dict[str, Schema]) -> Schema:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+    return object_of(properties) | {"additionalProperties": False}
 
 
 def _row(port: Port) -> Schema:
@@ -66,16 +64,14 @@ def _row(port: Port) -> Schema:
 def _value(dtype: str, shape: Shape | None) -> Schema:
     kind, _, inner = dtype.removesuffix(">").partition("<")
     if kind == "sequence":
-        return {"type": "array", "items": _value(inner, None)}
+        return array_of(_value(inner, None))
     if kind == "map":
         return {"type": "object", "additionalProperties": _value(inner.partition(",")[2], ())}
     if shape is None:
         return {"description": f"{dtype}, of any shape"}
     schema = _scalar(dtype)
     for size in reversed(shape):
-        schema = {"type": "array", "items": schema} | (
-            {"minItems": size, "maxItems": size} if type(size) is int else {}
-        )
+        schema = array_of(schema, size if type(size) is int else None)
     return schema
 
 

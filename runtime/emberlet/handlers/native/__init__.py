@@ -133,12 +133,9 @@ class NativeHandler:
             description = describer.with_request(description, self._binder)
         if self._takes_lists:
             description = description._replace(metadata={"batches_requests": True})
-        last = self._postprocess or self._predict
-        return (
-            describer.with_response(description, last.function, one_item=self._takes_lists and last is self._predict)
-            if last
-            else description
-        )
+        if not (last := self._postprocess or self._predict):
+            return description
+        return describer.with_response(description, last.function, one_item=self._takes_lists and last is self._predict)
 
     def close(self) -> None:
         self._loop.close()

@@ -143,21 +143,19 @@ def _parameter(
         raise ModelError(f"{where} is positional-only, but requests are bound by name")
     try:
         hint = resolve_hint(step, found.annotation)
+        required, make_default = one_item or found.default is found.empty, None
         if one_item:
-            return Parameter(
-                found.name, hints.item_of(hint) if hints.kind_of(hint) == "list" else Any, True, config, settings
-            )
-        if is_from(found.default, "pydantic") and hasattr(found.default, "is_required"):  # top: int = Field(3, ge=1)
-            parameter = Parameter(
-                found.name, Annotated[hint, found.default], found.default.is_required(), config, settings
-            )
-            parameter.make_default = partial(found.default.get_default, call_default_factory=True)
-            return parameter
-        if found.default is None and hint is not Any:
+            hint = hints.item_of(hint) if hints.kind_of(hint) == "list" else Any
+        elif is_from(found.default, "pydantic") and hasattr(found.default, "is_required"):  # top: int = Field(3, ge=1)
+            hint, required = Annotated[hint, found.default], found.default.is_required()
+            make_default = partial(found.default.get_default, call_default_factory=True)
+        elif found.default is None and hint is not Any:
             hint = hint | None
         elif hint is Any:  # `top=1` with no hint must not arrive from a query as text
             hint = _HINTS_FROM_DEFAULTS.get(type(found.default), Any)
-        return Parameter(found.name, hint, found.default is found.empty, config, settings)
+        parameter = Parameter(found.name, hint, required, config, settings)
+        parameter.make_default = make_default
+        return parameter
     except Exception as error:
         raise ModelError(f"{where} has a type hint that cannot be used: {error}") from None
 

@@ -41,17 +41,13 @@ def kind_of(hint: Any) -> Kind:
         return "text" if base is str else "bytes"
     if base in _LISTS or base in _MAPPINGS:
         return "list" if base in _LISTS else "mapping"
-    fallback: Kind = "record" if field_names(base) else "other"
+    fallback: Kind = "record" if fields_of(base) else "other"
     return _LIBRARY_KINDS.get((base.__module__.partition(".")[0], base.__name__), fallback)
 
 
 def item_of(hint: Any) -> Any:
     arguments = get_args(bare(hint))
     return arguments[0] if arguments and arguments[1:] in ((), (...,)) else Any
-
-
-def field_names(record: Any) -> list[str]:
-    return list(fields_of(record))
 
 
 def fields_of(record: Any) -> dict[str, tuple[Any, bool]]:

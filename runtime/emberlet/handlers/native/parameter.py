@@ -41,7 +41,7 @@ class Parameter:
         self.kind = hints.kind_of(hint)
         self.validator = validator_for(hint, settings, config.features)
         self.formats = OBJECT_FORMATS + _MORE_FORMATS[self.kind]
-        self.field_names = hints.field_names(hint)
+        self.field_names = list(hints.fields_of(hint))
         members = get_args(hints.bare(hint)) if self.kind == "other" else [hint]
         self.takes_objects = any(hints.kind_of(member) in ("any", "record", "mapping", "frame") for member in members)
         by_position = self.kind == "array" or (self.kind == "list" and hints.kind_of(hints.item_of(hint)) == "list")

@@ -9,11 +9,12 @@ import orjson
 
 from emberlet import codecs
 from emberlet.core.messages import Description
+from emberlet.handlers.base import Schema, object_of
 from emberlet.handlers.native import hints
 from emberlet.handlers.native.binding import Binder, resolve_hint
 from emberlet.handlers.native.results import DATA_FORMATS, IMAGE_FORMATS
 from emberlet.handlers.native.streams import STREAM_FORMATS
-from emberlet.handlers.native.validators import Schema, Validator, validator_for
+from emberlet.handlers.native.validators import Validator, validator_for
 from emberlet.settings import Settings
 
 _ONE_PIXEL_PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
@@ -39,8 +40,7 @@ class Describer:
     def with_request(self, description: Description, binder: Binder) -> Description:
         properties = {name: self._schema(found.validator) for name, found in binder.parameters.items()}
         required = [name for name, found in binder.parameters.items() if found.required]
-        by_name: Schema = {"type": "object", "properties": properties, "required": required}
-        request = by_name
+        request = by_name = object_of(properties, required)
         if (first := binder.first) and len(properties) == 1 and first.kind not in ("bytes", "image"):
             request = properties[first.name] if first.kind == "record" else {"anyOf": [properties[first.name], by_name]}
         return description._replace(

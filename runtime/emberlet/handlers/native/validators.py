@@ -7,12 +7,11 @@ import msgspec
 
 from emberlet.core.errors import InputError, ModelError, RequestTooLarge
 from emberlet.handlers.arrays import to_array
+from emberlet.handlers.base import Schema, array_of, object_of
 from emberlet.handlers.native import hints
 from emberlet.handlers.native.frames import to_frame
 from emberlet.handlers.native.nested_checks import bytes_decoder, typo_check
 from emberlet.settings import Settings
-
-Schema = dict[str, Any]
 
 _LIBRARY_SCHEMAS: dict[str, Schema] = {
     "array": {"type": "array", "items": {}},
@@ -70,12 +69,7 @@ class _Library:
 
     def schema(self, ref_template: str) -> Schema:
         if hints.kind_of(self._hint) == "frame" and self._features:
-            record = {
-                "type": "object",
-                "properties": {name: {} for name in self._features},
-                "required": [*self._features],
-            }
-            return {"type": "array", "items": record}
+            return array_of(object_of({name: {} for name in self._features}, self._features))
         return dict(_LIBRARY_SCHEMAS[hints.kind_of(self._hint)])
 
 

@@ -110,16 +110,8 @@ class ScriptHandler:
         self._model = load(str(folder)) if load else defaults.load_model(folder, device)
         if warm_up := functions.get("model_warmup_fn"):
             warm_up(str(folder), self._model)
-        own_predict = "predict_fn" in functions or "transform_fn" in functions
-        self._defaults = defaults.Defaults(
-            self._model,
-            model.config,
-            settings,
-            device,
-            imports_torch="torch" in vars(module),
-            own_input="input_fn" in functions or "transform_fn" in functions,
-            own_predict=own_predict,
-        )
+        imports_torch = "torch" in vars(module)
+        self._defaults = defaults.Defaults(self._model, model.config, settings, device, functions, imports_torch)
 
     def _accept(self, call: Call) -> str:
         accept = call.request.headers.get("accept", "").strip()

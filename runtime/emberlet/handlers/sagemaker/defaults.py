@@ -1,6 +1,7 @@
 """The functions that a script leaves out. Each of AWS's containers had its own; here the model's type chooses."""
 
 import re
+from collections.abc import Container
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -47,16 +48,9 @@ def load_model(folder: Path, device: str) -> Any:
 
 class Defaults:
     def __init__(
-        self,
-        model: Any,
-        config: Config,
-        settings: Settings,
-        device: str,
-        *,
-        imports_torch: bool,
-        own_input: bool,
-        own_predict: bool,
+        self, model: Any, config: Config, settings: Settings, device: str, defined: Container[str], imports_torch: bool
     ) -> None:
+        own_input, own_predict = (name in defined or "transform_fn" in defined for name in ("input_fn", "predict_fn"))
         self._model = model
         self._device = device
         self._allow_missing = config.allow_missing

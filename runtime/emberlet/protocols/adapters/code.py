@@ -20,13 +20,8 @@ _ACCEPT = f"{codecs.MSGPACK}, image/png;q=0.9, {codecs.JSON};q=0.8"
 _ABOUT_THE_BODY = ("content-", "inference-header-", "transfer-encoding")
 
 
-class _Interface(NamedTuple):
-    inputs: Mapping[str, hints.Schema]  # empty where only the code knows
-    formats: frozenset[str]
-    batches_requests: bool
-
-
-_known: WeakKeyDictionary[Handler, _Interface] = WeakKeyDictionary()
+# Of each handler: its inputs (none where only the code knows), its formats, and whether it batches requests.
+_known: WeakKeyDictionary[Handler, tuple[Mapping[str, hints.Schema], frozenset[str], bool]] = WeakKeyDictionary()
 
 
 class _Row(NamedTuple):
@@ -51,7 +46,7 @@ class CodeAdapter:
         if handler not in _known:
             about = handler.describe()
             formats = frozenset(about.request_formats if about.request else ())
-            _known[handler] = _Interface(hints.inputs_of(about), formats, bool(about.metadata.get("batches_requests")))
+            _known[handler] = hints.inputs_of(about), formats, bool(about.metadata.get("batches_requests"))
         self._inputs, self._formats, self._batches_requests = _known[handler]
         self._first = next(iter(self._inputs), None)
         takes_values = hasattr(handler, "preprocess_value")

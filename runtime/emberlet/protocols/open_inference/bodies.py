@@ -1,6 +1,6 @@
 """The Open Inference Protocol's infer bodies: JSON, then any binary tensors."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from emberlet import codecs
 from emberlet.codecs.json import parse
 from emberlet.core.errors import InputError, brief, unknown_name
 from emberlet.handlers.base import Call, Handler
-from emberlet.protocols.adapters import Adapter, adapter_for
+from emberlet.protocols.adapters import adapter_for
 from emberlet.protocols.adapters.graph import GraphAdapter
 from emberlet.protocols.bodies import LISTS_PER_BYTE, checked_object, dumps, lists_in
 from emberlet.protocols.open_inference.tensors import read_tensor, write_tensor
@@ -17,13 +17,6 @@ JSON_BYTES_HEADER = "inference-header-content-length"
 
 _KEYS = ("id", "parameters", "inputs", "outputs")
 _TRITON_ONLY = ("classification", "shared_memory_region", "sequence_id")  # to ignore one would change the answer
-
-
-class _State(NamedTuple):
-    adapter: Adapter
-    id: Any
-    binary: bool
-    wanted: dict[str, bool]  # outputs, and whether each is to be binary; empty for all
 
 
 def preprocess(handler: Handler, call: Call) -> Any:
@@ -41,8 +34,9 @@ def preprocess(handler: Handler, call: Call) -> Any:
     parameters = _parameters(document)
     binary = _flag(parameters, "binary_data_output", default=False)
     outputs = _by_name(document, "outputs")
+    # Whether each output is to be binary. If the request names none, it gets them all.
     wanted = {name: _flag(_parameters(output), "binary_data", default=binary) for name, output in outputs.items()}
-    call.protocol_state = _State(adapter, document.get("id"), binary, wanted)
+    call.protocol_state = adapter, document.get("id"), binary, wanted
     is_table = isinstance(adapter, GraphAdapter) and adapter.is_table
     return adapter.take_tensors(_inputs(document, memoryview(data)[int(length) :], len(data), is_table), parameters)
 
