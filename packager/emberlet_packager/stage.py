@@ -26,7 +26,8 @@ from emberlet_packager.engines.onnx.quantize import Errors, quantize
 from emberlet_packager.hooks import is_onnx, style_hooks
 from emberlet_packager.model_code import engine_file
 from emberlet_packager.requirements import requirements_of
-from emberlet_packager.samples.checking import check_samples, keep_recordings, record_samples
+from emberlet_packager.samples.checking import check_samples
+from emberlet_packager.samples.recording import keep_recordings, record_samples
 
 
 class StagedModel(NamedTuple):

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from emberlet.core.errors import UsageError, listing, unknown_name
-from emberlet_packager.deploy.account import Account, AwsError
 from emberlet_packager.deploy.settings import DeploySettings
 from emberlet_packager.targets import FARGATE_TASK_SIZES
 
@@ -21,8 +20,6 @@ _OWN_FLAGS = {
 }
 _IN_ORDER = (("MinInstances", "MaxInstances"), ("MinTasks", "MaxTasks"), ("TimeoutSeconds", "QueueVisibilitySeconds"))
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "arm64"}
-_MOST_ZONES = 3
-_WITHOUT_ARM_TASKS = "use1-az3"
 
 
 def chosen_parameters(settings: DeploySettings, template: Mapping[str, Any]) -> Parameters:
@@ -91,27 +88,3 @@ def billing(target: str, parameters: Parameters) -> str:
         hourly += ["the SnapStart snapshot"] * (parameters["SnapStart"] == "true")
     first = f"Billed by the hour, even when idle: {'; '.join(hourly)}." if hourly else "Nothing is billed by the hour."
     return f"{first}\nBilled by the month: the image's storage, logs, custom metrics, alarms and a dashboard."
-
-
-def network_parameters(account: Account, given: Mapping[str, str]) -> dict[str, str]:
-    """Fills in Fargate's network from the named subnets or the default VPC. By default, only that VPC may call."""
-    ec2 = account.client("ec2")
-    if "SubnetIds" in given:
-        subnets = ec2.describe_subnets(SubnetIds=given["SubnetIds"].replace(" ", "").split(","))["Subnets"]
-        found = {}
-    elif "VpcId" in given:
-        raise UsageError("VpcId needs its subnets too: --parameter SubnetIds=ID,ID")
-    else:
-        subnets = ec2.describe_subnets(Filters=[{"Name": "default-for-az", "Values": ["true"]}])["Subnets"]
-        subnets = [subnet for subnet in subnets if subnet.get("AvailabilityZoneId") != _WITHOUT_ARM_TASKS]
-        subnets = sorted(subnets, key=lambda subnet: subnet["AvailabilityZone"])[:_MOST_ZONES]
-        if len(subnets) < 2:
-            raise AwsError(f"{account.region} has no default VPC to use: name subnets with --parameter SubnetIds=ID,ID")
-        # It has no NAT gateway, so a task needs an address of its own to pull its image.
-        found = {"SubnetIds": ",".join(subnet["SubnetId"] for subnet in subnets), "AssignPublicIp": "ENABLED"}
-    zones, vpcs = ({subnet[key] for subnet in subnets} for key in ("AvailabilityZone", "VpcId"))
-    if len(vpcs) > 1 or not 2 <= len(zones) == len(subnets):
-        raise UsageError("SubnetIds must be two or more subnets of one VPC, each in a different Availability Zone")
-    [vpc] = ec2.describe_vpcs(VpcIds=list(vpcs))["Vpcs"]
-    found |= {"VpcId": vpc["VpcId"], "AllowedCidr": vpc["CidrBlock"]}
-    return {name: value for name, value in found.items() if name not in given}

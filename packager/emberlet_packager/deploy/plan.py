@@ -15,13 +15,8 @@ from emberlet_packager.check.sandbox import sandbox_folder
 from emberlet_packager.deploy.account import Account
 from emberlet_packager.deploy.bucket import OWN_FOLDER, ArchiveBucket, Bucket
 from emberlet_packager.deploy.images import OwnRepository, pin_existing
-from emberlet_packager.deploy.parameters import (
-    Parameters,
-    chosen_parameters,
-    image_parameters,
-    network_parameters,
-    size_parameters,
-)
+from emberlet_packager.deploy.network import network_parameters
+from emberlet_packager.deploy.parameters import Parameters, chosen_parameters, image_parameters, size_parameters
 from emberlet_packager.deploy.settings import DeploySettings, stack_name
 from emberlet_packager.deploy.stack import Stack
 from emberlet_packager.deploy.updates import check_update, variable_changes

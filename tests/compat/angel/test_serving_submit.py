@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from emberlet.cli import main
 from emberlet.compat.angel.command import read_options
-from emberlet.compat.angel.serving import batching_flags
+from emberlet.compat.angel.tuning import batching_flags
 from emberlet.settings import Settings
 from support.angel_serving import Submitted, config_text, dense, failure
 from support.models import COUNTER, DOUBLE, identity, scaled, write_folder, write_graph

@@ -1,4 +1,4 @@
-"""Runs the server that `serving-submit`'s options, and the batching and monitoring files, describe."""
+"""Runs the server that `serving-submit`'s options describe."""
 
 import atexit
 import os
@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from emberlet.cli.serve import run_server
-from emberlet.compat.angel.config import location_of, platform_named, reading
-from emberlet.compat.angel.summaries import METRICS_PATH, Summaries, SummaryRules
-from emberlet.core.errors import UsageError, brief
+from emberlet.compat.angel.config import location_of, platform_named
+from emberlet.compat.angel.summaries import Summaries, SummaryRules
+from emberlet.compat.angel.tuning import batching_flags, prometheus_path
+from emberlet.core.errors import UsageError
 from emberlet.core.logs import configure_logging, log
 from emberlet.handlers.batching import DEFAULT_MAX_SIZE
 from emberlet.model.config import check_name
@@ -24,12 +25,6 @@ _HADOOP = {
     "hadoop_job_ugi": "hadoop_job_ugi",
     "principal": "hadoop_principal",
     "keytab": "hadoop_keytab",
-}
-_LEAST = {"max_batch_size": 1, "batch_timeout_micros": 0, "max_enqueued_batches": 1, "num_batch_threads": 1}
-_NO_EFFECT = {
-    "thread_pool_name": "the threads keep their own names",
-    "enable_large_batch_splitting": "a request is never split",
-    "max_execution_batch_size": "a request is never split",
 }
 
 
@@ -110,34 +105,3 @@ def _summary_rules(options: Options) -> SummaryRules:
 
 def _start_summaries(service: Service) -> None:
     atexit.register(Summaries.of(service).summarise)  # so that the last interval is not lost
-
-
-def batching_flags(location: str, settings: Settings) -> dict[str, Any]:
-    with reading("BatchingParameters", location, settings) as parameters:
-        given = {name: getattr(parameters, name).value for name in _LEAST if parameters.HasField(name)}
-        for name, value in given.items():
-            if not _LEAST[name] <= value < 1e9:
-                raise ValueError(f"{name} must be from {_LEAST[name]} to 999999999, not {value}")
-        sizes = tuple(sorted(parameters.allowed_batch_sizes))
-        size = given.get("max_batch_size", max(sizes, default=DEFAULT_MAX_SIZE))
-        if sizes and not (sizes[0] > 0 and sizes[-1] == size):
-            raise ValueError("allowed_batch_sizes must be from 1 up, and the largest must be max_batch_size")
-    for name, reason in _NO_EFFECT.items():
-        if parameters.HasField(name):
-            log.warning("%s has no effect: %s", name, reason)
-    return {
-        "max_batch_size": size,
-        "max_batch_delay_ms": given["batch_timeout_micros"] / 1000 if "batch_timeout_micros" in given else None,
-        "max_queue_requests": given.get("max_enqueued_batches", 0) * size or None,
-        "workers": given.get("num_batch_threads"),
-        "allowed_batch_sizes": sizes,
-        "batch_pad_value": 0 if parameters.pad_variable_length_inputs else None,
-    }
-
-
-def prometheus_path(location: str, settings: Settings) -> str | None:
-    with reading("MonitoringConfig", location, settings) as config:
-        path = config.prometheus_config.path or METRICS_PATH
-        if not re.fullmatch(r"(/[\w.~:-]+)+/?", path):
-            raise ValueError(f"path must be such as {METRICS_PATH}, not {brief(path)}")
-    return path.rstrip("/") if config.prometheus_config.enable else None

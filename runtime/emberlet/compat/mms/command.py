@@ -11,7 +11,8 @@ HELP = "Multi Model Server's command line"
 
 
 def main(words: list[str], command: str = NEW_NAME) -> int:
-    from emberlet.compat.mms.instance import AlreadyRunning, Launch, PidFile, restart, start_in_background
+    from emberlet.compat.mms.instance import Launch, restart, start_in_background
+    from emberlet.compat.mms.pid_file import AlreadyRunning, PidFile
 
     arguments = parse_arguments(command, words)
     launch = Launch(command, words, os.getcwd())
@@ -46,7 +47,7 @@ def resume(text: str) -> int:
         os.chdir(launch.folder)
         arguments = parse_arguments(launch.command, launch.arguments)
         if launch.is_trial:
-            from emberlet.compat.mms.plugins import find_plugins
+            from emberlet.compat.mms.plugins.finding import find_plugins
 
             _, flags = choose(arguments)
             find_plugins(flags["compat"]["mms_properties"].get("plugins_path", ""))

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any
 from emberlet.cli.serve import run_server
 from emberlet.compat.mms.arguments import OLD_NAME, Arguments
 from emberlet.compat.mms.choices import choose, rotation_of
-from emberlet.compat.mms.instance import AlreadyRunning, Instance, Launch
+from emberlet.compat.mms.instance import Instance, Launch
 from emberlet.compat.mms.log_files import HOST_METRICS, MmsLog
+from emberlet.compat.mms.pid_file import AlreadyRunning
 from emberlet.core.console import share_streams
 from emberlet.core.errors import EmberletError, UsageError
 from emberlet.core.log_file import LogFile
