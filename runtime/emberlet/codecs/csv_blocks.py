@@ -9,6 +9,7 @@ from emberlet.settings import Settings
 
 _SEPARATOR = "\0"  # no CSV that is read holds one
 _BLOCK_CELLS = 1 << 16
+_FEW_ROWS = 16
 
 
 class Cells:
@@ -36,6 +37,11 @@ class Cells:
                 columns = (column.split(_SEPARATOR) for column in self._blocks.pop())
                 self._rows = [list(row) for row in zip(*columns, strict=True)]
             del self._rows[-1], self.lines[-1]
+
+    @property
+    def few_rows(self) -> list[list[str]] | None:
+        """All the rows, if they are too few for sharing their values to pay."""
+        return None if self._blocks or len(self._rows) > _FEW_ROWS else self._rows
 
     def column_blocks(self, column: int, start: int = 0) -> Iterator[list[str]]:
         """The column's cells from row `start` on, some thousands at a time."""

@@ -15,6 +15,8 @@ _BOOLEANS = {"true": True, "false": False}
 
 def parse_number(text: str) -> int | float | bool:
     """Keeps whole numbers exact. Raises ValueError, also for forms that only Python reads, such as 1_000."""
+    if len(text) < 40 and text.isascii() and text.isdecimal():  # the commonest, and much quicker
+        return int(text)
     text = text.strip()
     if text.lower() in _BOOLEANS:
         return _BOOLEANS[text.lower()]

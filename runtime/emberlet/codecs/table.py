@@ -113,6 +113,12 @@ class Table:
 
     def _read(self, source: Cells, column: int, convert: Callable[[str], Any], value_bytes: int) -> list[Any]:
         """Equal cells that are near one another are converted once, and share the value."""
+        if few := source.few_rows:
+            place = self._file_columns[column]
+            try:
+                return [convert(row[place]) for row in few[self._start :]]
+            except ValueError:
+                pass  # it is placed below
         values: list[Any] = []
         size = len(self.lines) * POINTER_BYTES
         for cells in source.column_blocks(self._file_columns[column], self._start):
