@@ -206,3 +206,9 @@ def test_a_shuffled_header_is_refused_where_nothing_names_the_columns(client, he
     http, body = client({"model.onnx": DOUBLE}), f"{header}\n1,2,3\n"
     assert http.post("/invocations", content=body, headers={"content-type": "text/csv"}).status_code == status
     assert http.post("/invocations", content=body, headers={"content-type": "text/csv; header=present"}).is_success
+
+
+def test_a_samples_header_may_be_in_any_order(client):
+    files = {"model.onnx": DOUBLE, "s.csv": "c,b,a\n1,2,3\n", "emberlet.toml": '[[samples]]\ninput = "s.csv"'}
+    reply = client(files).post("/invocations", content="a,b,c\n3,2,1\n", headers={"content-type": "text/csv"})
+    assert reply.text == "2.0,4.0,6.0\n"

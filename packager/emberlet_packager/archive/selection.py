@@ -154,7 +154,7 @@ class Selection:
         return path.endswith("/") and any(name.startswith(path) for name in wanted)
 
     def _is_named(self, path: str) -> bool:
-        """A wide pattern, such as `!*.json` or `!config/`, is no wish to publish a credential that it matches."""
+        """A wide pattern, such as `!*.json` or `!config/`, does not ask to publish a credential that it matches."""
         lines = (line[1:] for line in self._lines if line.startswith("!"))
         exact = (line for line in lines if Path(line).name == Path(path).name or has_secret_name(line))
         return path in self._included_before or GitIgnoreSpec.from_lines(exact).match_file(path)

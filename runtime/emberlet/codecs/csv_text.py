@@ -131,7 +131,8 @@ class CsvText:
             or (self.part and not below and header.cells == "numbers" and _is_only_names(top))
         ):
             found = header.columns_in(top, line)
-            if not (header.names or header.expected or is_declared) and is_out_of_order(list(found)):
+            by_position = not (header.names or header.expected or header.gives_order or is_declared)
+            if by_position and is_out_of_order(list(found)):
                 raise InputError(
                     f"CSV line {line} has its columns out of order, and the model's have no names to match them by: "
                     "set features in emberlet.toml, or to read them as they stand, send 'text/csv; header=present'"

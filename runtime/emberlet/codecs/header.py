@@ -18,6 +18,7 @@ class Header(NamedTuple):
     optional: Sequence[str] = ()
     cells: Literal["numbers", "text", "mixed"] = "mixed"  # what the records hold
     expected: bool = False  # with no `names`, any first line without numbers is the header
+    gives_order: bool = False  # the file is where the names are learned, so they may come in any order
 
     def is_line(self, row: list[str], below: list[str] | None) -> bool:
         if self.names:

@@ -114,8 +114,8 @@ class Instance:
     def _consider(self, caller: socket.socket) -> None:
         caller.settimeout(_SECONDS_TO_ASK)
         with caller.makefile("rb") as lines:
-            wish = json.loads(lines.readline())
-        launch = Launch(*(wish or self._launch)[:3])
+            requested = json.loads(lines.readline())
+        launch = Launch(*(requested or self._launch)[:3])
         program = launch._replace(is_trial=True).as_program()
         trial = subprocess.run(program, env=self._environment, capture_output=True, check=False)
         if trial.returncode:

@@ -18,6 +18,6 @@ def sample_header(config: Config, settings: Settings, width: int | None = None) 
             with suppress(OSError, EmberletError):
                 text = Body(sample.input.read_bytes(), media_type, settings).decode()
                 text.part = None  # in batch transform too, a sample is a whole file
-                if names := text.table(width, header=Header(), allow_missing=True).names:
+                if names := text.table(width, header=Header(gives_order=True), allow_missing=True).names:
                     return tuple(names)
     return ()
