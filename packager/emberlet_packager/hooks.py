@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from emberlet.core import registry
-from emberlet.core.extras import EXTRAS
+from emberlet.core.registry import EXTRAS
 from emberlet.model.engine_files import side_files
 from emberlet.model.folder import ModelFolder
 

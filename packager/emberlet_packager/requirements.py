@@ -11,8 +11,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from emberlet.core.errors import ModelError, brief
-from emberlet.core.extras import EXTRAS
-from emberlet.core.registry import ENGINES
+from emberlet.core.registry import ENGINES, EXTRAS
 from emberlet.model.config import read_text
 from emberlet.model.engine_files import engine_of
 from emberlet.model.folder import ModelFolder

@@ -49,8 +49,6 @@ def test_only_their_folders_and_the_registry_name_the_old_servers():
             path = file.relative_to(package).as_posix()
             if not path.startswith("compat/") and path != "core/registry.py":
                 text = file.read_text("utf-8")
-                if path == "core/extras.py":  # users install an extra by this name
-                    text = text.replace('"mlchain": (', "(")
                 found += (f"{package.name}/{path}: {line}" for line in text.splitlines() if OLD_NAME.search(line))
     assert found == []
 

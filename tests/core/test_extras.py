@@ -3,7 +3,8 @@ import tomllib
 import pytest
 
 from emberlet.core.errors import ModelError
-from emberlet.core.extras import EXTRAS, requires_extra
+from emberlet.core.extras import requires_extra
+from emberlet.core.registry import EXTRAS
 from support.tools import ROOT
 
 

@@ -11,7 +11,7 @@ from emberlet.model.specs import parse_spec
 from emberlet.settings import read_settings
 from emberlet_packager.hooks import StyleHooks, style_hooks
 
-HELP = "Show a model's manifest, signature and files, without running its code"
+HELP = "Show a model's manifest, files and ONNX signature, without running its code"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

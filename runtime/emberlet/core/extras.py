@@ -1,22 +1,12 @@
-"""The optional packages, by the extra that installs them. A test holds this equal to pyproject.toml."""
+"""Says what to install when an optional package is missing."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from emberlet.core.errors import ModelError
+from emberlet.core.registry import EXTRAS
 
-EXTRAS = {
-    "grpc": ("grpcio>=1.60", "protobuf>=5"),
-    "hdfs": ("hdfs-native>=0.14.7",),
-    "keystore": ("cryptography>=42",),
-    "mlchain": ("blosc>=1.11", "jinja2>=3", "pyyaml>=6"),
-    "mxnet": ("mxnet==1.9.1",),
-    "pmml": ("pypmml>=1.5",),
-    "sklearn": ("pandas", "scikit-learn>=1.4"),
-    "text": ("tokenizers>=1",),
-    "torch": ("torch>=2.6,<2.17",),
-}
 TOO_NEW_FOR_MXNET = sys.version_info >= (3, 13)  # it needs NumPy 1, which an installer would try to compile
 
 

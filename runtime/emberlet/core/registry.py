@@ -101,6 +101,19 @@ class OldServerRow(NamedTuple):
     packager: str | None = None
 
 
+# The optional packages, by the extra that installs them. A test holds this equal to pyproject.toml.
+EXTRAS = {
+    "grpc": ("grpcio>=1.60", "protobuf>=5"),
+    "hdfs": ("hdfs-native>=0.14.7",),
+    "keystore": ("cryptography>=42",),
+    "mlchain": ("blosc>=1.11", "jinja2>=3", "pyyaml>=6"),
+    "mxnet": ("mxnet==1.9.1",),
+    "pmml": ("pypmml>=1.5",),
+    "sklearn": ("pandas", "scikit-learn>=1.4"),
+    "text": ("tokenizers>=1",),
+    "torch": ("torch>=2.6,<2.17",),
+}
+
 _OLD_SERVERS = (
     OldServerRow(
         "mms",

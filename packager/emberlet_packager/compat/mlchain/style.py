@@ -1,7 +1,7 @@
 """What a ServeModel needs, and the packages that its project imports without listing, because ML-Chain brought them."""
 
 from emberlet.compat.mlchain.layout import entry_file
-from emberlet.core.extras import EXTRAS
+from emberlet.core.registry import EXTRAS
 from emberlet.model.folder import ModelFolder
 from emberlet_packager.hooks import StyleHooks
 from emberlet_packager.model_code import outside_modules

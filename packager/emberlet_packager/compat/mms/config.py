@@ -15,8 +15,8 @@ from emberlet.compat.mms.config import LISTENER_KEYS, NOT_ON_LAMBDA
 from emberlet.compat.mms.models import start_up_models
 from emberlet.compat.mms.properties import format_properties
 from emberlet.core.errors import UsageError
-from emberlet.core.extras import EXTRAS
 from emberlet.core.logs import log
+from emberlet.core.registry import EXTRAS
 from emberlet.model.config import Overrides
 from emberlet.model.folder import open_model
 from emberlet.model.specs import parse_spec

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from emberlet.core.extras import EXTRAS
+from emberlet.core.registry import EXTRAS
 from emberlet.core.scratch import scratch_folder
 from emberlet.core.text import decode_text
 from emberlet.engines.mxnet.signature import SIGNATURE_FILE, read_declared

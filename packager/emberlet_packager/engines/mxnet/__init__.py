@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from emberlet.core.extras import EXTRAS
+from emberlet.core.registry import EXTRAS
 from emberlet.engines.mxnet.code import file_importing_mxnet
 from emberlet.model.folder import ModelFolder
 from emberlet_packager.hooks import EngineHooks
