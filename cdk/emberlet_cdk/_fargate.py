@@ -21,7 +21,7 @@ _GIGABYTES_FOR_CPU: Mapping[int, Sequence[float]] = {
     16_384: range(32, 121, 8),
 }
 # Each must outlast the one before, or the load balancer reports stray 504s and 502s.
-_LONGEST_REQUEST_SECONDS, _IDLE_SECONDS, ALIVE_SECONDS = 300, 310, 320
+_LONGEST_REQUEST_SECONDS, _IDLE_SECONDS, _KEEP_ALIVE_SECONDS = 300, 310, 320
 
 
 class FargateEndpoint(Construct):
@@ -74,7 +74,7 @@ class FargateEndpoint(Construct):
         own_variables = {
             "EMBERLET_CPUS": f"{cpu / 1024:g}",  # the quota belongs to the task, and the container cannot see it
             "EMBERLET_TIMEOUT_SECONDS": str(timeout_seconds),
-            "EMBERLETALIVE_SECONDS": str(ALIVE_SECONDS),
+            "EMBERLET_KEEP_ALIVE_SECONDS": str(_KEEP_ALIVE_SECONDS),
         }
         variables = container_variables(name, own_variables, environment, LISTENER_VARIABLES)
 

@@ -22,9 +22,9 @@ from support.servers import wait_for
 from support.tools import emberlet
 
 STEPS = """
-import time
+import sys, time
 class Model:
-    seen = []
+    seen = vars(sys).setdefault("seen", [])  # this module is imported again after a hang
     def predict(self, step: str, context):
         if step == "seen":
             return self.seen

@@ -72,6 +72,6 @@ def test_pixels_are_prepared_as_the_publishers_processor_does(name, folder):
     """Through the preprocessor, since a reply cannot carry half a million scores cheaply."""
     file = "config.json" if "pretrained_cfg" in PROCESSORS[name] else "preprocessor_config.json"
     model = ModelFolder("m", folder({file: json.dumps(PROCESSORS[name])}), Config())
-    preprocessor = ImagePreprocessor(model, Signature((Port("x", "float32", None),), ()), Settings())
+    preprocessor = ImagePreprocessor(model, Signature((Port("x", "float32", None),), ()), None, Settings())
     [pixels] = preprocessor.feeds(preprocessor.rows([(PHOTO_FOLDER / "china.jpg").read_bytes()]))["x"]
     np.testing.assert_allclose(summary(pixels), RECORDED[name], rtol=1e-5)

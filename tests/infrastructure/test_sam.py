@@ -232,7 +232,9 @@ def test_fargates_timeouts_are_in_order():
     stack = sam_stack("fargate", timeout_seconds=load_template("fargate")["Parameters"]["TimeoutSeconds"]["MaxValue"])
     [idle] = stack["LoadBalancer"]["LoadBalancerAttributes"]
     variables = variables_of(stack)
-    assert int(variables["EMBERLET_TIMEOUT_SECONDS"]) < int(idle["Value"]) < int(variables["EMBERLETALIVE_SECONDS"])
+    assert (
+        int(variables["EMBERLET_TIMEOUT_SECONDS"]) < int(idle["Value"]) < int(variables["EMBERLET_KEEP_ALIVE_SECONDS"])
+    )
 
 
 @pytest.mark.parametrize(

@@ -317,6 +317,7 @@ def test_what_the_account_lacks_is_one_line(cloud, folder, tmp_path, more, flags
     ],
 )
 def test_bad_settings_are_refused_before_aws_is_asked(cloud, folder, target, flags, table, words):
-    model = folder({"handler.py": "class Model:\n def predict(self, x): return x", "emberlet.toml": table})
+    files = {"emberlet.toml": table, ".emberletignore": "!emberlet.toml"}  # or `pack` would stop at a key first
+    model = folder(files | {"handler.py": "class Model:\n def predict(self, x): return x"})
     assert words in cloud.run("deploy", model, "--target", target, *flags, status=1 if table else 2).stderr
     assert not cloud.calls
