@@ -148,6 +148,13 @@ def test_a_handler_that_takes_an_array_gets_a_full_body_in_the_usual_type(tmp_pa
             assert post(client, body, JSON).json() == ["int64", [count, 3], 6 * count]
 
 
+def test_many_typed_rows_are_converted_and_a_fault_is_placed(tmp_path):
+    source = "class H:\n def predict(self, rows: list[list[float]]): return [len(rows), repr(rows[-1])]"
+    with connect(tmp_path / "m", {"handler.py": source}) as client:
+        assert client.post("/invocations", json=[[1, 2]] * 9000 + [[3, 4]]).json() == [9001, "[3.0, 4.0]"]
+        assert "`$[9000][1]`" in client.post("/invocations", json=[[1, 2]] * 9000 + [[3, "x"]]).json()["message"]
+
+
 def test_a_handler_gets_a_full_body_of_rows_or_of_text(echo):
     for value in ([[5.1, 3.5, 1.4, 0.2]] * (SIZE // 22), '[{\\",' * (SIZE // 7)):
         assert post(echo, json.dumps(value).encode(), JSON).json() == value

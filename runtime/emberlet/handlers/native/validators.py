@@ -1,10 +1,12 @@
 """Checks a decoded value against a type hint: with msgspec, which is quick to import, unless the hint is pydantic's."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 import msgspec
 
+from emberlet.codecs.values import MANY_ROWS
 from emberlet.core.errors import InputError, ModelError, RequestTooLarge
 from emberlet.handlers.arrays import to_array
 from emberlet.handlers.base import Schema, array_of, object_of
@@ -13,6 +15,7 @@ from emberlet.handlers.native.frames import to_frame
 from emberlet.handlers.native.nested_checks import bytes_decoder, typo_check
 from emberlet.settings import Settings
 
+_ROWS_OF_NUMBERS = (list[list[float]], list[list[int]])
 _LIBRARY_SCHEMAS: dict[str, Schema] = {
     "array": {"type": "array", "items": {}},
     "frame": {"type": "array", "items": {"type": "object"}},
@@ -85,10 +88,17 @@ class _Msgspec:
         self._pixels = 0
         if self._refuse_typos:
             self._refuse_typos(value)
+        if not (type(value) is list and len(value) > MANY_ROWS and self._hint in _ROWS_OF_NUMBERS):
+            return self._convert(value, from_text)
+        for start in range(0, len(value), MANY_ROWS):  # in place, since a second copy would double the memory
+            value[start : start + MANY_ROWS] = self._convert(value[start : start + MANY_ROWS], from_text, start)
+        return value
+
+    def _convert(self, value: Any, from_text: bool, start: int = 0) -> Any:
         try:
             return msgspec.convert(value, self._hint, strict=not from_text, str_keys=True, dec_hook=self._custom)
         except msgspec.ValidationError as error:
-            raise InputError(str(error)) from None
+            raise InputError(re.sub(r"(?<=`\$\[)\d+", lambda row: str(int(row[0]) + start), str(error))) from None
 
     def _custom(self, hint: Any, value: Any) -> Any:
         if hints.kind_of(hint) == "any":
