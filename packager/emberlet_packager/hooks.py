@@ -13,6 +13,10 @@ from emberlet.model.engine_files import side_files
 from emberlet.model.folder import ModelFolder
 
 
+class CannotCompile(Exception):
+    """Its message names the step that stood in the way."""
+
+
 class EngineHooks:
     imports_code = False  # loading its file may import the modules beside it
 
@@ -32,6 +36,13 @@ class EngineHooks:
     def convert_to_onnx(self, model: ModelFolder) -> bool:
         """False if the model has no file that it converts."""
         return False
+
+    def compile(self, model: ModelFolder) -> Path | None:
+        """Adds to a model with no code a file that answers alike, with only the base install. Raises CannotCompile.
+
+        None for an engine that has no compiler. It must not write into a file that is there.
+        """
+        return None
 
 
 class StyleHooks:

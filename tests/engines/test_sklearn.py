@@ -119,9 +119,9 @@ def test_a_column_that_the_pipeline_drops_need_not_be_sent(post):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"city": "Paris"}, "Found unknown categories ['Paris']"),
+        ({"city": "Paris"}, "column 'city' has 'Paris' in row 0"),
         ({"age": "old"}, "input 'age' expects float64 [n]: 'old' is not a number"),
-        ({"zip": 1235}, "Found unknown categories ['1235']"),
+        ({"zip": 1235}, "column 'zip' has '1235' in row 0"),
         ({"city": {"name": "Oslo"}}, "input 'city' expects string [n]: {'name': 'Oslo'} is not a single value"),
         ({"income": ..., "id": 7, "incom": 1}, "did you mean 'income'?"),
     ],
@@ -177,8 +177,8 @@ def test_a_missing_number_is_refused_where_the_estimator_cannot_take_one(post):
         ({"model.joblib": saved({"weights": [1]})}, "holds a dict, not a scikit-learn estimator"),
         ({"model.joblib": saved(LinearRegression())}, "does not say which columns it takes: fit it"),
         ({"model.joblib": saved(LinearRegression())[:60]}, "It may be damaged"),
-        ({"model.joblib": b"cxgboost.core\nBooster\n."}, "it needs xgboost, which is not installed"),
-        ({"model.ubj": b"{", "emberlet.toml": 'model = "model.ubj"'}, "handler.py and list its package in `requirem"),
+        ({"model.joblib": b"cpyod.core\nBooster\n."}, "it needs pyod, which is not installed"),
+        ({"model.keras": b"{", "emberlet.toml": 'model = "model.ubj"'}, "handler.py and list its package in `requirem"),
     ],
 )
 def test_a_file_that_cannot_be_served_is_explained(client, files, cause):

@@ -275,7 +275,7 @@ def test_a_gap_that_the_estimator_cannot_take_is_named(served, script):
     for name, rows in (("city", ",Oslo,1\n,NA,1\n"), ("size", ",Oslo,1\n30,Lima,\n")):
         status, message = ask(f"age,city,size\n{rows}", CSV)
         assert (status, f"'{name}'" in message, "'age'" in message) == (400, True, False), message
-    assert "unknown categories ['Rome']" in ask("age,city,size\n,Rome,1\n", CSV)[1]
+    assert "has 'Rome' in row 0" in ask("age,city,size\n,Rome,1\n", CSV)[1]
     assert ask("age,city,size\n,Lima,2\n,,\n,,\n", CSV) == pytest.approx(model.predict(frame[1:2]))
 
 

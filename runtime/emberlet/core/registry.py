@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 class EngineRow(NamedTuple):
     name: str
     module: str  # has `load(file, resources) -> Engine` and, unless it is `cpu_only`, `has_cuda() -> bool`
-    suffix: str | None = None
+    suffixes: tuple[str, ...] = ()
     detect: tuple[str, str] | None = None  # for files that no suffix marks: a glob, and a test of one's content
+    is_last_resort: bool = False  # such files are often left beside a model that was exported from them
     check: str | None = None  # refuses a file before its framework is imported, or installed for nothing
     extra: str | None = None  # installs the framework
     cpu_only: str | None = None  # why it can never use a GPU
@@ -103,15 +104,18 @@ class OldServerRow(NamedTuple):
 
 # The optional packages, by the extra that installs them. A test holds this equal to pyproject.toml.
 EXTRAS = {
+    "catboost": ("catboost>=1.2",),
     "grpc": ("grpcio>=1.60", "protobuf>=5"),
     "hdfs": ("hdfs-native>=0.14.7",),
     "keystore": ("cryptography>=42",),
+    "lightgbm": ("lightgbm>=4",),
     "mlchain": ("blosc>=1.11", "jinja2>=3", "pyyaml>=6"),
     "mxnet": ("mxnet==1.9.1",),
     "pmml": ("pypmml>=1.5",),
     "sklearn": ("pandas", "scikit-learn>=1.4"),
     "text": ("tokenizers>=1",),
     "torch": ("torch>=2.6,<2.17",),
+    "xgboost": ("xgboost-cpu; sys_platform != 'darwin'", "xgboost; sys_platform == 'darwin'"),
 }
 
 _OLD_SERVERS = (
@@ -199,11 +203,26 @@ _OLD_SERVERS = (
 _COMPAT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "compat")
 OLD_SERVERS = tuple(row for row in _OLD_SERVERS if os.path.isdir(os.path.join(_COMPAT, row.name)))
 
+_SKLEARN = EngineRow(
+    "sklearn",
+    "engines.tables.pickled",
+    (".joblib",),
+    extra="sklearn",
+    cpu_only="scikit-learn has no GPU build",
+    platform="sklearn_joblib",
+    packager="engines.sklearn:Hooks",
+)
+_BOOSTERS = (
+    ("xgboost", (".ubj", ".xgb", ".bst"), ("[!.]*.json", "engines.tables.boosters.files:is_xgboost")),
+    ("lightgbm", (".lgb",), ("[!.]*.txt", "engines.tables.boosters.files:is_lightgbm")),
+    ("catboost", (".cbm", ".cb"), None),
+)
+
 ENGINES = (
     EngineRow(
         "onnx",
         "engines.onnx.engine",
-        ".onnx",
+        (".onnx",),
         side_files="engines.onnx.file:data_files",
         maps_side_files=True,
         platform="onnx_onnxv1",
@@ -211,24 +230,30 @@ ENGINES = (
     EngineRow(
         "torchscript",
         "engines.torchscript.engine",
-        ".pt",
+        (".pt",),
         check="engines.torchscript.file:check",
         extra="torch",
         platform="pytorch_torchscript",
     ),
-    EngineRow(
-        "sklearn",
-        "engines.sklearn.engine",
-        ".joblib",
-        extra="sklearn",
-        cpu_only="scikit-learn has no GPU build",
-        platform="sklearn_joblib",
-        packager="engines.sklearn:Hooks",
+    _SKLEARN,
+    _SKLEARN._replace(name="pickle", suffixes=(".pkl", ".pickle", ".skops"), is_last_resort=True),
+    *(
+        EngineRow(
+            name,
+            f"engines.tables.boosters.{name}",
+            suffixes,
+            detect,
+            is_last_resort=True,
+            extra=name,
+            cpu_only="Emberlet runs boosters on the CPU",
+            platform=name,
+        )
+        for name, suffixes, detect in _BOOSTERS
     ),
     EngineRow(
         "mxnet",
         "engines.mxnet.engine",
-        ".params",
+        (".params",),
         extra="mxnet",
         one_thread=True,
         imported_by="engines.mxnet.code:file_importing_mxnet",
@@ -240,14 +265,14 @@ ENGINES = (
     EngineRow(
         "pmml",
         "engines.pmml.engine",
-        ".pmml",
+        (".pmml",),
         detect=("[!.]*.txt", "engines.pmml.file:is_pmml"),
         extra="pmml",
         cpu_only="the PMML evaluator has no GPU build",
         packager="engines.pmml:Hooks",
     ),
 )
-ENGINE_BY_SUFFIX = {engine.suffix: engine for engine in ENGINES if engine.suffix}
+ENGINE_BY_SUFFIX = {suffix: engine for engine in ENGINES for suffix in engine.suffixes}
 
 _TASKS = (
     TaskRow(

@@ -11,7 +11,14 @@ from emberlet.core.errors import ModelError, listing
 from emberlet.core.registry import ENGINE_BY_SUFFIX
 from emberlet.model import remote
 from emberlet.model.config import CONFIG_FILE, Config, Overrides, check_name, name_from, path_inside, read_config
-from emberlet.model.engine_files import OTHER_FRAMEWORKS, SUFFIXES, detected_files, engine_of
+from emberlet.model.engine_files import (
+    OTHER_FRAMEWORKS,
+    SUFFIXES,
+    detected_files,
+    engine_of,
+    find_engine,
+    marks_a_model,
+)
 from emberlet.model.manifest import MANIFEST_FILE, Manifest, read_manifest
 from emberlet.model.script import CODE_FOLDER, DEFAULT_PROGRAM, find_script, is_code_folder
 from emberlet.model.specs import ModelSpec
@@ -21,6 +28,7 @@ from emberlet.settings import Settings
 DEFAULT_HANDLER_FILE = "handler.py"
 
 ARCHIVE_SUFFIXES = (".tar.gz", ".tgz", ".tar", ".mar", ".model", ".zip")
+_NAME_ENDINGS = (*ARCHIVE_SUFFIXES, *ENGINE_BY_SUFFIX, ".json", ".txt")
 _IGNORED = ("__MACOSX", "lost+found")
 _TRAINER_STATE = ("optimizer.pt", "scaler.pt", "scheduler.pt")
 _HUB_GRAPH = "onnx/model.onnx"  # where Hugging Face repositories keep theirs, beside its variants
@@ -131,7 +139,7 @@ class ModelFolder(NamedTuple):
         return found[0]
 
     def _candidates(self) -> list[Path]:
-        found = [file for file in visible_entries(self.path) if file.suffix.lower() in ENGINE_BY_SUFFIX]
+        found = [file for file in visible_entries(self.path) if marks_a_model(file.name)]
         graphs = [file for file in found if file.suffix.lower() == ".onnx"]
         if graphs and (self.config.task or self.handler()):  # the other files are then the handler's or the trainer's
             return graphs
@@ -142,7 +150,9 @@ class ModelFolder(NamedTuple):
         epochs = [re.fullmatch(r"(.+)-(\d+)\.params", file.name) for file in found]
         if found and all(epochs) and len({epoch[1] for epoch in epochs if epoch}) == 1:
             return [self.path / max(filter(None, epochs), key=lambda epoch: int(epoch[2]))[0]]
-        return found or detected_files(self.path)
+        if found := found or detected_files(self.path):
+            return found
+        return [] if self.is_checkpoint else [file for file in visible_entries(self.path) if find_engine(file)]
 
 
 @contextmanager
@@ -175,7 +185,7 @@ def open_model(
         elif style := next((row.name for row in registry.OLD_SERVERS if row.layout.opens == path.suffix), None):
             entry = overrides._replace(handler=path.name)
             model = _read_folder(path.parent, spec, name_from(path.stem), entry, settings, style)
-        elif path.suffix.lower() in ENGINE_BY_SUFFIX:
+        elif find_engine(path):
             if overrides.handler:
                 raise ModelError(f"{path.name} is a bare model file, so it has no handler to name")
             config = overrides.apply(Config(model=path))
@@ -193,7 +203,7 @@ def default_name(location: str) -> str:
     """The last part of a path or a URL, less a model's or an archive's suffix."""
     last = remote.public(location).rstrip("/").rpartition("/")[2]
     last = last if remote.is_remote(location) else local_path(location).name
-    suffix = next((end for end in (*ARCHIVE_SUFFIXES, *ENGINE_BY_SUFFIX) if last.lower().endswith(end)), "")
+    suffix = next((end for end in _NAME_ENDINGS if last.lower().endswith(end)), "")
     return name_from(last[: len(last) - len(suffix)])
 
 

@@ -12,6 +12,7 @@ from emberlet.core.paths import SCRATCH_PREFIX
 from emberlet.core.registry import ENGINE_BY_SUFFIX
 from emberlet.model import remote
 from emberlet.model.config import CONFIG_FILE
+from emberlet.model.engine_files import marks_a_model
 from emberlet.settings import Settings
 
 _OWN_FILES = (CONFIG_FILE, "handler.py", "MAR-INF")  # beside these, a numbered folder is only data
@@ -33,7 +34,7 @@ def list_versions(location: str, settings: Settings) -> dict[int, Version]:
         names = sorted(os.listdir(folder)) if folder.is_dir() else []
     except OSError as error:
         raise ModelError(f"{location} cannot be listed: {error.strerror}") from None
-    if any(name in _OWN_FILES or Path(name).suffix.lower() in ENGINE_BY_SUFFIX for name in names):
+    if any(name in _OWN_FILES or marks_a_model(name) for name in names):
         return {}
     versions: dict[int, Version] = {}
     for path in (folder / name for name in names if name.isascii() and name.isdecimal() and (folder / name).is_dir()):

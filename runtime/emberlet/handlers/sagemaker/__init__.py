@@ -11,7 +11,7 @@ from emberlet.core.errors import ModelError, NotAcceptable, UnsupportedMediaType
 from emberlet.core.logs import log
 from emberlet.core.messages import Description, Measurement
 from emberlet.engines import Resources, mxnet_shim
-from emberlet.engines.sklearn.own_modules import advice_on_main
+from emberlet.engines.tables.own_modules import advice_on_main
 from emberlet.handlers.base import Builder, Call
 from emberlet.handlers.importing import import_file
 from emberlet.handlers.sagemaker import defaults, toolkit

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from emberlet.codecs.body import Body
 from emberlet.core.errors import InputError, ModelError
-from emberlet.engines.sklearn.table import EstimatorTable
+from emberlet.engines.tables.table import EstimatorTable
 from emberlet.handlers.graph.cell_reader import CellReader
 from emberlet.handlers.graph.inputs import Feeds, InputReader
 from emberlet.model.config import Config

@@ -3,11 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Sized
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from emberlet.core.registry import ENGINE_BY_SUFFIX
 from emberlet.model.config import CONFIG_FILE
+from emberlet.model.engine_files import marks_a_model
 from emberlet.model.manifest import MANIFEST_FILE
 from emberlet.model.remote.errors import DownloadError
 from emberlet.model.remote.transfer import fingerprint
@@ -23,7 +22,7 @@ class Listed(NamedTuple):
 
 
 def versions_among(files: list[Listed], url: str) -> dict[int, tuple[str, str]]:
-    if any(_marks_a_model(file.name) for file in files):
+    if any(_is_own_file(file.name) for file in files):
         return {}
     folders = defaultdict(list)
     for file in files:
@@ -43,6 +42,5 @@ def check_count(files: Sized, noun: str, settings: Settings) -> None:
         raise DownloadError(f"it has more than {settings.max_archive_files:,} {noun} (--max-archive-files)")
 
 
-def _marks_a_model(name: str) -> bool:
-    is_model_file = "/" not in name and PurePosixPath(name).suffix.lower() in ENGINE_BY_SUFFIX
-    return is_model_file or name in (CONFIG_FILE, MANIFEST_FILE, "handler.py")
+def _is_own_file(name: str) -> bool:
+    return ("/" not in name and marks_a_model(name)) or name in (CONFIG_FILE, MANIFEST_FILE, "handler.py")

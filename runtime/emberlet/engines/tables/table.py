@@ -2,10 +2,10 @@
 
 import threading
 import warnings
-from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import cached_property
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, TypeVar
@@ -14,7 +14,17 @@ import numpy as np
 
 from emberlet.core.errors import EmberletError, InputError, ModelError
 from emberlet.core.signature import Port
-from emberlet.engines.sklearn.columns import Learned, is_opaque, learned_by, runs_own_code, steps_of
+from emberlet.engines.tables.boosters import BareBooster
+from emberlet.engines.tables.columns import Learned, columns_of, is_opaque, learned_by, runs_own_code, steps_of
+from emberlet.engines.tables.refusals import (
+    Cells,
+    cells_of,
+    feeds_of,
+    first_refused_row,
+    gaps_in,
+    refusal,
+    refused_column,
+)
 
 Result = TypeVar("Result")
 
@@ -29,30 +39,40 @@ _FILLERS = {"datetime": datetime(2024, 1, 1), "date text": "2024-01-01", "catego
 
 class EstimatorTable:
     def __init__(self, estimator: Any, shown_as: str) -> None:
-        width, names = (getattr(estimator, name, None) for name in ("n_features_in_", "feature_names_in_"))
+        self._estimator = estimator
+        width, names = columns_of(estimator)
         self._is_placed = True
         if width is None and hasattr(estimator, "steps") and runs_own_code(estimator.steps[0][1]):
             width, names, self._is_placed = _found_columns(estimator)
         learned = learned_by(estimator, width or 1, () if names is None else list(names))
         if is_opaque(estimator) and not hasattr(estimator, "steps"):
             learned = [Learned("unknown")] * len(learned)
+        if problem := next((column.problem for column in learned if column.problem), None):
+            raise ModelError(f"{shown_as} cannot be served: {problem}")
         self.is_guess = names is None and any(column.kind == "unknown" for column in learned)
         self._takes_documents = width is None
         if self._takes_documents and learned[0].kind != "text":
             raise ModelError(f"{shown_as} does not say which columns it takes: fit it, or feed it from handler.py")
-        self._pandas = None if names is None else _import_pandas(shown_as)
+        self._takes_codes = isinstance(estimator, BareBooster) and estimator.takes_codes
+        self._pandas = None if names is None or self._takes_codes else _import_pandas(shown_as)
+        has_names = names is not None
         if names is None:
             names = ["text"] if self._takes_documents else [f"x{place}" for place in range(len(learned))]
             learned = [column._replace(kind="number") if column.kind == "unknown" else column for column in learned]
         self._columns = dict(zip(map(str, names), learned, strict=True))
         if self._pandas:
-            from emberlet.engines.sklearn.probes import refined
+            from emberlet.engines.tables.probes import refined
 
             with catching_warnings, warnings.catch_warnings(action="ignore"):
                 self._columns = refined(estimator, self._columns)
-        self._takes_matrix = not self._pandas and all(map(_fits_a_float, learned))
+        self.takes_matrix = not has_names and all(map(_fits_a_float, learned))
         self._has_objects = any(column.dtype == np.dtype(object) for column in learned)
         self._originals = {name: _originals(column) for name, column in self._columns.items()}
+        self._codes_of = {
+            name: {str(value) if each.kind == "category" else value: code for code, value in enumerate(each.categories)}
+            for name, each in self._columns.items()
+            if each.categories is not None
+        }
         self.ports = self._ports()
 
     def run(
@@ -60,20 +80,34 @@ class EstimatorTable:
     ) -> Result:
         """`names` are what the caller knows a matrix's columns by."""
         try:
-            return predict(self._table(feeds))
+            return predict(self.build(feeds))
         except (EmberletError, MemoryError):
             raise
         except Exception as error:
-            if gap := self._refused_gap(predict, feeds):
-                column, row = gap
-                name = repr(column) if isinstance(column, str) else repr(names[column]) if names else column
-                raise InputError(f"column {name} has no value in row {row}, and the model needs one") from None
-            if isinstance(error, ValueError | TypeError):
+            is_input = isinstance(error, ValueError | TypeError)
+            if found := self._refusal(predict, feeds, names, gaps_only=self.runs_own_code or not is_input):
+                raise found from None
+            if is_input:
                 raise InputError(f"the model refused the input: {first_line(error)}") from None
             raise
 
+    @cached_property
+    def runs_own_code(self) -> bool:
+        return runs_own_code(self._estimator)
+
+    def filler(self, column: str | int) -> Any:
+        """A value that the column is likely to take."""
+        return next(iter(self.known_values(column)), _FILLERS.get(self._learned(column).kind, 1))
+
+    def known_values(self, column: str | int) -> tuple[Any, ...]:
+        """Its categories, as a request's cells are read."""
+        return self._learned(column).as_column("").values
+
+    def _learned(self, column: str | int) -> Learned:
+        return self._columns[column if isinstance(column, str) else f"x{column}"]
+
     def _ports(self) -> tuple[Port, ...]:
-        if self._takes_matrix:
+        if self.takes_matrix:
             table = tuple(
                 (each if each.kind == "number" else Learned("number", gaps=each.gaps)).as_column(name)
                 for name, each in self._columns.items()
@@ -85,10 +119,13 @@ class EstimatorTable:
         shape = (_ROWS,) if len(used) > 1 or self._takes_documents else (_ROWS, 1)
         return tuple(Port(column.name, _NUMERIC.get(column.kind, "string"), shape, table) for column in used)
 
-    def _table(self, feeds: Mapping[str, np.ndarray]) -> Any:
+    def build(self, feeds: Mapping[str, np.ndarray]) -> Any:
         """A copy: a step with copy=False would change the feeds."""
         first = next(iter(feeds.values()))
-        if self._takes_matrix:
+        if self._takes_codes and (self._codes_of or not self.takes_matrix):
+            cells = cells_of(feeds, is_matrix=self.takes_matrix).values()
+            return np.column_stack(list(map(self._coded, self._columns, cells)))
+        if self.takes_matrix:
             return first.astype(object if self._has_objects else first.dtype)
         columns = {
             name: np.full(len(first), np.nan) if learned.kind == "unused" else self._column(name, feeds[name].ravel())
@@ -102,8 +139,12 @@ class EstimatorTable:
         return np.stack([cells if are_integers else np.asarray(cells, object) for cells in columns.values()], axis=1)
 
     def _column(self, name: str, cells: np.ndarray) -> Any:
-        learned, gaps = self._columns[name], _gaps_in(cells)
+        learned, gaps = self._columns[name], gaps_in(cells)
         dtype = learned.dtype or np.dtype(float)
+        if learned.categories is not None:
+            # Always with the categories of training, so that a code does not depend on the other rows.
+            codes = np.nan_to_num(self._coded(name, cells), nan=-1).astype(int)
+            return import_module("pandas").Categorical.from_codes(codes, learned.categories)
         if learned.is_formatted:
             return self._formatted(cells, learned)
         if learned.kind == "datetime":
@@ -124,6 +165,14 @@ class EstimatorTable:
             return column if typed.dtype.kind == "f" and any(map(_is_long_integer, cells)) else typed
         # pandas would take it for strings, and None for NaN.
         return cells if isinstance(gap, float) else self._pandas.Series(cells, dtype=object)
+
+    def _coded(self, name: str, cells: np.ndarray) -> np.ndarray:
+        if name not in self._codes_of:
+            return cells
+        codes = np.array(list(map(self._codes_of[name].get, cells.tolist())), float)
+        if self._columns[name].refuses_others and (np.isnan(codes) > gaps_in(cells)).any():
+            raise ValueError(f"column {name!r} has a category that the model was not fitted on")
+        return codes
 
     def _formatted(self, cells: np.ndarray, learned: Learned) -> Any:
         """Each number has the type that it was fitted with. pandas would make all of them floats for one row's gap."""
@@ -148,31 +197,31 @@ class EstimatorTable:
             return moments.dt.tz_localize("UTC").dt.tz_convert(zone)
         return moments
 
-    def _refused_gap(self, predict: Callable[[Any], Any], feeds: Mapping[str, Any]) -> tuple[str | int, int] | None:
-        """The column and row of a gap that fails rows which pass once their gaps are filled."""
-        by_column: dict[Any, np.ndarray] = (
-            dict(enumerate(feeds["input"].T)) if self._takes_matrix else {name: a.ravel() for name, a in feeds.items()}
-        )
-        first_gaps = {name: int(gaps.argmax()) for name, cells in by_column.items() if (gaps := _gaps_in(cells)).any()}
-        suspects, rows = list(first_gaps), sorted(set(first_gaps.values()))
+    def _refusal(
+        self, predict: Callable[[Any], Any], feeds: Mapping[str, Any], names: Sequence[str], *, gaps_only: bool
+    ) -> InputError | None:
+        """Names a cell, if its row passes once that is filled. A user's code has better words for all but a gap."""
 
-        def fails_with(count: int) -> bool:
-            columns = {name: cells[rows] for name, cells in by_column.items()}
-            for name in suspects[count:]:
-                columns[name][_gaps_in(columns[name])] = self._filler(name, by_column[name])
+        def accepts(cells: Cells) -> bool:
             try:
-                predict(self._table({"input": np.stack(list(columns.values()), 1)} if self._takes_matrix else columns))
+                predict(self.build(feeds_of(cells, is_matrix=self.takes_matrix)))
             except Exception:
-                return True
-            return False
+                return False
+            return True
 
-        count = bisect_left(range(len(suspects) + 1), True, key=fails_with) if suspects else 0
-        return (suspects[count - 1], first_gaps[suspects[count - 1]]) if 0 < count <= len(suspects) else None
-
-    def _filler(self, name: str | int, cells: np.ndarray) -> Any:
-        learned = self._columns[name if isinstance(name, str) else f"x{name}"]
-        known = learned._replace(values=learned.values[:1]).as_column("").values
-        return next(iter(known or cells[~_gaps_in(cells)]), _FILLERS.get(learned.kind, 1))
+        cells = cells_of(feeds, is_matrix=self.takes_matrix)
+        if gaps_only and not any(gaps_in(column).any() for column in cells.values()):
+            return None
+        row = first_refused_row(cells, accepts)
+        for_gaps = {
+            name: self.filler(name) if self.known_values(name) else next(iter(each[~gaps_in(each)]), self.filler(name))
+            for name, each in cells.items()
+            if gaps_in(each[row : row + 1])[0]
+        }
+        for fillers in (for_gaps,) if gaps_only else ({name: self.filler(name) for name in cells}, for_gaps):
+            if (column := refused_column(cells, row, fillers, accepts)) is not None:
+                return refusal(cells, column, row, has_categories=bool(self.known_values(column)), names=names)
+        return None
 
 
 def first_line(error: BaseException) -> str:
@@ -189,7 +238,7 @@ def _found_columns(pipeline: Any) -> tuple[int | None, list[str] | None, bool]:
             with suppress(Exception):
                 return None, None, len(first.transform(["a b"])) == 1
         if find_spec("pandas"):
-            from emberlet.engines.sklearn.probes import columns_taken
+            from emberlet.engines.tables.probes import columns_taken
 
             if found := columns_taken(first, second):
                 return len(found[0]), *found
@@ -222,11 +271,6 @@ def _originals(learned: Learned) -> dict[str, Any]:
     """Categories that are not strings, such as pandas.cut's intervals, by their text."""
     values = learned.values if learned.kind == "category" else ()
     return {str(value): value for value in values if not isinstance(value, str)}
-
-
-def _gaps_in(cells: np.ndarray) -> np.ndarray:
-    gaps: np.ndarray = np.equal(cells, np.array(None)) if cells.dtype == object else cells != cells
-    return gaps
 
 
 def _gap_of(learned: Learned) -> Any:

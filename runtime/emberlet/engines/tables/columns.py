@@ -1,4 +1,4 @@
-"""What a fitted scikit-learn estimator learned of each of its columns."""
+"""What a fitted estimator learned of each of its columns."""
 
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, timezone
@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emberlet.core.signature import Column, ColumnKind
+from emberlet.engines.tables.boosters import LIBRARIES, BareBooster, library_of
 
 # Where an estimator's parts differ, the later one here wins.
 _KINDS = ("unused", "unknown", "number", "integer", "boolean", "datetime", "category", "text")
 _WRAPPED = ("best_estimator_", "_preprocessor", "regressor_", "estimator_")  # each gets its wrapper's columns
-_LIBRARIES = ("sklearn", "xgboost", "lightgbm", "catboost", "numpy", "pandas")
+_LIBRARIES = ("sklearn", "numpy", "pandas", *LIBRARIES)
 
 
 class Learned(NamedTuple):
@@ -23,6 +24,9 @@ class Learned(NamedTuple):
     time_zone: str | None = None
     is_passed_on: bool = False  # a number only for want of a step that says otherwise
     is_formatted: bool = False  # the user's step makes text of it, in which 1, 1.0 and True differ
+    categories: tuple[Any, ...] | None = None  # of the pandas Categorical that a booster takes it as
+    refuses_others: bool = False  # otherwise a value that is not among those is missing
+    problem: str | None = None  # why it cannot be fed as it was in training
 
     def as_column(self, name: str) -> Column:
         values: Any = map(str if self.kind == "category" else _plain, self.values)
@@ -38,6 +42,9 @@ def learned_by(step: Any, width: int, names: Sequence[str] = ()) -> list[Learned
         return [Learned("unused")] * width
     if hasattr(step, "steps"):
         return in_pipeline(steps_of(step), width, names)
+    if library := library_of(step):
+        columns: list[Learned] = library.describe(step)[1]
+        return columns
     if hasattr(step, "build_analyzer"):
         return [Learned("text")] * width
     if step == "passthrough" or (type(step).__name__ == "FunctionTransformer" and step.func is None):
@@ -60,8 +67,28 @@ def steps_of(pipeline: Any) -> list[Any]:
     return [part for _, part in pipeline.steps if part not in (None, "passthrough")]
 
 
+def final_step(estimator: Any) -> Any:
+    """What makes the predictions, inside any pipelines and searches."""
+    if hasattr(estimator, "steps"):
+        return final_step(estimator.steps[-1][1])
+    return final_step(estimator.best_estimator_) if hasattr(estimator, "best_estimator_") else estimator
+
+
+def columns_of(step: Any) -> tuple[int | None, list[str] | None]:
+    """How many it takes and their names, as far as it kept a record."""
+    if hasattr(step, "best_estimator_"):
+        return columns_of(step.best_estimator_)
+    if library := library_of(first := next(iter(steps_of(step)), None) if hasattr(step, "steps") else step):
+        names, columns = library.describe(first)
+        return len(columns), names
+    names = getattr(step, "feature_names_in_", None)
+    return getattr(step, "n_features_in_", None), None if names is None else list(names)
+
+
 def is_opaque(step: Any) -> bool:
-    """Whether it runs the user's code, or another library's."""
+    """Whether it runs the user's code, or an unknown library's."""
+    if library_of(step):
+        return False
     if type(step).__name__ != "FunctionTransformer":
         return not type(step).__module__.startswith("sklearn.")
     function = getattr(step.func, "func", step.func)  # inside a partial
@@ -73,7 +100,7 @@ def runs_own_code(value: Any) -> bool:
     """Whether any step, however deep, is one that could shift or pool rows, as the libraries' own never do."""
     if isinstance(value, list | tuple | dict):
         return any(map(runs_own_code, value.values() if isinstance(value, dict) else value))
-    if isinstance(value, type) or not (hasattr(value, "transform") or hasattr(value, "predict")):
+    if isinstance(value, type | BareBooster) or not (hasattr(value, "transform") or hasattr(value, "predict")):
         return False
     if type(value).__name__ == "FunctionTransformer" and not isinstance(value.func, np.ufunc | None):
         return True
@@ -113,6 +140,12 @@ def _from_categories(categories: np.ndarray) -> Learned:
     values = tuple(value for value in seen if not _is_gap(value))
     gaps = tuple(filter(_is_gap, seen))
     return Learned(_kind_of(values), values, categories.dtype, gaps, _zone_name(values[0]) if values else None)
+
+
+def from_categorical(categories: Sequence[Any], *, refuses_others: bool) -> Learned:
+    """For a booster's column that was a pandas Categorical."""
+    values = tuple(categories)
+    return Learned(_kind_of(values), values, gaps=(np.nan,), categories=values, refuses_others=refuses_others)
 
 
 def _from_imputer(imputer: Any, statistic: Any) -> Learned:
@@ -194,8 +227,9 @@ def in_pipeline(steps: list[Any], width: int, names: Sequence[str] = ()) -> list
     # The user's own step may read any column. One that it hands on under the same name is taken to keep its type.
     unknown = Learned("unknown" if is_opaque(steps[0]) else "number")
     names = list(getattr(steps[0], "feature_names_in_", names))
-    later_names = list(getattr(steps[1], "feature_names_in_", ()))
-    later = in_pipeline(steps[1:], getattr(steps[1], "n_features_in_", width))
+    later_names = columns_of(steps[1])[1]
+    later = in_pipeline(steps[1:], columns_of(steps[1])[0] or width)
+    later = [learned._replace(categories=None, problem=None) for learned in later]  # the step makes its Categoricals
     if names and later_names:
         by_name = dict(zip(later_names, later, strict=True))
         later = [by_name.get(name, unknown) for name in names]

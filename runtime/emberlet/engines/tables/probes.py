@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from emberlet.core.signature import ColumnKind
-from emberlet.engines.sklearn.columns import Learned, in_pipeline, is_opaque, parts_of, positions, steps_of
+from emberlet.engines.tables.columns import Learned, in_pipeline, is_opaque, parts_of, positions, steps_of
 
 _MOST_COLUMNS = 64
 _MOST_TRIES = 300

@@ -1,0 +1,1 @@
+"""Models that were fitted on a table: through their own library, or as the graph that packing compiled."""
