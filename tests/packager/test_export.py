@@ -125,7 +125,7 @@ def test_the_command_that_serve_prints_makes_a_classifier_that_answers_as_the_pi
 
 def test_the_archive_has_free_axes_and_nothing_of_torch_and_the_folder_is_untouched(results, workspace):
     report = json.loads(emberlet("inspect", workspace / "my-reviews.mar", "--json").stdout)
-    assert (report["task"], report["requirements"]) == ("text-classification", ["tokenizers>=1"])
+    assert (report["task"], report["requirements"]) == ("text-classification", ["tokenizers>=0.22"])
     assert [port["shape"] for port in report["signature"]["inputs"]] == [["batch", "sequence"]] * 3
     kept = {"config.json", "emberlet.toml", "model.onnx", "model.onnx.data", "tokenizer.json", "tokenizer_config.json"}
     assert {file["path"] for file in report["files"]} == kept

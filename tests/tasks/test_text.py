@@ -322,7 +322,7 @@ def test_the_cold_path_imports_nothing_that_text_does_not_need(folder):
 
 
 def test_a_text_task_implies_its_tokenizer(folder):
-    assert "tokenizers>=1" in emberlet("inspect", folder(embedder()), "--json").stdout
+    assert "tokenizers>=0.22" in emberlet("inspect", folder(embedder()), "--json").stdout
 
 
 def test_in_batch_transform_lines_of_plain_text_are_not_taken_for_one_text(client):

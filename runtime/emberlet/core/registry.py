@@ -113,7 +113,7 @@ EXTRAS = {
     "mxnet": ("mxnet==1.9.1",),
     "pmml": ("pypmml>=1.5",),
     "sklearn": ("pandas", "scikit-learn>=1.4"),
-    "text": ("tokenizers>=1",),
+    "text": ("tokenizers>=0.22",),
     "torch": ("torch>=2.6,<2.17",),
     "xgboost": ("xgboost-cpu; sys_platform != 'darwin'", "xgboost; sys_platform == 'darwin'"),
 }
