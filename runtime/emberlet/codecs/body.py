@@ -25,7 +25,7 @@ _FORM_START = re.compile(rb"[\w.~%+\[\]:/*-]+=")
 
 
 class Body:
-    __slots__ = ("_settings", "data", "format", "is_guess", "media", "part")
+    __slots__ = ("_settings", "data", "format", "is_guess", "media", "parsed", "part")
 
     def __init__(
         self, data: bytes, content_type: str, settings: Settings, encoding: str = "", unpacker: Unpacker | None = None
@@ -37,12 +37,16 @@ class Body:
             data = (unpacker or Unpacker(settings)).unpack(data, encoding.strip().lower() or "gzip")
         self.data = data
         self.part: Part | None = None  # in batch transform, once lines have been decoded
+        self.parsed: Any = None  # left by whoever had to look into it first, for the next `decode`
         self.is_guess = self.format in _DEFAULT_TYPES
         if self.is_guess:
             self.format = _guess_format(data, self.format)
 
     def decode(self) -> Any:
         """Formats with no codec come back as bytes."""
+        if self.parsed is not None:
+            value, self.parsed = self.parsed, None
+            return value
         known = self.format if codecs.has_codec(self.format) else codecs.BYTES
         if known in _LINE_FORMATS:
             _check_line_count(self.data, self._settings)

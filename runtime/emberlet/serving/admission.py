@@ -23,10 +23,7 @@ class Admission:
 
     def admit(self, model: str) -> "Ticket":
         with self._lock:
-            waiting = self._requests.get(model, 0)
-            if waiting >= self._settings.max_queue_requests:
-                raise Unavailable(f"{model} already has {waiting} requests waiting (--max-queue-requests)")
-            self._requests[model] = waiting + 1
+            self._enter(model)
         return Ticket(self, model)
 
     def hold(self, size: int) -> "Ticket":
@@ -37,6 +34,18 @@ class Admission:
 
     def count(self, model: str) -> int:
         return self._requests.get(model, 0)
+
+    def _enter(self, model: str) -> None:
+        waiting = self._requests.get(model, 0)
+        if waiting >= self._settings.max_queue_requests:
+            raise Unavailable(f"{model} already has {waiting} requests waiting (--max-queue-requests)")
+        self._requests[model] = waiting + 1
+
+    def _leave(self, model: str | None) -> None:
+        if model is not None:
+            self._requests[model] -= 1
+            if not self._requests[model]:
+                del self._requests[model]
 
     def _drop_stalled(self, keep: "Ticket") -> bool:
         """Frees memory by dropping the transfer that has been stalled longest, if there is one."""
@@ -82,6 +91,19 @@ class Ticket:
             admission._bytes += size - self.size
             self.size = size
 
+    def hold(self, size: int) -> None:
+        """Counts this many more bytes, which exist already."""
+        with self._admission._lock:
+            self._admission._bytes += size
+            self.size += size
+
+    def move_to(self, model: str) -> None:
+        """For a request whose body had to be read to know its model."""
+        with self._admission._lock:
+            self._admission._enter(model)
+            self._admission._leave(self._model)
+            self._model = model
+
     def note_progress(self, drop: Callable[[], object]) -> None:
         """For an upload or a reply in progress. If it stalls and its memory is needed, `drop` must free it."""
         with self._admission._lock:
@@ -92,11 +114,8 @@ class Ticket:
             self._admission._transfers.pop(self, None)
 
     def release(self) -> None:
-        admission, model = self._admission, self._model
+        admission = self._admission
         with admission._lock:
             admission._bytes -= self.size
             admission._transfers.pop(self, None)
-            if model is not None:
-                admission._requests[model] -= 1
-                if not admission._requests[model]:
-                    del admission._requests[model]
+            admission._leave(self._model)
