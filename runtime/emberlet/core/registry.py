@@ -33,6 +33,7 @@ class TaskRow(NamedTuple):
     preprocessor: str
     head: str
     tables: tuple[str, ...]  # of emberlet.toml
+    options: tuple[str, ...]  # of a request; `tasks/options.py` has their types
     preload: str | None = None  # what the preprocessor needs, and can be read while the engine loads
     extra: str | None = None
     reads_images: bool = False
@@ -41,7 +42,11 @@ class TaskRow(NamedTuple):
     # How a transformers checkpoint is exported for it.
     auto_class: str = "AutoModel"
     architecture: str | None = None  # how the class names of checkpoints that were trained for it end
-    output: str = "logits"
+    outputs: tuple[str, ...] = ("logits",)
+
+    @property
+    def output(self) -> str:
+        return self.outputs[0]
 
 
 class StyleRow(NamedTuple):
@@ -274,36 +279,78 @@ ENGINES = (
 )
 ENGINE_BY_SUFFIX = {suffix: engine for engine in ENGINES for suffix in engine.suffixes}
 
+
+def _text_task(name: str, preprocessor: str, head: str, table: str, options: tuple[str, ...], **rest: Any) -> TaskRow:
+    tables, options = ("text", table), (*options, "truncate", "truncation_direction")
+    return TaskRow(name, preprocessor, head, tables, options, "tasks.tokenizer:read_tokenizer", "text", **rest)
+
+
+_SEQUENCES = {"auto_class": "AutoModelForSequenceClassification", "architecture": "ForSequenceClassification"}
+# Of those that share an architecture, the first is the most general.
 _TASKS = (
     TaskRow(
         "image-classification",
         "tasks.images:ImagePreprocessor",
         "tasks.classification:ClassificationHead",
         ("image", "classification"),
+        ("top_k", "raw_scores"),
         reads_images=True,
         top_k=5,
         auto_class="AutoModelForImageClassification",
         architecture="ForImageClassification",
     ),
-    TaskRow(
+    _text_task(
         "text-classification",
         "tasks.texts:TextPreprocessor",
         "tasks.classification:ClassificationHead",
-        ("text", "classification"),
-        preload="tasks.tokenizer:read_tokenizer",
-        extra="text",
+        "classification",
+        ("top_k", "raw_scores"),
         takes_pairs=True,
-        auto_class="AutoModelForSequenceClassification",
-        architecture="ForSequenceClassification",
+        **_SEQUENCES,
     ),
-    TaskRow(
+    _text_task(
         "text-embedding",
         "tasks.texts:TextPreprocessor",
         "tasks.embedding:EmbeddingHead",
-        ("text", "embedding"),
-        preload="tasks.tokenizer:read_tokenizer",
-        extra="text",
-        output="last_hidden_state",
+        "embedding",
+        ("normalize", "dimensions", "prompt_name"),
+        outputs=("last_hidden_state",),
+    ),
+    _text_task(
+        "rerank",
+        "tasks.rerank:RerankPreprocessor",
+        "tasks.rerank:RerankHead",
+        "classification",
+        ("top_k", "raw_scores"),
+        takes_pairs=True,
+        **_SEQUENCES,
+    ),
+    _text_task(
+        "zero-shot-classification",
+        "tasks.zero_shot:ZeroShotPreprocessor",
+        "tasks.zero_shot:ZeroShotHead",
+        "classification",
+        ("candidate_labels", "hypothesis_template", "multi_label", "top_k"),
+        **_SEQUENCES,
+    ),
+    _text_task(
+        "token-classification",
+        "tasks.entities:EntityPreprocessor",
+        "tasks.entities:EntityHead",
+        "entities",
+        ("aggregation_strategy", "ignore_labels", "stride"),
+        auto_class="AutoModelForTokenClassification",
+        architecture="ForTokenClassification",
+    ),
+    _text_task(
+        "question-answering",
+        "tasks.questions:QuestionPreprocessor",
+        "tasks.questions:QuestionHead",
+        "answers",
+        ("top_k", "max_answer_len", "handle_impossible_answer", "max_seq_len", "doc_stride"),
+        auto_class="AutoModelForQuestionAnswering",
+        architecture="ForQuestionAnswering",
+        outputs=("start_logits", "end_logits"),
     ),
 )
 TASKS = {task.name: task for task in _TASKS}

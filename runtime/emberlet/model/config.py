@@ -40,6 +40,8 @@ _KEYS = {
     "text": dict,
     "classification": dict,
     "embedding": dict,
+    "entities": dict,
+    "answers": dict,
 }
 _BATCH_KEYS = {"max_size": int, "max_delay_ms": float, "allowed_sizes": list, "pad_value": float}
 _SAMPLE_KEYS = {"input": str, "expect": str, "content_type": str, "tolerance": float}
@@ -66,6 +68,7 @@ def _one_or_list(test: Callable[[Any], bool], *lengths: int) -> Callable[[Any], 
 _COUNT: _Rule = "a whole number from 1 up", _is_count
 _SIDES: _Rule = "a number of pixels, or [height, width]", _one_or_list(_is_count, 2)
 _OUTPUT: _Rule = "the name of one of the model's outputs", lambda value: type(value) is str
+_LABELS: _Rule = "a list of strings", lambda value: type(value) is list and set(map(type, value)) == {str}
 _TASK_KEYS: dict[str, dict[str, _Rule]] = {
     "image": {
         "size": _SIDES,
@@ -78,7 +81,7 @@ _TASK_KEYS: dict[str, dict[str, _Rule]] = {
     },
     "text": {"max_tokens": _COUNT},
     "classification": {
-        "labels": ("a list of strings", lambda value: type(value) is list and set(map(type, value)) == {str}),
+        "labels": _LABELS,
         "activation": _one_of("softmax", "sigmoid", "none"),
         "top_k": _COUNT,
         "output": _OUTPUT,
@@ -88,6 +91,8 @@ _TASK_KEYS: dict[str, dict[str, _Rule]] = {
         "normalize": ("true or false", lambda value: type(value) is bool),
         "output": _OUTPUT,
     },
+    "entities": {"labels": _LABELS, "output": _OUTPUT},
+    "answers": {"start_output": _OUTPUT, "end_output": _OUTPUT},
 }
 
 
