@@ -87,10 +87,6 @@ class Tokenizer:
         except Exception as error:  # it raises no narrower kind
             raise ValueError(str(error)) from None
 
-    def whole(self, text: Text, *, special: bool = False) -> Any:
-        """Its `ids` and `type_ids`, neither truncated nor padded. Raises ValueError."""
-        return self._compiled.encode(text, add_special_tokens=special, padding=None, truncation=None)
-
     def some_words(self, start: int, count: int) -> str:
         """Taken from the vocabulary, since a tokenizer may refuse any others."""
         size = self.compiled.get_vocab_size(with_added_tokens=False)
