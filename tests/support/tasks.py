@@ -22,6 +22,13 @@ def tokenizer(**changes):
     return json.dumps({"version": "1.0", "added_tokens": [], **parts, **changes}, ensure_ascii=False)
 
 
+def library_tokenizer(text):
+    import tokenizers
+
+    source = tokenizers.Tokenizer.from_str(text)
+    return source.compile() if hasattr(source, "compile") else source
+
+
 def token_vectors(text, pair=None):
     first, second = ["[CLS]", *text.split(), "[SEP]"], [*pair.split(), "[SEP]"] if pair else []
     vectors = [VECTORS[WORDS.index(word)] for word in first]
@@ -57,6 +64,10 @@ def encoder(shape="n, t"):
 
 
 CLASSIFIER = text_graph("float[n, 4] logits", "logits = Identity(total)")
+# One score for a pair: the sum of its tokens' first numbers.
+CROSS_ENCODER = text_graph(
+    "float[n, 1] logits", "zero = Constant<value = int64[1] {0}>() logits = Gather<axis = 1>(total, zero)"
+)
 
 
 def text_model(task, graph, toml="", **json_files):
@@ -76,6 +87,26 @@ def image_file(image, kind="PNG", **options):
 
 def scores(answer):
     return {each["label"]: each["score"] for each in answer}
+
+
+def sigmoid(logits):
+    return 1 / (1 + np.exp(-np.asarray(logits)))
+
+
+def outputs(client, inputs, **keys):
+    reply = client.post("/invocations", json={"inputs": inputs, **keys})
+    assert reply.status_code == 200, reply.text
+    return reply.json()["outputs"]
+
+
+def refusal(client, inputs, status=400, **keys):
+    reply = client.post("/invocations", json={"inputs": inputs, **keys})
+    assert reply.status_code == status, reply.text
+    return reply.json()["message"]
+
+
+def close(actual, expected):
+    np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=1e-6)
 
 
 def softmax(logits):

@@ -4,11 +4,10 @@ import json
 import random
 
 import pytest
-import tokenizers
 
 from emberlet.engines.onnx.engine import OnnxEngine
-from emberlet.tasks.tokenizer import Tokenizer
-from support.tasks import CLASSIFIER, WORDS, embedder, text_model, tokenizer
+from emberlet.tasks.tokens import Encoder
+from support.tasks import CLASSIFIER, WORDS, embedder, library_tokenizer, text_model, tokenizer
 
 PIECES = [*WORDS[:4], "a", "b", "!", "aa", "aaaa", "##a", " ", "<mask>"]
 VOCABULARY = {piece: number for number, piece in enumerate(PIECES)}
@@ -36,12 +35,24 @@ def model(name, side):
     return files | {"tokenizer.json": TOKENIZERS[name], "tokenizer_config.json": json.dumps({"truncation_side": side})}
 
 
+def cut(library, parts, side):
+    """Longest first, one token at a time. The library's own takes minutes on long pairs before version 1."""
+    parts = [library.encode(part, add_special_tokens=False).ids for part in parts]
+    sizes, shorter = [min(len(part), 16) for part in parts], int(len(parts[0]) > len(parts[-1]))
+    while sum(sizes) + len(parts) + 1 > 16:
+        sizes[shorter if sizes[0] == sizes[-1] else sizes.index(max(sizes))] -= 1
+    kept = [
+        part[:size] if side == "right" else part[len(part) - size :] for part, size in zip(parts, sizes, strict=True)
+    ]
+    return [2, *(token for part in kept for token in (*part, 3))]
+
+
 @pytest.mark.parametrize("side", ["left", "right"])
 @pytest.mark.parametrize("name", TOKENIZERS)
 def test_the_tokens_are_those_of_the_whole_text(client, monkeypatch, name, side):
     http, fed, run = client(model(name, side)), [], OnnxEngine.run
     monkeypatch.setattr(OnnxEngine, "run", lambda *given: fed.append(given[1]["input_ids"]) or run(*given))
-    whole, draw = tokenizers.Tokenizer.from_str(TOKENIZERS[name]).compile(), random.Random(0)
+    whole, draw = library_tokenizer(TOKENIZERS[name]), random.Random(0)
 
     def text():
         return "".join(draw.choice(UNITS) * draw.choice([1, 3, 101, 4096, 17_001]) for _ in range(draw.randint(1, 4)))
@@ -51,14 +62,14 @@ def test_the_tokens_are_those_of_the_whole_text(client, monkeypatch, name, side)
     for parts in cases + [[text() for _ in range(draw.randint(1, 2))] for _ in range(30)]:
         item = parts if len(parts) == 2 else parts[0]
         assert http.post("/invocations", json=[item]).is_success
-        assert fed[-1][0].tolist() == whole.encode(item, truncation=tokenizers.Truncation(16, direction=side)).ids
+        assert fed[-1][0].tolist() == cut(whole, parts, side)
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
 @pytest.mark.parametrize("unit", ["a ", "!", "a", " "])
 def test_the_tokenizer_is_given_little_of_it(client, monkeypatch, unit, side):
-    http, sizes, prepared = client(model("WordPiece", side)), [], Tokenizer._prepared
-    monkeypatch.setattr(Tokenizer, "_prepared", lambda *given: sizes.append(len(text := prepared(*given))) or text)
+    http, sizes, ids = client(model("WordPiece", side)), [], Encoder.ids
+    monkeypatch.setattr(Encoder, "ids", lambda self, text: sizes.append(len(text)) or ids(self, text))
     assert http.post("/invocations", json="b " + unit * 500_000 + " b").is_success
     assert 0 < max(sizes) < 20_000
 

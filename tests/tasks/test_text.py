@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
 
 from emberlet.core.errors import ModelError
 from emberlet.engines.onnx.engine import OnnxEngine
@@ -15,9 +14,11 @@ from support.runs import watch_runs
 from support.servers import wait_for
 from support.tasks import (
     CLASSIFIER,
+    close,
     embedder,
     embedding,
     encoder,
+    outputs,
     scores,
     softmax,
     text_graph,
@@ -30,16 +31,6 @@ from support.tools import emberlet
 TEXTS = ["very very good film not bad plot", "good", "", "bad café", "not " * 40, "good plot"]
 LABELS = {"id2label": {"0": "a", "1": "b", "2": "c", "3": "d"}}
 MODULES = [{"type": "sentence_transformers.models.Transformer"}, {"type": "x.Pooling", "path": "1_Pooling"}]
-
-
-def outputs(client, inputs, **keys):
-    reply = client.post("/invocations", json={"inputs": inputs, **keys})
-    assert reply.status_code == 200, reply.text
-    return reply.json()["outputs"]
-
-
-def close(actual, expected):
-    assert_allclose(actual, expected, rtol=1e-5, atol=1e-6)
 
 
 def classifier(toml="", graph=CLASSIFIER, **config):

@@ -1,4 +1,4 @@
-"""Built-in tasks. Each joins a preprocessor (text, image) and a head (embedding, classification) around a graph."""
+"""Built-in tasks. Each joins a preprocessor and a head around a graph."""
 
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
@@ -34,6 +34,6 @@ def load(builder: "Builder", resources: Resources) -> "Handler":
             graph = Graph(engine, preprocessor, model.config.batch, settings)
             # A signature may leave shapes out, and never says whether scores are probabilities. A run tells both.
             head = registry.load(model.task.head)(model, graph.trials())
-            return TaskHandler(preprocessor, graph, head, settings)
+            return TaskHandler(model.task, preprocessor, graph, head, settings)
 
     return builder.for_engine(resources, make)

@@ -8,10 +8,11 @@ import numpy as np
 
 from emberlet.core.errors import ModelError
 from emberlet.core.logs import log
-from emberlet.core.signature import Port
-from emberlet.handlers.base import Schema, array_of, object_of
+from emberlet.handlers.base import Schema, array_of
 from emberlet.model.folder import ModelFolder
-from emberlet.tasks.parts import Outputs, Row, choose_output
+from emberlet.tasks.options import Options
+from emberlet.tasks.parts import Item, Outputs, Row, choose_output
+from emberlet.tasks.records import RECORD_BYTES, ports_of, schema_of
 from emberlet.tasks.side_files import SideFile, read_text
 
 _TORCH_ACTIVATIONS = {"Identity": "none", "Sigmoid": "sigmoid", "Softmax": "softmax"}
@@ -19,53 +20,69 @@ _SET_ACTIVATION = 'set activation to "softmax", "sigmoid" or "none" under [class
 
 
 class ClassificationHead:
-    parameters: Mapping[str, Schema] = {"top_k": {"type": ["integer", "null"], "minimum": 1}}
     formats: tuple[str, ...] = ()
-    answer_schema = array_of(object_of({"label": {"type": "string"}, "score": {"type": "number"}}))
-    ports: tuple[Port, ...] = (Port("label", "string", (None, None)), Port("score", "float32", (None, None)))
+    ports = ports_of("label", "score")
+    answer_schema: Schema = array_of(schema_of(ports))
+    token_bytes = 0
+    needs_labels = True
 
     def __init__(self, model: ModelFolder, trials: Iterator[Outputs]) -> None:
         trial = next(trials)
         table = model.config.task_tables.get("classification", {})
         config = SideFile(model, "config.json")
-        self.output = choose_output(trial, table, "classification", ("logits",))
-        scores = trial[self.output]
+        output = choose_output(trial, table, "classification", ("logits",))
+        self.outputs: tuple[str, ...] = (output,)
+        scores = trial[output]
         by_token = scores.ndim > 2 and scores.shape[1] > 1 and not model.task.reads_images
         if scores.squeeze().ndim > 1 or by_token:
             shape = ", ".join(["n", *map(str, scores.shape[1:])])
-            raise ModelError(f"output {self.output!r} is [{shape}], not one score for each label")
-        self._labels = _labels(model, table, config, scores.size)
-        self._activation = table.get("activation") or _activation(model, config, self.output, scores, trials)
+            raise ModelError(f"output {output!r} is [{shape}], not one score for each label")
+        self._labels = read_labels(model, "classification", scores.size, warns=self.needs_labels)
+        self._activation = table.get("activation") or _activation(model, config, output, scores, trials)
+        self._bounded = self._activation  # for a caller who needs scores from 0 to 1
+        if self._activation == "none" and "activation" not in table and not _adds_up_to_one(scores):
+            self._bounded = _usual_activation(scores)
         self._top_k = table.get("top_k", model.task.top_k)
+        self.info: Mapping[str, Any] = {"labels": self._labels}
 
     def reduce(self, output: np.ndarray, rows: Sequence[Row]) -> np.ndarray:
         return output.reshape(len(rows), len(self._labels))
 
-    def answer_bytes(self, parameters: Mapping[str, Any]) -> int:
-        return 8 * len(self._labels) + 300 * len(self._labels[: parameters.get("top_k", self._top_k)])
+    def answer_bytes(self, options: Options) -> int:
+        return 8 * len(self._labels) + RECORD_BYTES * len(self._labels[: options.top_k or self._top_k])
 
-    def answers(self, vectors: np.ndarray, parameters: Mapping[str, Any]) -> list[Any]:
-        # Ranked before the activation, which can round several scores to the same 0 or 1.
-        best = np.argsort(-vectors, axis=1, kind="stable")[:, : parameters.get("top_k", self._top_k)]
-        if self._activation == "sigmoid":
-            vectors = np.exp(-np.logaddexp(np.float32(0), -vectors))
-        elif self._activation == "softmax":
-            vectors = np.exp(vectors - vectors.max(axis=1, keepdims=True))
-            vectors /= vectors.sum(axis=1, keepdims=True)
+    def answers(self, items: Sequence[Item], options: Options) -> list[Any]:
+        logits = np.stack([item.results[0] for item in items])
+        best = best_first(logits, options.top_k or self._top_k)
         return [
             [{"label": self._labels[index], "score": scores[index]} for index in order]
-            for order, scores in zip(best.tolist(), vectors, strict=True)
+            for order, scores in zip(best, self._scores(logits, options), strict=True)
         ]
 
-    def tensors(self, vectors: np.ndarray, parameters: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        answers = self.answers(vectors, parameters)
-        return {
-            key: np.array([[item[key] for item in answer] for answer in answers], dtype)
-            for key, dtype in (("label", object), ("score", np.float32))
-        }
+    def _scores(self, logits: np.ndarray, options: Options) -> np.ndarray:
+        by_raw_scores = {None: self._activation, True: "none", False: self._bounded}
+        activation = options.function_to_apply or by_raw_scores[options.raw_scores]
+        return sigmoid(logits) if activation == "sigmoid" else softmax(logits) if activation == "softmax" else logits
 
 
-def _labels(model: ModelFolder, table: Mapping[str, Any], config: SideFile, count: int) -> list[str]:
+def best_first(logits: np.ndarray, top_k: int | None) -> Any:
+    """Indices along the last axis. Scores would not do: an activation can round several to the same 0 or 1."""
+    return np.argsort(-logits, kind="stable")[..., :top_k].tolist()
+
+
+def sigmoid(logits: np.ndarray) -> np.ndarray:
+    scores: np.ndarray = np.exp(-np.logaddexp(np.float32(0), -logits))
+    return scores
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    scores: np.ndarray = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    scores /= scores.sum(axis=-1, keepdims=True)
+    return scores
+
+
+def read_labels(model: ModelFolder, title: str, count: int, *, warns: bool = True) -> list[str]:
+    table, config = model.config.task_tables.get(title, {}), SideFile(model, "config.json")
     if "labels" in table:
         origin, labels = "emberlet.toml", table["labels"]
     elif (text := read_text(model, "synset.txt")) is not None:
@@ -77,7 +94,8 @@ def _labels(model: ModelFolder, table: Mapping[str, Any], config: SideFile, coun
         if not all(type(label) in (str, int) for label in labels):
             raise ModelError(f"{origin} must have one label for each number from 0 to {len(labels) - 1}")
     else:
-        log.warning("%s has no labels: add synset.txt, or set labels under [classification]", model.name)
+        if warns:
+            log.warning("%s has no labels: add synset.txt, or set labels under [%s]", model.name, title)
         return [f"LABEL_{index}" for index in range(count)]
     if len(labels) != count:
         raise ModelError(f"{origin} has {len(labels)} labels, but the model gives {count} scores")
@@ -87,12 +105,20 @@ def _labels(model: ModelFolder, table: Mapping[str, Any], config: SideFile, coun
 def _activation(model: ModelFolder, config: SideFile, output: str, scores: np.ndarray, more: Iterator[Outputs]) -> str:
     stated = _stated_activation(model, config)
     if stated != "none" and _may_be_probabilities(scores):
-        slack = max(1e-4, 4 * float(np.finfo(scores.dtype).eps))
-        if scores.size > 1 and abs(scores.sum(dtype=np.float64) - 1) < slack:
+        if _adds_up_to_one(scores):
             return "none"  # the graph ends in its own softmax
         if output != "logits" and all(_may_be_probabilities(trial[output]) for trial in more):  # a sigmoid, perhaps
             raise ModelError(f"output {output!r} may or may not be probabilities already: {_SET_ACTIVATION}")
-    return stated or ("sigmoid" if scores.size == 1 else "softmax")
+    return stated or _usual_activation(scores)
+
+
+def _usual_activation(scores: np.ndarray) -> str:
+    return "sigmoid" if scores.size == 1 else "softmax"
+
+
+def _adds_up_to_one(scores: np.ndarray) -> bool:
+    slack = max(1e-4, 4 * float(np.finfo(scores.dtype).eps))
+    return scores.size > 1 and _may_be_probabilities(scores) and abs(float(scores.sum(dtype=np.float64)) - 1) < slack
 
 
 def _may_be_probabilities(scores: np.ndarray) -> bool:

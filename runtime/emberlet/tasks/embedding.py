@@ -6,22 +6,24 @@ from typing import Any
 import numpy as np
 
 from emberlet import codecs
-from emberlet.core.errors import ModelError, PredictionError, brief
+from emberlet.core.errors import InputError, ModelError, PredictionError, brief
 from emberlet.core.signature import Port
-from emberlet.handlers.base import Schema, array_of
+from emberlet.handlers.base import array_of
 from emberlet.model.folder import ModelFolder
-from emberlet.tasks.parts import Outputs, Row, choose_output
+from emberlet.tasks.options import Options
+from emberlet.tasks.parts import Item, Outputs, Row, choose_output
+from emberlet.tasks.prompts import Prompts
 from emberlet.tasks.side_files import SideFile, read_json
 
-_Pool = Callable[[np.ndarray], Any]  # takes one text's tokens, without padding
+_Pool = Callable[[np.ndarray, int], Any]  # takes the tokens that count, and how many come before them
 
 _POOLS: dict[str, _Pool] = {
-    "cls": lambda tokens: tokens[0],
-    "max": lambda tokens: tokens.max(axis=0),
-    "mean": lambda tokens: tokens.mean(axis=0),
-    "mean_sqrt_len_tokens": lambda tokens: tokens.sum(axis=0) / len(tokens) ** 0.5,
-    "weightedmean": lambda tokens: np.average(tokens, axis=0, weights=np.arange(1, len(tokens) + 1)),
-    "lasttoken": lambda tokens: tokens[-1],
+    "cls": lambda tokens, _: tokens[0],
+    "max": lambda tokens, _: tokens.max(axis=0),
+    "mean": lambda tokens, _: tokens.mean(axis=0),
+    "mean_sqrt_len_tokens": lambda tokens, _: tokens.sum(axis=0) / len(tokens) ** 0.5,
+    "weightedmean": lambda tokens, before: np.average(tokens, axis=0, weights=np.arange(len(tokens)) + before + 1),
+    "lasttoken": lambda tokens, _: tokens[-1],
 }
 # Older files have a switch for each mode. Several are joined, in this order.
 _SWITCHES = {
@@ -38,52 +40,68 @@ _POOLING_FILE = "1_Pooling/config.json"
 
 
 class EmbeddingHead:
-    parameters: Mapping[str, Schema] = {}
+    token_bytes = 0
     formats: tuple[str, ...] = (codecs.NPY, codecs.CSV)
 
     def __init__(self, model: ModelFolder, trials: Iterator[Outputs]) -> None:
         trial = next(trials)
         table = model.config.task_tables.get("embedding", {})
         preferred = (*_BY_TOKEN, _POOLED) if "pooling" in table else (_POOLED, *_BY_TOKEN)
-        self.output = choose_output(trial, table, "embedding", preferred)
-        shape = trial[self.output].shape
-        if len(shape) not in (2, 3) or (self.output == "logits" and "output" not in table):
-            raise ModelError(f"output {self.output!r} is not an embedding: export the model without its head")
+        output = choose_output(trial, table, "embedding", preferred)
+        self.outputs: tuple[str, ...] = (output,)
+        shape = trial[output].shape
+        if len(shape) not in (2, 3) or (output == "logits" and "output" not in table):
+            raise ModelError(f"output {output!r} is not an embedding: export the model without its head")
         if len(shape) == 2 and "pooling" in table:
-            raise ModelError(f"pooling has no effect, since output {self.output!r} is pooled already")
+            raise ModelError(f"pooling has no effect, since output {output!r} is pooled already")
         modules = _modules(model)
         other = next(iter(modules.keys() - {"Transformer", "Pooling", "Normalize"}), None)
-        if other and self.output != _POOLED:
+        if other and output != _POOLED:
             raise ModelError(
                 f"modules.json has a {other} module, which is not built in: "
                 f"export the whole model, with the output {_POOLED!r}, or write a handler"
             )
-        self._pools = [_POOLS[mode] for mode in _modes(model, table, modules)] if len(shape) == 3 else []
+        modes = _modes(model, table, modules) if len(shape) == 3 else []
+        self._pools = [_POOLS[mode] for mode in modes]
+        self._prompts = Prompts(model)
+        if not self._can_pool(None):
+            raise ModelError(f"{_POOLING_FILE} leaves the prompt out of the pooling, but output {output!r} is pooled")
         self._normalize = table.get("normalize", "Normalize" in modules or not modules)
         self._width: int = shape[-1] * max(1, len(self._pools))
         if (kept := SideFile(model, "config_sentence_transformers.json").get("truncate_dim", int)) and kept > 0:
             self._width = min(self._width, kept)
         self.ports: tuple[Port, ...] = (Port("embedding", "float32", (None, self._width)),)
-        self.answer_schema = array_of({"type": "number", "format": "float"}, self._width)
+        self.answer_schema = array_of({"type": "number", "format": "float"}) | {"maxItems": self._width}
+        self.info: Mapping[str, Any] = {"pooling": "+".join(modes) or None, "dimensions": self._width}
 
     def reduce(self, output: np.ndarray, rows: Sequence[Row]) -> np.ndarray:
-        if self._pools:
-            if output.shape[1] < max(row.length for row in rows):
-                raise PredictionError(f"output {self.output!r} does not have a vector for each token")
-            texts = (tokens[: row.length] for tokens, row in zip(output, rows, strict=True))
-            output = np.array([np.concatenate([pool(tokens) for pool in self._pools]) for tokens in texts], np.float32)
-        if self._normalize:
-            output = output / np.maximum(np.linalg.norm(output, axis=1, keepdims=True), np.float32(1e-12))
-        return output[:, : self._width]
+        if not self._pools:
+            return output
+        if output.shape[1] < max(row.length for row in rows):
+            raise PredictionError(f"output {self.outputs[0]!r} does not have a vector for each token")
+        return np.array([self._pooled(tokens, row) for tokens, row in zip(output, rows, strict=True)], np.float32)
 
-    def answer_bytes(self, parameters: Mapping[str, Any]) -> int:
+    def answer_bytes(self, options: Options) -> int:
+        if (options.dimensions or 0) > self._width:
+            raise InputError(f"dimensions must be at most the model's {self._width}, not {options.dimensions}")
+        if not self._can_pool(options.prompt_name):
+            raise InputError("this model leaves a prompt out of its pooling, which its graph cannot do")
         return self._width * 12  # as JSON
 
-    def answers(self, vectors: np.ndarray, parameters: Mapping[str, Any]) -> np.ndarray:
-        return vectors
+    def answers(self, items: Sequence[Item], options: Options) -> np.ndarray:
+        # As in sentence-transformers, truncate_dim comes after the model's own normalising, but before a caller's.
+        kept = options.dimensions or (self._width if options.normalize else None)
+        vectors = np.stack([item.results[0][:kept] for item in items])
+        if self._normalize if options.normalize is None else options.normalize:
+            vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), np.float32(1e-12))
+        return np.ascontiguousarray(vectors[:, : self._width])
 
-    def tensors(self, vectors: np.ndarray, parameters: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        return {"embedding": vectors.astype(np.float32, copy=False)}
+    def _can_pool(self, prompt_name: str | None) -> bool:
+        return not self._prompts.get(prompt_name) or self._prompts.are_pooled or bool(self._pools)
+
+    def _pooled(self, tokens: np.ndarray, row: Row) -> np.ndarray:
+        skipped = min(row.source or 0, row.length - 1)
+        return np.concatenate([pool(tokens[skipped : row.length], skipped) for pool in self._pools])
 
 
 def _modules(model: ModelFolder) -> dict[str, str]:

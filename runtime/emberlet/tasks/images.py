@@ -1,7 +1,7 @@
 """Photos, as the pixels that a graph takes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from random import Random
 from typing import Any
@@ -12,17 +12,18 @@ from PIL import Image
 from emberlet import codecs
 from emberlet.codecs.body import Body
 from emberlet.codecs.image import as_seen, decode_image
-from emberlet.core.errors import CallerLeft, InputError, ModelError, RequestTooLarge, brief
+from emberlet.core.errors import InputError, ModelError, brief
 from emberlet.core.messages import Cancellation
 from emberlet.core.signature import Port, Signature
 from emberlet.handlers.base import Schema
 from emberlet.model.folder import ModelFolder
 from emberlet.settings import Settings
-from emberlet.tasks.parts import Row, place
+from emberlet.tasks.options import Options
+from emberlet.tasks.parts import Row
 from emberlet.tasks.processors import Keys, published_keys
 
 _BASE64_START = re.compile(rb"data:|[A-Za-z0-9+/ \r\n]{24}")
-_FORM_START = re.compile(rb"(inputs|top_k)=")
+_FORM_START = re.compile(rb"(inputs|top_k|raw_scores|function_to_apply)=")
 _MAX_RESIZED_AREA = 16  # times the crop's area
 _ACTIVATION_BYTES_PER_BYTE = 100  # about what ResNet-50 makes of an image
 _GREY_DOT = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
@@ -37,6 +38,8 @@ class ImagePreprocessor:
     padded_length: int | None = None
     can_pad = False
     formats: tuple[str, ...] = ("image/jpeg", "image/png", "image/webp", codecs.BYTES)
+    ports: tuple[Port, ...] = (Port("image", "string", (None,)),)
+    info: Mapping[str, Any] = {}
     example = f'{{"inputs": "{_GREY_DOT}"}}'
 
     def __init__(self, model: ModelFolder, signature: Signature, preloaded: object, settings: Settings) -> None:
@@ -78,17 +81,11 @@ class ImagePreprocessor:
             return body.data
         return body.data.decode("latin-1").strip().replace(" ", "+")  # a form reads an unescaped + as a space
 
-    def rows(self, items: Sequence[Any], cancellation: Cancellation | None = None) -> list[Row]:
-        rows = []
-        for index, item in enumerate(items):
-            # A small file can take seconds to decode, and a request can hold thousands.
-            if cancellation and cancellation.cancelled:
-                raise CallerLeft("the request was cancelled")
-            try:
-                rows.append(Row(self._pixels(item)))
-            except (InputError, RequestTooLarge) as error:
-                raise type(error)(f"{place(index, items)}{error}") from None
-        return rows
+    def rows_of(self, item: Any, options: Options, cancellation: Cancellation | None) -> Iterator[Row]:
+        yield from self.rows([item])
+
+    def rows(self, items: Sequence[Any]) -> list[Row]:
+        return [Row(self._pixels(item)) for item in items]
 
     def activation_bytes(self, length: int) -> int:
         return self.row_bytes * _ACTIVATION_BYTES_PER_BYTE

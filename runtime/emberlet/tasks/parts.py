@@ -1,6 +1,6 @@
 """The two halves that a task is made of. Both keep no state between calls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +10,7 @@ from emberlet.core.errors import ModelError, listing, unknown_name
 from emberlet.core.messages import Cancellation
 from emberlet.core.signature import Port
 from emberlet.handlers.base import Schema
+from emberlet.tasks.options import Options
 
 Outputs = Mapping[str, np.ndarray]
 
@@ -19,6 +20,16 @@ class Row(NamedTuple):
 
     data: Any
     length: int = 1  # in tokens
+    runs_alone: bool = False
+    is_cut: bool = False
+    source: Any = None  # what the head needs to know of where it came from
+
+
+class Item(NamedTuple):
+    """One of a request's items, once its rows have run."""
+
+    sources: Sequence[Any]
+    results: Sequence[np.ndarray]
 
 
 class Preprocessor(Protocol):
@@ -29,14 +40,18 @@ class Preprocessor(Protocol):
     padded_length: int | None  # where the graph takes only one length
     can_pad: bool
     formats: tuple[str, ...]  # of a body that is one item
-    item_schema: Schema
+    ports: tuple[Port, ...]  # the parts of an item, for the protocols that deal in tensors
     example: str
+    info: Mapping[str, Any]
+
+    @property
+    def item_schema(self) -> Schema: ...
 
     def item_of(self, body: Body) -> Any:
         """The one item that a body is, or None if it is in none of `formats`."""
 
-    def rows(self, items: Sequence[Any], cancellation: Cancellation | None = None) -> list[Row]:
-        """Raises InputError."""
+    def rows_of(self, item: Any, options: Options, cancellation: Cancellation | None) -> Iterator[Row]:
+        """At least one, made as they are taken, since there may be too many. Raises InputError."""
 
     def activation_bytes(self, length: int) -> int:
         """About what the graph takes to run one row."""
@@ -53,35 +68,30 @@ class Preprocessor(Protocol):
 class Head(Protocol):
     """Turns a graph's outputs into answers."""
 
-    output: str
-    parameters: Mapping[str, Schema]
+    outputs: tuple[str, ...]  # several are stacked on a last axis
     formats: tuple[str, ...]  # of a reply, beyond those that every task offers
     answer_schema: Schema
-    ports: tuple[Port, ...]  # of `tensors`
+    ports: tuple[Port, ...]
+    info: Mapping[str, Any]
+    token_bytes: int  # what a row's result takes for each token
 
-    def reduce(self, output: np.ndarray, rows: Sequence[Row]) -> np.ndarray:
-        """One vector for each row."""
+    def reduce(self, output: np.ndarray, rows: Sequence[Row]) -> Iterable[np.ndarray]:
+        """A result for each row, without its padding."""
 
-    def answer_bytes(self, parameters: Mapping[str, Any]) -> int:
-        """About what one item's answer takes."""
+    def answer_bytes(self, options: Options) -> int:
+        """About what one row adds to the answer. Raises InputError if the options do not fit the model."""
 
-    def answers(self, vectors: np.ndarray, parameters: Mapping[str, Any]) -> Any:
-        """A list or an array, with an item for each vector."""
-
-    def tensors(self, vectors: np.ndarray, parameters: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """The same answers as named arrays, with a row for each vector."""
+    def answers(self, items: Sequence[Item], options: Options) -> Any:
+        """One for each item: an array's row, a record, or a list of records."""
 
 
-def choose_output(trial: Outputs, table: Mapping[str, Any], title: str, usual_names: Sequence[str]) -> str:
-    name: str | None = table.get("output") or next((name for name in usual_names if name in trial), None)
+def choose_output(
+    trial: Outputs, table: Mapping[str, Any], title: str, usual_names: Sequence[str], key: str = "output"
+) -> str:
+    name: str | None = table.get(key) or next((name for name in usual_names if name in trial), None)
     if name is None and len(trial) != 1:
         found = f"several outputs ({listing(trial)})" if trial else "no output with a row of numbers for each input"
-        raise ModelError(f'the model has {found}: set output = "NAME" under [{title}] in emberlet.toml')
+        raise ModelError(f'the model has {found}: set {key} = "NAME" under [{title}] in emberlet.toml')
     if name is not None and name not in trial:
         raise ModelError(unknown_name("output", name, trial))
     return name or next(iter(trial))
-
-
-def place(index: int, items: Sequence[Any]) -> str:
-    """The start of a message about one of a request's items."""
-    return f"item {index}: " if len(items) > 1 else ""

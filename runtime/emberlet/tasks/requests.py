@@ -1,15 +1,16 @@
-"""Reads any accepted form of request into items and parameters, and notes the form so that the reply can mirror it."""
+"""Reads any accepted form of request into items and options, and notes the form so that the reply can mirror it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from emberlet import codecs
 from emberlet.codecs.body import Body
 from emberlet.codecs.form import Form, parse_fields
-from emberlet.core.errors import InputError, brief, unknown_name
+from emberlet.core.errors import InputError, brief
 from emberlet.handlers.base import Schema, object_of
 from emberlet.handlers.envelope import REPLY_KEYS, unwrap
 from emberlet.settings import Settings
+from emberlet.tasks.options import Options, from_fields, read_options, schemas
 from emberlet.tasks.parts import Preprocessor
 
 _DATA_FORMATS = (codecs.JSON, codecs.JSON_LINES, codecs.MSGPACK, codecs.FORM, codecs.MULTIPART)
@@ -17,15 +18,16 @@ _DATA_FORMATS = (codecs.JSON, codecs.JSON_LINES, codecs.MSGPACK, codecs.FORM, co
 
 class TaskRequest(NamedTuple):
     items: list[Any]
-    parameters: dict[str, Any]
+    parameters: dict[str, Any]  # as they were given
     one_item: bool = False  # it was not in a list
     envelope: str | None = None
+    options: Options = Options()  # once they are checked
 
 
 class RequestReader:
-    def __init__(self, preprocessor: Preprocessor, parameters: Mapping[str, Schema], settings: Settings) -> None:
+    def __init__(self, preprocessor: Preprocessor, options: Collection[str], settings: Settings) -> None:
         self._preprocessor = preprocessor
-        self._parameters = parameters
+        self._options = options
         self._settings = settings
         self.formats = (*_DATA_FORMATS, *preprocessor.formats)
 
@@ -38,19 +40,19 @@ class RequestReader:
             raise InputError("the request has an empty list of inputs")
         # The query also holds what is meant for others, such as model_name.
         fields = parse_fields(query, self._settings)
-        given = {name: _number(fields[name][-1].data) for name in self._parameters if name in fields}
+        given = {
+            name: from_fields(name, [each.data for each in fields[name]]) for name in self._options if name in fields
+        }
         given |= request.parameters
-        for name, value in given.items():
-            if name not in self._parameters:
-                raise InputError(unknown_name("key", name, ["inputs", *self._parameters]))
-            if value is not None and (type(value) is not int or value < 1):
-                raise InputError(f"{name} must be a whole number from 1 up, or null, not {brief(value)}")
-        return request._replace(parameters=given)
+        if "raw_scores" in self._options and given.get("raw_scores") is None and _is_bare_query(request):
+            given["raw_scores"] = False
+        return request._replace(options=read_options(given, self._options))
 
     def schema(self) -> Schema:
         item = self._preprocessor.item_schema
         bare = [item, {"type": "array", "items": item, "minItems": 1}]
-        parameters = {**self._parameters, "parameters": {"type": "object", "properties": self._parameters}}
+        options = schemas(self._options)
+        parameters = {**options, "parameters": {"type": "object", "properties": options}}
         wrapped = [object_of({key: {"anyOf": bare}, **parameters}, [key]) for key in REPLY_KEYS]
         return {"anyOf": [*wrapped, *bare]}
 
@@ -68,6 +70,8 @@ class RequestReader:
 
     def _value(self, value: Any) -> TaskRequest:
         value, envelope, parameters = unwrap(value)
+        if not envelope and type(value) is dict:  # an item that is an object may hold the options too
+            parameters = {name: value.pop(name) for name in (*self._options, "parameters") if name in value}
         if type(nested := parameters.pop("parameters", None) or {}) is not dict:
             raise InputError(f"parameters must be an object, not {brief(nested)}")
         is_list = type(value) is list
@@ -75,7 +79,7 @@ class RequestReader:
 
     def _form(self, form: Form) -> TaskRequest:
         """Its items are its files, whatever their fields' names, and its `inputs` fields."""
-        parameters, items = {}, []
+        parameters, items = dict[str, list[bytes]](), []
         for name, fields in form.items():
             for field in fields:
                 if not field.is_text:
@@ -83,17 +87,23 @@ class RequestReader:
                 elif name == "inputs":
                     items.append(self._upload(field.body_as(codecs.TEXT, self._settings), name))
                 else:
-                    parameters[name] = _number(field.data)
+                    parameters.setdefault(name, []).append(field.data)
         if not items:
             raise InputError("the form needs a file, or a field called inputs")
         if sum(name == "inputs" or not all(field.is_text for field in form[name]) for name in form) > 1:
             raise InputError("give all the form's files one field name, so that the answers keep their order")
-        return TaskRequest(items, parameters, one_item=len(items) == 1)
+        given = {name: from_fields(name, values) for name, values in parameters.items()}
+        return TaskRequest(items, given, one_item=len(items) == 1)
 
     def _upload(self, body: Body, name: str) -> Any:
         if (item := self._preprocessor.item_of(body)) is None:
             raise InputError(f"the file {brief(name)} must be {', '.join(self._preprocessor.formats)}")
         return item
+
+
+def _is_bare_query(request: TaskRequest) -> bool:
+    """That is Text Embeddings Inference's body, whose scores go from 0 to 1 whatever the model's own do."""
+    return request.one_item and not request.envelope and type(item := request.items[0]) is dict and "query" in item
 
 
 def _line(value: Any) -> Any:
@@ -102,9 +112,3 @@ def _line(value: Any) -> Any:
     if others or (envelope and type(item) is list):
         raise InputError('a line of JSON Lines is one item, or {"inputs": ITEM}; parameters go in the query')
     return item
-
-
-def _number(data: bytes) -> Any:
-    return (
-        int(data) if data.isdigit() and len(data) < 10 else None if data == b"null" else data.decode(errors="replace")
-    )

@@ -43,12 +43,14 @@ class Graph:
                 raise ModelError(f"a trial of its task failed: {error}") from None
             yield {name: value[:1] for name, value in outputs.items() if _has_rows(value, size)}
 
-    def run(self, rows: Sequence[Row], output: str, on_cancel: OnCancel, *, fill: bool) -> np.ndarray:
+    def run(self, rows: Sequence[Row], names: Sequence[str], on_cancel: OnCancel, *, fill: bool) -> np.ndarray:
         """`fill` makes the rows up to an allowed size. They are always made up to a fixed one."""
         size = self._size(len(rows), fill=fill)
-        value: np.ndarray = self._run(rows, size, on_cancel)[output]
-        if not _has_rows(value, size):
-            raise PredictionError(f"output {output!r} does not have a row for each input")
+        outputs = self._run(rows, size, on_cancel)
+        for name in names:
+            if not _has_rows(outputs[name], size):
+                raise PredictionError(f"output {name!r} does not have a row for each input")
+        value: np.ndarray = outputs[names[0]] if len(names) == 1 else np.stack([outputs[name] for name in names], -1)
         return value[: len(rows)].astype(np.float32, copy=False)
 
     def trial_size(self, row: Row) -> int:
@@ -68,13 +70,17 @@ class Graph:
         run: list[int] = []
         tokens = 0
         for index in sorted(range(len(rows)), key=lengths.__getitem__):
+            if rows[index].runs_alone:
+                yield [index]
+                continue
             length = lengths[index]
             if run and not self._has_room(len(run), length, length * len(run) - tokens, pad):
                 yield run
                 run, tokens = [], 0
             run.append(index)
             tokens += length
-        yield run
+        if run:
+            yield run
 
     def _has_room(self, rows: int, length: int, padding: int, pad: bool) -> bool:
         """Whether a row of `length` should join `rows` others, which would then hold that much padding."""
