@@ -1,6 +1,7 @@
 """Labels and scores, best first."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from emberlet.handlers.base import Schema, array_of
 from emberlet.model.folder import ModelFolder
 from emberlet.tasks.options import Options
 from emberlet.tasks.parts import Item, Outputs, Row, choose_output
-from emberlet.tasks.records import RECORD_BYTES, ports_of, schema_of
+from emberlet.tasks.records import RECORD_BYTES, Record, ports_of, schema_of
 from emberlet.tasks.side_files import SideFile, read_text
 
 _TORCH_ACTIVATIONS = {"Identity": "none", "Sigmoid": "sigmoid", "Softmax": "softmax"}
@@ -63,6 +64,18 @@ class ClassificationHead:
         by_raw_scores = {None: self._activation, True: "none", False: self._bounded}
         activation = options.function_to_apply or by_raw_scores[options.raw_scores]
         return sigmoid(logits) if activation == "sigmoid" else softmax(logits) if activation == "softmax" else logits
+
+
+class PairsHead(ClassificationHead, ABC):
+    """For an item that makes many pairs, each a row with a source. A caller's own pair is classified as usual."""
+
+    def answers(self, items: Sequence[Item], options: Options) -> list[Any]:
+        pairs = [item for item in items if item.sources[0] is None]
+        labelled = iter(super().answers(pairs, options) if pairs else ())
+        return [next(labelled) if item.sources[0] is None else self._answer(item, options) for item in items]
+
+    @abstractmethod
+    def _answer(self, item: Item, options: Options) -> list[Record]: ...
 
 
 def best_first(logits: np.ndarray, top_k: int | None) -> Any:

@@ -14,6 +14,15 @@ _SPARE_TOKENS = 256  # between those that are kept and the cut, which may split 
 _MEMORY_PER_BYTE = 200  # the most that a tokenizer was seen to take
 
 
+def most_bytes(max_queue_mb: float) -> int:
+    """Of a text that is tokenized whole."""
+    return int(max_queue_mb * MEBIBYTE / _MEMORY_PER_BYTE)
+
+
+def fits(text: str, size: int) -> bool:
+    return len(text) <= size and len(text.encode(errors="replace")) <= size
+
+
 class Shortener:
     """`tokenize` gives a text's ids, with no special tokens and no truncation.
 
@@ -34,7 +43,7 @@ class Shortener:
         self._tokenize_blocks = lru_cache(maxsize=8)(tokenize)  # a run of one character repeats the same block
         self._stripping = stripping
         self._most_tokens = most_tokens
-        self._most_bytes = int(max_queue_mb * MEBIBYTE / _MEMORY_PER_BYTE)
+        self._most_bytes = most_bytes(max_queue_mb)
         self._cancellation = cancellation
         self._order = slice(None, None, -1 if keeps_end else 1)
         self._keeps_end = keeps_end
@@ -83,7 +92,7 @@ class Shortener:
         blocks, counts = (self._blocks(first), self._blocks(second)), [0, 0]
         while block := next(blocks[behind := counts[0] > counts[1]], None):
             counts[behind] += block[1]
-        if 3 * min(counts) > self._most_tokens and self._fits(first) and self._fits(second):
+        if 3 * min(counts) > self._most_tokens and all(fits(text, self._most_bytes) for text in (first, second)):
             counts = [len(self._tokenize(first)), len(self._tokenize(second))]
         return counts[0] > counts[1]
 
@@ -118,11 +127,8 @@ class Shortener:
     def _joined(self, blocks: list[str]) -> str:
         return "".join(blocks[self._order])
 
-    def _fits(self, text: str) -> bool:
-        return len(text) <= self._most_bytes and len(text.encode(errors="replace")) <= self._most_bytes
-
     def _check_size(self, text: str) -> None:
-        if not self._fits(text):
+        if not fits(text, self._most_bytes):
             raise RequestTooLarge(
                 f"this text's tokens depend on more than {self._most_bytes:,} bytes of it, which is all that can be "
                 "tokenized within --max-queue-mb: send a shorter one"

@@ -1,6 +1,6 @@
 """Texts, ranked by a cross-encoder's score for each beside a query."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,12 @@ import numpy as np
 from emberlet.core.errors import InputError, ModelError, brief
 from emberlet.core.messages import Cancellation
 from emberlet.core.signature import Port
-from emberlet.handlers.base import array_of, object_of
+from emberlet.handlers.base import Schema, array_of, object_of
 from emberlet.model.folder import ModelFolder
-from emberlet.tasks.classification import ClassificationHead, best_first
+from emberlet.tasks.classification import PairsHead, best_first
 from emberlet.tasks.options import Options
 from emberlet.tasks.parts import Item, Outputs, Row
-from emberlet.tasks.records import ports_of, schema_of
+from emberlet.tasks.records import Record, ports_of, schema_of
 from emberlet.tasks.texts import PAIR_SCHEMAS, STRING, TextPreprocessor
 
 
@@ -25,7 +25,7 @@ class RerankPreprocessor(TextPreprocessor):
     expected = '{"query": TEXT, "texts": [TEXT, ...]} or a pair'
 
     @property
-    def item_schema(self) -> dict[str, Any]:
+    def item_schema(self) -> Schema:
         return {"anyOf": [object_of({"query": STRING, "texts": array_of(STRING) | {"minItems": 1}}), *PAIR_SCHEMAS]}
 
     def rows_of(self, item: Any, options: Options, cancellation: Cancellation | None) -> Iterator[Row]:
@@ -44,9 +44,9 @@ class RerankPreprocessor(TextPreprocessor):
                 raise InputError(f"texts[{index}]: {error}") from None
 
 
-class RerankHead(ClassificationHead):
+class RerankHead(PairsHead):
     ports = ports_of("index", "score")
-    answer_schema = {"anyOf": [array_of(schema_of(ports)), ClassificationHead.answer_schema]}  # noqa: RUF012
+    answer_schema = {"anyOf": [array_of(schema_of(ports)), PairsHead.answer_schema]}  # noqa: RUF012
     needs_labels = False
 
     def __init__(self, model: ModelFolder, trials: Iterator[Outputs]) -> None:
@@ -57,12 +57,7 @@ class RerankHead(ClassificationHead):
                 "serve it with --task text-classification"
             )
 
-    def answers(self, items: Sequence[Item], options: Options) -> list[Any]:
-        pairs = [item for item in items if item.sources[0] is None]
-        labelled = iter(super().answers(pairs, options) if pairs else ())
-        return [next(labelled) if item.sources[0] is None else self._ranking(item, options) for item in items]
-
-    def _ranking(self, item: Item, options: Options) -> list[dict[str, Any]]:
+    def _answer(self, item: Item, options: Options) -> list[Record]:
         logits = np.stack(item.results)
         scores = self._scores(logits, options)[:, 0]
         return [

@@ -75,7 +75,7 @@ class TextPreprocessor:
         return {"anyOf": [STRING, *PAIR_SCHEMAS]} if self._takes_pairs else STRING
 
     def item_of(self, body: Body) -> str | None:
-        return body.text() if body.format == codecs.TEXT else None
+        return body.text() if body.format in self.formats else None
 
     def rows_of(self, item: Any, options: Options, cancellation: Cancellation | None) -> Iterator[Row]:
         yield self._row(self._texts(item), options, cancellation)

@@ -105,5 +105,14 @@ def read_tokenizer(model: ModelFolder) -> tuple[Any, dict[str, Any]]:
         raise ModelError(f"tokenizer.json cannot be used: {error}") from None
 
 
+def compile_tokenizer(text: str) -> Any:
+    """From a tokenizer.json that neither pads nor truncates. Raises ValueError."""
+    try:
+        source = tokenizers.Tokenizer.from_str(text)
+        return source.compile() if _IS_VERSION_1 else source
+    except Exception as error:
+        raise ValueError(str(error)) from None
+
+
 def _least(*limits: float | None) -> int | None:
     return min((int(limit) for limit in limits if limit and 0 < limit < _NO_LIMIT), default=None)
