@@ -37,13 +37,6 @@ class EngineHooks:
         """False if the model has no file that it converts."""
         return False
 
-    def compile(self, model: ModelFolder) -> Path | None:
-        """Adds to a model with no code a file that answers alike, with only the base install. Raises CannotCompile.
-
-        None for an engine that has no compiler. It must not write into a file that is there.
-        """
-        return None
-
 
 class StyleHooks:
     provided: tuple[str, ...] = ()  # the packages that the runtime stands in for
@@ -78,6 +71,10 @@ def style_hooks(style: str | None) -> StyleHooks:
     reference = style and registry.STYLES[style].packager
     kind: type[StyleHooks] = registry.load_from_packager(reference) if reference else StyleHooks
     return kind()
+
+
+def describe_engine(name: str, compiled_from: str | None) -> str:
+    return f"a graph that was compiled from {compiled_from}, with no library" if compiled_from else name
 
 
 def is_onnx(file: Path) -> bool:

@@ -10,7 +10,9 @@ from emberlet.core.errors import ModelError, UsageError, listing
 from emberlet.core.signature import Signature
 from emberlet.model import remote
 from emberlet.model.config import Overrides, read_config
+from emberlet.model.engine_files import engine_of
 from emberlet.model.folder import ModelFolder, open_model
+from emberlet.model.manifest import CompiledFrom
 from emberlet.model.specs import parse_spec
 from emberlet.settings import read_settings
 from emberlet_packager import progress
@@ -20,6 +22,7 @@ from emberlet_packager.archive.manifest import included_in, signature_of, write_
 from emberlet_packager.archive.needed_files import essential_files, model_and_side_files, unused_files
 from emberlet_packager.archive.selection import IGNORE_FILE, UNUSED, Selection
 from emberlet_packager.atomic import scratch_in
+from emberlet_packager.compiling import compile_in_place
 from emberlet_packager.conversion import convert_to_onnx
 from emberlet_packager.engines.onnx.graph_cache import prepare_once
 from emberlet_packager.engines.onnx.quantize import Errors, quantize
@@ -36,6 +39,8 @@ class StagedModel(NamedTuple):
     requirements: tuple[str, ...]
     may_read_images: bool
     int8_errors: Errors | None = None
+    compiled_from: CompiledFrom | None = None
+    engine: str | None = None
 
 
 def stage_model(
@@ -44,6 +49,7 @@ def stage_model(
     overrides: Overrides,
     *,
     verify: bool,
+    compile: bool = False,
     record: bool = False,
     output: Path | None = None,
     to_onnx: bool = False,
@@ -71,6 +77,10 @@ def stage_model(
             plain = _reopen(plain.path, plain.name)
             keep_recordings(plain, source)
         _check_references(plain)
+        compiled_from = source.manifest.compiled_from if source.manifest else None
+        if compile and (found := compile_in_place(plain)):
+            compiled_from, plain = found, _reopen(plain.path, plain.name)
+            _remove_empty_folders(plain.path)
         requirements = requirements_of(plain)
         shutil.copytree(plain.path, into, copy_function=link_or_copy)
         staged = _reopen(into, source.name)
@@ -84,9 +94,10 @@ def stage_model(
             check_samples(staged, plain.path if optimised else None)
         errors = None if int8_tolerance is None else quantize(staged, int8_tolerance)
         origin = source.manifest.origin if source.manifest else None
-        write_manifest(staged, signature, origin, selection.included)
+        write_manifest(staged, signature, origin, compiled_from, selection.included)
     may_read_images = staged.has_code or bool(staged.config.task and staged.task.reads_images)
-    return StagedModel(staged.name, into, requirements, may_read_images, errors)
+    engine = engine_of(file).name if (file := engine_file(staged)) else None
+    return StagedModel(staged.name, into, requirements, may_read_images, errors, compiled_from, engine)
 
 
 def _select(source: ModelFolder, output: Path | None, *, to_convert: bool) -> tuple[Selection, bool]:
@@ -124,7 +135,11 @@ def _remove_unused(model: ModelFolder, selection: Selection) -> None:
     selection.report()
     for path in set(unused) - selection.files.keys():
         (model.path / path).unlink()
-    for folder in sorted(filter(Path.is_dir, model.path.rglob("*")), reverse=True):
+    _remove_empty_folders(model.path)
+
+
+def _remove_empty_folders(root: Path) -> None:
+    for folder in sorted(filter(Path.is_dir, root.rglob("*")), reverse=True):
         if not any(folder.iterdir()):
             folder.rmdir()
 
@@ -172,14 +187,20 @@ def _should_optimise(model: ModelFolder, source: ModelFolder) -> bool:
 
 
 def stage_models(
-    specs: Sequence[str], scratch: Path, overrides: Overrides, *, verify: bool, output: Path | None = None
+    specs: Sequence[str],
+    scratch: Path,
+    overrides: Overrides,
+    *,
+    verify: bool,
+    compile: bool = False,
+    output: Path | None = None,
 ) -> list[StagedModel]:
     """`output` is left out of a model's folder that holds it."""
     if overrides.samples and len(specs) != 1:
         raise UsageError("--sample needs exactly one MODEL")
     models: dict[str, StagedModel] = {}
     for number, spec in enumerate(specs):
-        model = stage_model(spec, scratch / f"model-{number}", overrides, verify=verify, output=output)
+        model = stage_model(spec, scratch / f"model-{number}", overrides, verify=verify, compile=compile, output=output)
         if model.name in models:
             raise UsageError(f"two models are named {model.name!r}; give one another name with NAME={spec}")
         models[model.name] = model

@@ -17,4 +17,6 @@ def test_the_runtimes_extras_are_those_that_the_project_declares():
 def test_a_missing_package_is_answered_with_a_command_that_a_shell_can_take():
     with pytest.raises(ModelError) as failure, requires_extra("text", "a text task"):
         import absent_package  # noqa: F401
-    assert str(failure.value).endswith("needs absent_package, which is not installed. Run: pip install 'tokenizers>=0.22'")
+    assert str(failure.value).endswith(
+        "needs absent_package, which is not installed. Run: pip install 'tokenizers>=0.22'"
+    )

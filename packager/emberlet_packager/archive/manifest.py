@@ -8,8 +8,9 @@ from typing import Any
 from emberlet.core.errors import ModelError
 from emberlet.core.signature import Signature
 from emberlet.engines import Resources, load_engine
+from emberlet.model.engine_files import engine_of
 from emberlet.model.folder import ModelFolder
-from emberlet.model.manifest import FORMAT_VERSION, MANIFEST_FILE, Manifest, Origin
+from emberlet.model.manifest import FORMAT_VERSION, MANIFEST_FILE, CompiledFrom, Manifest, Origin
 from emberlet_packager.archive.files import files_in, sha256_of_each
 from emberlet_packager.hooks import is_onnx
 
@@ -17,7 +18,7 @@ from emberlet_packager.hooks import is_onnx
 def signature_of(model: ModelFolder) -> Signature | None:
     try:
         file = model.model_file()
-        return load_engine(file, Resources()).signature if is_onnx(file) else None
+        return load_engine(file, Resources()).signature if is_onnx(file) or engine_of(file).name == "compiled" else None
     except ModelError:
         if model.has_code:
             return None
@@ -35,16 +36,22 @@ def mar_manifest(name: str, handler: str, runtime: str = "python") -> dict[str, 
 
 
 def write_manifest(
-    model: ModelFolder, signature: Signature | None, origin: Origin | None, included: Collection[str]
+    model: ModelFolder,
+    signature: Signature | None,
+    origin: Origin | None,
+    compiled_from: CompiledFrom | None,
+    included: Collection[str],
 ) -> None:
     paths = files_in(model.path)
     checksums = sha256_of_each(paths.values())
     files = {path: {"size": file.stat().st_size, "sha256": checksums[file]} for path, file in paths.items()}
     document: dict[str, Any] = mar_manifest(model.name, handler_of(model) or "emberlet") | {
-        "emberlet": {"formatVersion": FORMAT_VERSION, "signature": signature and signature.as_json(), "files": files},
+        "emberlet": {"formatVersion": 1, "signature": signature and signature.as_json(), "files": files},
     }
     if origin:
         document["emberlet"]["origin"] = origin._asdict()
+    if compiled_from:
+        document["emberlet"] |= {"formatVersion": FORMAT_VERSION, "compiledFrom": compiled_from._asdict()}
     if kept := [path for path in paths if path in included]:
         document["emberlet"]["included"] = kept
     (model.path / MANIFEST_FILE).parent.mkdir(exist_ok=True)

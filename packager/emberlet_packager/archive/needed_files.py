@@ -43,7 +43,11 @@ def unused_files(model: ModelFolder, files: Mapping[str, Path]) -> list[str]:
     if any(name in files for name in _TASK_SIGNS):
         needed.update(model.path / name for name in TASK_FILES)
     unused = (path for path, file in files.items() if needed.isdisjoint((file, file.parent)))
-    return [path for path in unused if not _LICENCE_AND_CARD.match_file(path.lower())]
+    return [path for path in unused if not is_licence_or_card(path)]
+
+
+def is_licence_or_card(path: str) -> bool:
+    return _LICENCE_AND_CARD.match_file(path.lower())
 
 
 def essential_files(model: ModelFolder) -> set[Path]:

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from emberlet_packager.check.options import CheckOptions
+from emberlet_packager.hooks import describe_engine
 from emberlet_packager.targets import RULES
 
 _WIDTH = 110
@@ -60,6 +61,8 @@ class Report:
     sagemaker_mode: str | None
     limits: Limits
     findings: list[Finding]
+    engine: str | None = None  # if Emberlet itself runs the model's file
+    compiled_from: str | None = None
     start_up: StartUp | None = None
     peak_memory_mb: int | None = None
     memory_mb: int  # the size that was checked
@@ -99,6 +102,8 @@ class Report:
         def there(milliseconds: float | None) -> str:
             return "" if milliseconds is None else f", about {duration(milliseconds / 1000)} at {self.memory_mb} MB"
 
+        if self.engine:
+            yield "Engine", describe_engine(self.engine, self.compiled_from)
         if start := self.start_up:
             limit = f"limit {self.limits.start_up_seconds:g} s"
             yield "Start-up", f"{duration(start.measured_ms / 1000)} here{there(start.estimated_ms)} ({limit})"

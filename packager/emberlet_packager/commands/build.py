@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from emberlet.cli.model_options import add_model_options, overrides_from
 from emberlet.core.errors import UsageError
+from emberlet_packager.commands.compile_option import add_compile_option
 from emberlet_packager.image.options import add_image_options, image_options
 from emberlet_packager.image.reference import DOCKER_HUB, Reference
 
@@ -30,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_image_options(parser)
     add("--no-verify", dest="verify", action="store_false", help="do not run the models' samples")
     add("--json", action="store_true", help="report as JSON")
+    add_compile_option(parser)
     add_model_options(parser)
 
 
@@ -51,7 +53,9 @@ def run(args: argparse.Namespace) -> int:
     with store.scratch() as scratch:
         specs = options.server_config.choose_models(args.models, scratch)
         with _environment(options.server_config.write_for_samples(scratch)):
-            models = stage_models(specs, scratch, overrides, verify=args.verify, output=args.output)
+            models = stage_models(
+                specs, scratch, overrides, verify=args.verify, compile=args.compile and args.verify, output=args.output
+            )
         build = make_image(models, store, options, overrides.requirements)
     names = [model.name for model in models]
     tag = tag or _default_tag(names)

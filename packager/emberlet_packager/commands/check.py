@@ -8,6 +8,7 @@ from emberlet.cli.model_options import add_model_options, overrides_from
 from emberlet.core.errors import ModelError, UsageError
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Report
+from emberlet_packager.commands.compile_option import add_compile_option
 from emberlet_packager.commands.pairs import read_pairs
 from emberlet_packager.targets import SAGEMAKER_MODES, TARGETS
 
@@ -28,6 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default = f"{getattr(CheckOptions, name):.10f}".rstrip("0")
         add(f"--{name.replace('_', '-')}", type=float, metavar="USD", help=f"Lambda's price ({default})")
     add("--json", action="store_true", help="report as JSON")
+    add_compile_option(parser)
     add_model_options(parser)
 
 
@@ -72,11 +74,16 @@ def _check(args: argparse.Namespace, options: CheckOptions, scratch: Path) -> Re
     if not args.model:
         return check_image(args.image, None, args.sample or (), options, scratch)
     try:
-        model = stage_model(args.model, scratch / "model", overrides_from(args), verify=False)
+        model = stage_model(args.model, scratch / "model", overrides_from(args), verify=False, compile=args.compile)
     except ModelError as error:
         # Staging opens the graph, so it is the first to meet one that is too new.
         finding = diagnose("It does not load", str(error), options)
         if finding.code != "too-new":
             raise
         return Report.unmeasured(args.model, options, [finding])
-    return check_image(args.image, model, (), options, scratch) if args.image else check_model(model, options, scratch)
+    report = (
+        check_image(args.image, model, (), options, scratch) if args.image else check_model(model, options, scratch)
+    )
+    if not args.image:
+        report.engine, report.compiled_from = model.engine, model.compiled_from and model.compiled_from.file
+    return report

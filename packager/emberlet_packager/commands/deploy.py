@@ -3,6 +3,7 @@
 import argparse
 import json
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from emberlet.core.errors import UsageError
 from emberlet.model.config import Config, Sample, read_config
 from emberlet.settings import flag_of
 from emberlet_packager import progress
+from emberlet_packager.commands.compile_option import add_compile_option
 from emberlet_packager.commands.pairs import read_pairs
 from emberlet_packager.image.options import ImageOptions, add_image_options, image_options, server_config_setting
 from emberlet_packager.targets import SAGEMAKER_MODES, TARGETS
@@ -52,6 +54,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--image", metavar="REF", help="deploy this image from ECR, and build none")
     add("--no-verify", dest="verify", action="store_false", help="do not check the model or send its sample")
     add_image_options(parser)
+    add_compile_option(parser)
     add_model_options(parser)
 
 
@@ -70,7 +73,8 @@ def run(args: argparse.Namespace) -> int:
         spec, args.timeout_seconds = options.server_config.prepare_deployment(
             args.model, args.target, args.timeout_seconds, scratch
         )
-        model = stage_model(spec, scratch / "model", overrides_from(args), verify=False) if spec else None
+        stage = partial(stage_model, verify=False, compile=args.compile and args.verify)
+        model = stage(spec, scratch / "model", overrides_from(args)) if spec else None
         report, text = _deploy(args, model, options, store, scratch)
     print(json.dumps(report, indent=2) if args.json else text)
     return 0

@@ -5,11 +5,12 @@ from typing import Any
 
 from emberlet.cli.model_options import add_model_options, overrides_from
 from emberlet.core.signature import Port
+from emberlet.model.engine_files import engine_of
 from emberlet.model.folder import ModelFolder, open_model
 from emberlet.model.manifest import Origin
 from emberlet.model.specs import parse_spec
 from emberlet.settings import read_settings
-from emberlet_packager.hooks import StyleHooks, style_hooks
+from emberlet_packager.hooks import StyleHooks, describe_engine, style_hooks
 
 HELP = "Show a model's manifest, files and ONNX signature, without running its code"
 
@@ -31,6 +32,7 @@ def run(args: argparse.Namespace) -> int:
 def _report(model: ModelFolder, style: StyleHooks) -> dict[str, Any]:
     from emberlet_packager.archive.manifest import handler_of, included_in, signature_of
     from emberlet_packager.archive.selection import Selection
+    from emberlet_packager.model_code import engine_file
     from emberlet_packager.requirements import requirements_of
 
     if model.is_bare_file:
@@ -40,11 +42,14 @@ def _report(model: ModelFolder, style: StyleHooks) -> dict[str, Any]:
         files = selection.files
     signature = signature_of(model)
     origin = model.manifest.origin if model.manifest else None
+    compiled_from = model.manifest.compiled_from if model.manifest else None
     return {
         "name": model.name,
         "origin": origin and origin._asdict(),
         "handler": handler_of(model),
         "task": model.config.task,
+        "engine": engine_of(file).name if (file := engine_file(model)) else None,
+        "compiled_from": compiled_from and compiled_from.file,
         "requirements": requirements_of(model),
         "features": model.config.features,
         "samples": [sample.input.name for sample in model.config.samples],
@@ -63,6 +68,8 @@ def _lines(report: dict[str, Any], style: StyleHooks) -> Iterator[str]:
         yield f"Task          {report['task']}"
     else:
         yield f"Handler       {report['handler'] or 'none: the model file runs by itself'}"
+    if report["engine"]:
+        yield f"Engine        {describe_engine(report['engine'], report['compiled_from'])}"
     for key in ("requirements", "features", "samples"):
         yield f"{key.capitalize():14}{', '.join(report[key]) or 'none'}"
     for side, ports in (report["signature"] or {}).items():

@@ -12,6 +12,7 @@ from emberlet_packager import progress
 from emberlet_packager.archive.files import files_in, sha256_of
 from emberlet_packager.archive.formats import FORMATS, write_archive
 from emberlet_packager.atomic import reporting_full_disk
+from emberlet_packager.commands.compile_option import add_compile_option
 from emberlet_packager.outputs import check_replaceable, replacing
 
 HELP = "Write a model's archive, after checking its samples"
@@ -29,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--to", choices=("onnx",), help="convert an MXNet checkpoint or a transformers folder first")
     add("--quantize", choices=("int8",), help="make an ONNX graph quicker and smaller, but less exact")
     add("--quantize-tolerance", type=float, metavar="X", help="the most that it may change a value (0.05)")
+    add_compile_option(parser)
     add_model_options(parser)
 
 
@@ -47,6 +49,7 @@ def run(args: argparse.Namespace) -> int:
             scratch / "model",
             overrides_from(args),
             verify=not args.no_verify,
+            compile=args.compile and not args.no_verify,
             record=args.record,
             output=args.output,
             to_onnx=args.to == "onnx",
@@ -61,6 +64,8 @@ def run(args: argparse.Namespace) -> int:
             write_archive(staged.folder, staged.name, archive_format, draft, advance)
 
     report = {"name": staged.name, "output": str(output), "format": archive_format, "files": len(sizes)}
+    if staged.compiled_from:
+        report |= {"compiled_from": staged.compiled_from.file}
     if staged.int8_errors:
         report |= {"quantization_error": staged.int8_errors._asdict()}
     if output.is_file():

@@ -38,7 +38,7 @@ def main() -> None:
     python = Python(os.path.realpath(sys.executable), sys.version_info[:3], search_path)
 
     with scratch_folder() as scratch:
-        models = stage_models(args.models, scratch, overrides, verify=args.verify)
+        models = stage_models(args.models, scratch, overrides, verify=args.verify, compile=args.verify)
         for model in models:
             refuse_credentials(model.requirements)
         requirements = image_requirements(models, overrides.requirements, gpu=args.gpu)

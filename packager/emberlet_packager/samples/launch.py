@@ -1,6 +1,6 @@
 """Run by path in the samples' environment, which has no Emberlet of its own: `launch.py JOB_FILE`.
 
-It lends the packager's copy of the runtime to the job's script, and calls that script's `main(job, folder)`.
+It lends the packager and its copy of the runtime to the job's script, and calls that script's `main(job, folder)`.
 """
 
 import importlib.util
@@ -26,11 +26,12 @@ class _HideOtherPackages(PathFinder):
 
 def main(job_file: Path) -> None:
     job = json.loads(job_file.read_text(encoding="utf-8"))
-    spec = importlib.util.spec_from_file_location("emberlet", job["runtime"])
-    assert spec is not None
-    assert spec.loader is not None
-    sys.modules["emberlet"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules["emberlet"])
+    for name, file in job["lent"].items():
+        spec = importlib.util.spec_from_file_location(name, file)
+        assert spec is not None
+        assert spec.loader is not None
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
     if job["allowed_packages"] is not None:
         _HideOtherPackages.allowed = frozenset(job["allowed_packages"])
         sys.meta_path[:] = [_HideOtherPackages if finder is PathFinder else finder for finder in sys.meta_path]

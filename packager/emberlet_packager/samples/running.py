@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import emberlet
+import emberlet_packager
 from emberlet.codecs import media_type_of_file
 from emberlet.core.errors import EmberletError
 from emberlet.core.messages import Request
@@ -59,7 +60,8 @@ def run_samples(
 
 def run_script(script: Path, job: dict[str, Any], folder: Path, environment: Environment, if_crashed: str) -> Any:
     """Calls the script's `main(job, folder)` in the environment. Returns or raises as that does."""
-    setting = {"script": str(script), "runtime": emberlet.__file__, "allowed_packages": environment.allowed_packages}
+    lent = {package.__name__: package.__file__ for package in (emberlet, emberlet_packager)}
+    setting = {"script": str(script), "lent": lent, "allowed_packages": environment.allowed_packages}
     (folder / "job.json").write_text(json.dumps(job | setting))
     launcher = Path(__file__).with_name("launch.py")
     command: list[str | Path] = [environment.python, "-B", "-E", "-P", launcher, folder / "job.json"]

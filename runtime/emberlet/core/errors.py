@@ -30,6 +30,14 @@ class InputError(EmberletError, ValueError):
     """The request is at fault. Raise it in a handler to answer 400 with this message."""
 
     status = 400
+    row: tuple[str, int, str] | None = None  # the number of the row that the message names, and the text around it
+
+    @classmethod
+    def in_row(cls, before: str, row: int, after: str) -> "InputError":
+        """Whoever cut the rows into parts can then give the row its number in the whole."""
+        error = cls(f"{before} row {row}{after}")
+        error.row = before, row, after
+        return error
 
 
 class Unauthorized(EmberletError):

@@ -26,6 +26,7 @@ class EngineRow(NamedTuple):
     maps_side_files: bool = False  # so it goes on reading them after the load
     platform: str = "emberlet_graph"  # in the Open Inference Protocol's metadata
     packager: str | None = None
+    compiler: str | None = None  # the packager's `compile(model)`: it adds a proved graph, or raises CannotCompile
 
 
 class TaskRow(NamedTuple):
@@ -122,6 +123,7 @@ EXTRAS = {
     "torch": ("torch>=2.6,<2.17",),
     "xgboost": ("xgboost-cpu; sys_platform != 'darwin'", "xgboost; sys_platform == 'darwin'"),
 }
+SERVER_EXTRAS = ("grpc", "hdfs", "keystore")  # a model may list these for its server, not for itself
 
 _OLD_SERVERS = (
     OldServerRow(
@@ -216,6 +218,7 @@ _SKLEARN = EngineRow(
     cpu_only="scikit-learn has no GPU build",
     platform="sklearn_joblib",
     packager="engines.sklearn:Hooks",
+    compiler="engines.tables.compile:compile_model",
 )
 _BOOSTERS = (
     ("xgboost", (".ubj", ".xgb", ".bst"), ("[!.]*.json", "engines.tables.boosters.files:is_xgboost")),
@@ -241,7 +244,8 @@ ENGINES = (
         platform="pytorch_torchscript",
     ),
     _SKLEARN,
-    _SKLEARN._replace(name="pickle", suffixes=(".pkl", ".pickle", ".skops"), is_last_resort=True),
+    EngineRow("compiled", "engines.tables.compiled", (".compiled",), cpu_only="a table model's graph runs on the CPU"),
+    _SKLEARN._replace(suffixes=(".pkl", ".pickle", ".skops"), is_last_resort=True),
     *(
         EngineRow(
             name,
@@ -252,6 +256,7 @@ ENGINES = (
             extra=name,
             cpu_only="Emberlet runs boosters on the CPU",
             platform=name,
+            compiler=_SKLEARN.compiler,
         )
         for name, suffixes, detect in _BOOSTERS
     ),

@@ -43,6 +43,8 @@ class Engine(ABC):
     signature: Signature
     on_gpu = False
     row_form: RowForm | None = None  # it is then served by the graph handler for that kind
+    row_bytes: int | None = None  # of its outputs, if it runs any number of rows in bounded memory by itself
+    answers_every_row = False  # it refuses the rows that it has no answer for, and never gives NaN for a gap
 
     @abstractmethod
     def run(self, inputs: Mapping[str, Any], on_cancel: OnCancel) -> dict[str, Any]:

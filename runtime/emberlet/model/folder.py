@@ -78,6 +78,12 @@ class ModelFolder(NamedTuple):
         return self.model_file() if self.is_bare_file else self.path
 
     @property
+    def saved_for(self) -> registry.EngineRow:
+        """The engine of the file that the user saved, which a compiled model answers as."""
+        name = self.manifest and self.manifest.compiled_from and self.manifest.compiled_from.engine
+        return next((row for row in registry.ENGINES if row.name == name), None) or engine_of(self.model_file())
+
+    @property
     def has_code(self) -> bool:
         return registry.STYLES[self.style].has_code
 

@@ -10,7 +10,7 @@ from emberlet.core.errors import ModelError
 from emberlet.model.config import read_text
 
 MANIFEST_FILE = "MAR-INF/MANIFEST.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # of a compiled model. Any other is written as version 1, which every release reads
 _MOST_MB = 64
 
 
@@ -29,11 +29,19 @@ class Origin(NamedTuple):
         return f"{self.repository}@{self.revision}/{self.path}".removesuffix("/")
 
 
+class CompiledFrom(NamedTuple):
+    """The file that a compiled model stands for."""
+
+    file: str
+    engine: str
+
+
 class Manifest(NamedTuple):
     name: str | None
     checksums: Mapping[str, str]  # SHA-256 by path
     document: Mapping[str, Any]
     origin: Origin | None = None
+    compiled_from: CompiledFrom | None = None
 
     @property
     def is_ours(self) -> bool:
@@ -56,10 +64,12 @@ def read_manifest(folder: Path) -> Manifest | None:
         checksums = {path: metadata["sha256"] for path, metadata in ours["files"].items()}
         found = ours.get("origin")
         origin = Origin(found["repository"], found["revision"], found.get("path", "")) if found else None
-        if not all(isinstance(text, str) for text in (*checksums.values(), *(origin or ()))):
-            raise TypeError("checksums and the origin must be text")
+        found = ours.get("compiledFrom")
+        compiled_from = CompiledFrom(found["file"], found["engine"]) if found else None
+        if not all(isinstance(text, str) for text in (*checksums.values(), *(origin or ()), *(compiled_from or ()))):
+            raise TypeError("checksums and origins must be text")
     except (ValueError, OSError) as error:
         raise InvalidManifest(f"{MANIFEST_FILE} cannot be read: {error}") from None
     except (KeyError, TypeError, AttributeError) as error:
         raise InvalidManifest(f"{MANIFEST_FILE} does not have the form of a manifest ({error!r})") from None
-    return Manifest(None if name is None else str(name), checksums, document, origin)
+    return Manifest(None if name is None else str(name), checksums, document, origin, compiled_from)

@@ -33,7 +33,7 @@ _TENSOR = r"bool|string|float(16|32|64)|u?int(8|16|32|64)"
 _INPUT_TYPE = re.compile(rf"{_TENSOR}|sequence<({_TENSOR})>|map<(string|int64),({_TENSOR})>")
 
 
-def _session_options(resources: Resources, *, spin: bool = False) -> Any:
+def session_options(resources: Resources, *, spin: bool = False) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = resources.threads
     options.enable_cpu_mem_arena = not resources.frugal
@@ -47,7 +47,7 @@ def _session_options(resources: Resources, *, spin: bool = False) -> Any:
     return options
 
 
-def _open_session(file: Path, options: Any, providers: Sequence[Any] = ()) -> Any:
+def open_session(file: Path, options: Any, providers: Sequence[Any] = ()) -> Any:
     if list(map(int, onnxruntime.__version__.split(".")[:2])) < _CONFINES_DATA_FROM:
         onnx_file.check_data_stays_in_folder(file)
     try:
@@ -64,16 +64,16 @@ def has_cuda() -> bool:
 def _open_on_device(file: Path, resources: Resources) -> Any:
     if resources.gpu is not None:
         try:
-            return open_on_gpu(partial(_open_session, file), _session_options(resources), resources.gpu)
+            return open_on_gpu(partial(open_session, file), session_options(resources), resources.gpu)
         except ModelError as error:
             fall_back_to_cpu(file, resources, str(error))
     elif resources.has_the_machine and resources.threads > 1 and can_load_twice(file):
         return SessionsByLoad(
             file,
             resources.threads,
-            lambda threads: _open_session(file, _session_options(Resources(threads), spin=True)),
+            lambda threads: open_session(file, session_options(Resources(threads), spin=True)),
         )
-    return _open_session(file, _session_options(resources))
+    return open_session(file, session_options(resources))
 
 
 class OnnxEngine(Engine):
@@ -146,11 +146,11 @@ load = OnnxEngine
 
 def save_optimised(file: Path, target: Path) -> None:
     """Higher levels fuse into the operators and layouts of one provider or processor, so they wait for the load."""
-    options = _session_options(Resources())
+    options = session_options(Resources())
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(target)
     options.add_session_config_entry("session.optimized_model_external_initializers_file_name", f"{target.name}.data")
-    _open_session(file, options)
+    open_session(file, options)
 
 
 def _changed_at(file: Path) -> int | None:

@@ -57,6 +57,6 @@ def refusal(
     name = repr(column) if isinstance(column, str) else repr(names[column]) if names else column
     cell = cells[column][row : row + 1]
     if gaps_in(cell)[0]:
-        return InputError(f"column {name} has no value in row {row}, and the model needs one")
+        return InputError.in_row(f"column {name} has no value in", row, ", and the model needs one")
     reason = "is not a category that the model was fitted on" if has_categories else "the model cannot take"
-    return InputError(f"column {name} has {brief(cell.tolist()[0])} in row {row}, which {reason}")
+    return InputError.in_row(f"column {name} has {brief(cell.tolist()[0])} in", row, f", which {reason}")

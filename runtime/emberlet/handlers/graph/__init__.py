@@ -76,6 +76,9 @@ class GraphHandler:
             if len(calls) > 1:
                 raise
             results = [error]
+        else:
+            if self.engine.answers_every_row:
+                return results
         for index, call in enumerate(calls):
             if self._has_gap(call.value):
                 results[index] = self._gap_checker.error(call, results[index]) or results[index]

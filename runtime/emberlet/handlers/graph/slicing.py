@@ -45,6 +45,9 @@ class Slicer:
 
     def run(self, call: Call, rows: int) -> dict[str, Any]:
         feeds: Feeds = call.value
+        if self._engine.row_bytes:
+            check_size(self._engine.row_bytes * rows, rows, self._max_queue_mb)
+            return self._engine.run(feeds, call.request.cancellation.on_cancel)
         names = inputs_with_rows(self._engine.signature, feeds, rows)
         measure = self._measure(call, names, rows) if names and not warming_up.get() else None
         if measure:
@@ -86,6 +89,9 @@ class Slicer:
             try:
                 parts = self._run_span(call, names, span)
             except InputError as error:
+                if error.row:
+                    before, row, after = error.row
+                    raise InputError.in_row(before, start + row, after) from None
                 raise InputError(f"counting from row {start:,}: {error}" if start else str(error)) from None
             check_rows(parts, span.stop - start)
             check_size(held := held + sum(map(held_bytes, parts.values())), span.stop, self._max_queue_mb)

@@ -52,9 +52,13 @@ def load(file: Path, resources: Resources) -> LibraryEngine:
 adopt = Booster
 
 
+def booster_of(model: Any) -> Booster:
+    return model if isinstance(model, Booster) else Booster(model, 1)
+
+
 def describe(model: Any) -> tuple[list[str] | None, list[Learned]]:
     """It keeps only the hashes of its categories, and takes any other as one that it has not seen."""
-    model = model.model if isinstance(model, Booster) else model
+    model = booster_of(model).model
     names = list(model.feature_names_)
     columns = [Learned("number")] * len(names)
     for place in model.get_cat_feature_indices():

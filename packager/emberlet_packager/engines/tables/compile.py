@@ -1,0 +1,54 @@
+"""Has a table model compiled in the environment that has its own versions, once for the same files."""
+
+import json
+from importlib import metadata
+from pathlib import Path
+
+from emberlet import engines
+from emberlet.core.scratch import scratch_folder
+from emberlet.model.folder import ModelFolder
+from emberlet_packager import progress
+from emberlet_packager.archive.config_edits import unused_path
+from emberlet_packager.archive.files import files_in, link_or_copy, sha256_of_each
+from emberlet_packager.atomic import atomic_output
+from emberlet_packager.caches import entry_for
+from emberlet_packager.hooks import CannotCompile
+from emberlet_packager.requirements import requirements_of
+from emberlet_packager.samples.environment import environment_for
+from emberlet_packager.samples.isolation import isolated
+from emberlet_packager.samples.running import run_script
+
+_GRAPH, _RESULT = "model.compiled", "result.json"
+
+
+def compile_model(model: ModelFolder) -> Path:
+    requirements = requirements_of(model)
+    entry = entry_for("graphs", _key(model, requirements))
+    if not (entry / _RESULT).is_file():
+        converters = ["skl2onnx"] if any(line.startswith("scikit-learn") for line in requirements) else []
+        environment = environment_for([*requirements, "onnx>=1.17", *converters])
+        with (
+            progress.step(f"Compiling {model.name}"),
+            scratch_folder() as folder,
+            isolated(model.path, model.name) as copy,
+            atomic_output(entry) as draft,
+        ):
+            draft.mkdir()
+            job = {"model": str(copy), "file": str(model.model_file().relative_to(model.path)), "name": model.name}
+            job |= {"output": str(draft.absolute() / _GRAPH)}
+            child = Path(__file__).with_name("child.py")
+            result = run_script(child, job, folder, environment, f"{model.name} crashed while it was being compiled")
+            (draft / _RESULT).write_text(json.dumps(result))
+    result = json.loads((entry / _RESULT).read_text())
+    if "obstacle" in result:
+        raise CannotCompile(result["obstacle"])
+    progress.say(f"The graph answers {result['rows']:,} rows as the library does")
+    link_or_copy(entry / _GRAPH, graph := unused_path(model.path / _GRAPH))
+    return graph
+
+
+def _key(model: ModelFolder, requirements: tuple[str, ...]) -> list[str]:
+    files = files_in(model.path)
+    sources = [*Path(__file__).parent.glob("*.py"), *Path(engines.__file__).parent.glob("tables/**/*.py")]
+    checksums = sha256_of_each([*files.values(), *sorted(sources)])
+    return [metadata.version("onnxruntime"), *requirements, *files, *checksums.values()]

@@ -1,0 +1,160 @@
+"""A table model that packing compiled: an ONNX graph of one matrix, and in its metadata how columns fill that."""
+
+from collections.abc import Collection, Mapping
+from functools import cached_property, partial
+from itertools import repeat
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+
+from emberlet.core.errors import InputError, ModelError
+from emberlet.core.signature import Column, Port, Signature
+from emberlet.engines import Engine, OnCancel, Resources
+from emberlet.engines.onnx.engine import open_session, session_options
+from emberlet.engines.tables.outputs import by_class
+from emberlet.engines.tables.refusals import Cells, cells_of, first_refused_row, refusal, refused_column
+
+METADATA_KEY = "emberlet.table"
+INPUT, VALUES, CLASS = "slots", "values", "class"  # of the graph
+UNKNOWN_CODE = 0  # a known category's counts from 1, and a gap's comes last
+
+_BLOCK_CELLS = 1 << 17  # of a run's widest tensor, so that it stays in the processor's cache
+_FEW_ROWS = 16
+
+
+class Slot(NamedTuple):
+    """One column of the graph's input: a request's number as it is, or the code of its category."""
+
+    column: str | int  # an input's name, or a place in the sole input's matrix
+    filler: Any  # a cell that the model takes
+    categories: list[Any] | None = None
+    # What the library takes. An infinity is text, since this is kept as JSON.
+    low: float | str = "-inf"
+    high: float | str = "inf"
+    takes_gap: bool = True
+
+
+class CompiledEngine(Engine):
+    answers_every_row = True
+
+    def __init__(self, file: Path, resources: Resources) -> None:
+        # Onnxruntime's threads would share out the trees, and so add them in another order than the library does.
+        self._session = open_session(file, session_options(resources._replace(threads=1)))
+        self._threads = resources.threads
+        if not (text := self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)):
+            raise ModelError(f"{file.name} is not a model that Emberlet compiled")
+        about = orjson.loads(text)
+        table = tuple(Column(*column)._replace(values=tuple(column[2])) for column in about["table"])
+        self.signature = Signature(
+            tuple(Port(name, dtype, tuple(shape), table) for name, dtype, shape in about["inputs"]),
+            tuple(Port(name, dtype, None) for name, dtype in about["outputs"]),
+        )
+        self._slots = slots = [Slot(*slot) for slot in about["slots"]]
+        self._is_matrix = type(slots[0].column) is int
+        self._codes = {place: _codes_of(slot.categories) for place, slot in enumerate(slots) if slot.categories}
+        self._low, self._high = (np.array([float(getattr(slot, end)) for slot in slots]) for end in ("low", "high"))
+        self._needs_value = np.array([not slot.takes_gap for slot in slots])
+        dtype = self.signature.outputs[0].dtype
+        self._labels = np.array(about["labels"], object if dtype == "string" else dtype)
+        self._classes: list[str] = about["classes"]
+        self._asked = [CLASS, VALUES] if self._classes else [CLASS] if len(self._labels) else [VALUES]
+        self._block_rows = max(_FEW_ROWS, _BLOCK_CELLS // about["widest"])
+        self.row_bytes = 8 * (1 + about["values"])
+
+    def run(self, inputs: Mapping[str, Any], on_cancel: OnCancel) -> dict[str, Any]:
+        rows = len(next(iter(inputs.values())))
+        outputs = self._run_blocks(inputs, rows, on_cancel) if rows > self._block_rows else self._run_block(inputs)
+        if outputs is None:
+            raise self._refusal(cells_of(inputs, is_matrix=self._is_matrix))
+        if not len(self._labels):
+            return {"prediction": outputs[0]}
+        labels = {"label": self._labels[outputs[0]]}
+        return labels | {"probabilities": by_class(self._classes, outputs[1])} if self._classes else labels
+
+    def _run_blocks(self, inputs: Mapping[str, Any], rows: int, on_cancel: OnCancel) -> list[np.ndarray] | None:
+        stops: list[bool] = []
+        on_cancel(partial(stops.append, True))
+
+        def run(start: int) -> list[np.ndarray] | None:
+            if stops:
+                return None
+            outputs = self._run_block({name: cells[start : start + size] for name, cells in inputs.items()})
+            stops.extend([False] * (outputs is None))
+            return outputs
+
+        size = self._block_rows
+        parts = list((self._pool.map if self._threads > 1 else map)(run, range(0, rows, size)))
+        if any(stops):
+            raise InputError("the request was cancelled")
+        return None if stops else [np.concatenate(output) for output in zip(*parts, strict=True)]
+
+    @cached_property
+    def _pool(self) -> Any:
+        from concurrent.futures import ThreadPoolExecutor
+
+        return ThreadPoolExecutor(self._threads, "emberlet-rows")
+
+    def _run_block(self, inputs: Mapping[str, Any]) -> list[np.ndarray] | None:
+        """None if the library would refuse any of the rows."""
+        matrix = self._from_matrix(inputs["input"]) if self._is_matrix else self._from_columns(inputs)
+        return self._session.run(self._asked, {INPUT: matrix}) if self._takes(matrix) else None  # type: ignore[no-any-return]
+
+    def _takes(self, matrix: np.ndarray) -> bool:
+        is_refused = (matrix < self._low) | (matrix > self._high) | ((matrix != matrix) & self._needs_value)
+        return not np.count_nonzero(is_refused)
+
+    def _from_matrix(self, given: np.ndarray) -> np.ndarray:
+        matrix = given.take(self._places, axis=1)
+        for place in self._codes:
+            matrix[:, place] = self._encoded(place, matrix[:, place])
+        return matrix
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        return np.array([slot.column for slot in self._slots])
+
+    def _from_columns(self, inputs: Mapping[Any, Any]) -> np.ndarray:
+        columns = [inputs[slot.column] for slot in self._slots]
+        if columns[0].size == 1:  # Python's own values are quicker than twenty arrays
+            row = [cells.item() for cells in columns]
+            for place, codes in self._codes.items():
+                row[place] = codes.get(cell if (cell := row[place]) == cell else None, UNKNOWN_CODE)
+            return np.array([row], np.float64)
+        matrix = np.empty((len(columns), columns[0].size))
+        for place, cells in enumerate(columns):
+            matrix[place] = self._encoded(place, cells.ravel()) if place in self._codes else cells.ravel()
+        return np.ascontiguousarray(matrix.T)
+
+    def _encoded(self, place: int, cells: np.ndarray) -> np.ndarray:
+        known = self._codes[place]
+        codes = np.fromiter(map(known.get, cells.tolist(), repeat(UNKNOWN_CODE)), np.float64, len(cells))
+        return codes if cells.dtype == object else np.where(cells != cells, known[None], codes)
+
+    def _refusal(self, cells: Cells) -> InputError:
+        def accepts(tried: Cells) -> bool:
+            return self._takes(self._from_columns(tried))
+
+        row = first_refused_row(cells, accepts)
+        fillers = {slot.column: slot.filler for slot in self._slots}
+        column = refused_column(cells, row, {name: fillers[name] for name in cells if name in fillers}, accepts)
+        assert column is not None, "packing proved that the fillers pass"
+        is_coded = any(slot.column == column and slot.categories for slot in self._slots)
+        return refusal(cells, column, row, has_categories=is_coded)
+
+    def keeps_rows_apart(self, inputs: Mapping[str, Any], with_rows: Collection[str]) -> bool:
+        return True
+
+    def may_return_input_text(self) -> bool:
+        return False
+
+    def cost_follows_size(self) -> bool:
+        return True
+
+
+load = CompiledEngine
+
+
+def _codes_of(categories: list[Any]) -> dict[Any, int]:
+    return {value: code for code, value in enumerate((*categories, None), UNKNOWN_CODE + 1)}
