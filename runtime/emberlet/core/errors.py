@@ -40,6 +40,14 @@ class InputError(EmberletError, ValueError):
         return error
 
 
+class EmptyInput(InputError):
+    pass
+
+
+class WrongTask(InputError):
+    """The route or the body is for another kind of model."""
+
+
 class Unauthorized(EmberletError):
     status = 401
 

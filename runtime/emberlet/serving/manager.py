@@ -199,9 +199,10 @@ class Manager:
             return candidates[0].name, candidates[0].settings
         if model := self._models.get(name):
             return name, model.settings
-        if self._settings.lazy and self.store and self.store.find(name):
-            return name, self._settings
-        return name, self.model(name).settings
+        return name, self._settings if self.has(name) else self.model(name).settings
+
+    def has(self, name: str) -> bool:
+        return name in self._models or bool(self._settings.lazy and self.store and self.store.find(name))
 
     def style_of(self, name: str | None) -> str | None:
         """The handler style of a model whose name is resolved. None if there is none, or it has never been loaded."""
