@@ -117,6 +117,7 @@ EXTRAS = {
     "lightgbm": ("lightgbm>=4",),
     "mlchain": ("blosc>=1.11", "jinja2>=3", "pyyaml>=6"),
     "mxnet": ("mxnet==1.9.1",),
+    "parquet": ("pyarrow>=16",),
     "pmml": ("pypmml>=1.5",),
     "sklearn": ("pandas", "scikit-learn>=1.4"),
     "text": ("tokenizers>=0.22",),
@@ -388,6 +389,7 @@ _PROTOCOLS = (
         posts=(("/v1/embeddings", "protocols.openai.routes:embeddings", "Embed, as OpenAI's API does"),),
         translator="protocols.openai.bodies",
     ),
+    ProtocolRow("scoring", translator="cli.scoring.translator"),
     *(protocol for server in reversed(OLD_SERVERS) for protocol in server.protocols),
 )
 PROTOCOLS = {protocol.name: protocol for protocol in _PROTOCOLS}

@@ -40,7 +40,7 @@ class GraphHandler:
         self.engine = engine
         self._max_queue_mb = settings.max_queue_mb
         self._reader = InputReader(engine.signature.inputs, config, settings)
-        self._features = self._reader.features
+        self.features = self._reader.features
         self._arranger = OutputArranger(engine.signature)
         self.batching = choose_batching(settings, config.batch)
         self._batcher = RowBatcher(engine.signature, self.batching) if self.batching else None
@@ -113,7 +113,7 @@ class GraphHandler:
 
         signature = self.engine.signature
         return Description(
-            request=schema.request_schema(signature, self._features),
+            request=schema.request_schema(signature, self.features),
             request_formats=self._reader.formats,
             response=schema.response_schema(signature),
             response_formats=self._offers,
@@ -145,7 +145,7 @@ class GraphHandler:
     def _gap_checker(self) -> "GapChecker":
         from emberlet.handlers.graph.gaps import GapChecker
 
-        return GapChecker(self.engine, self._features)
+        return GapChecker(self.engine, self.features)
 
     def _proved_groups(self, batcher: RowBatcher, calls: list[Call]) -> Iterable[list[Call]]:
         if len(calls) == 1 or not self._are_independent(calls):

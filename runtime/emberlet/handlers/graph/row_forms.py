@@ -147,7 +147,7 @@ class VectorHandler(RowFormHandler):
         )
 
     def _is_instance(self, item: dict[Any, Any]) -> bool:
-        return any(key in item and key not in self._features for key in (*SPARSE_KEYS, "values"))
+        return any(key in item and key not in self.features for key in (*SPARSE_KEYS, "values"))
 
 
 HANDLERS = {"sparse": VectorHandler, "fields": PmmlHandler, "libsvm": LibsvmHandler}
