@@ -17,7 +17,7 @@ from emberlet.core.scratch import lock
 from emberlet.settings import MEBIBYTE, read_settings
 from emberlet_packager.atomic import PARTIAL_PREFIX, remove_abandoned, scratch_in
 
-_FOLDERS = ("copies", "environments", "exporters", "graphs", "images/blobs", "images/records", "pythons")
+_FOLDERS = ("copies", "environments", "exports", "graphs", "images/blobs", "images/records", "pythons")
 _SIZE_FILE = ".emberlet-size"  # in an idle entry, so that an environment's many files are counted once
 _BLOCK_BYTES = 4096
 

@@ -65,6 +65,7 @@ def stage_model(
         scratch_in(into.parent) as scratch,
     ):
         overrides.apply(source.config)  # fails early on a sample that is not there
+        overrides, to_onnx = overrides._replace(task=source.config.task), to_onnx or source.needs_export
         selection, is_final = _select(source, output, to_convert=to_onnx)
         plain = _gather(source, selection.files, scratch / "model", overrides)
         if to_onnx:

@@ -22,7 +22,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with open_model(parse_spec(args.model), read_settings(), overrides_from(args)) as model:
+    spec = parse_spec(args.model)._replace(may_export=False)
+    with open_model(spec, read_settings(), overrides_from(args)) as model:
         style = style_hooks(model.config.style)
         report = _report(model, style)
     print(json.dumps(report, indent=2) if args.json else "\n".join(map(_printable, _lines(report, style))))

@@ -1,4 +1,4 @@
-"""`pack --to onnx`. A conversion compares the two forms and raises on a mismatch.
+"""`pack --to onnx`, and the export of a checkpoint. A conversion compares the two forms and raises on a mismatch.
 
 It rewrites a scratch copy of the model's folder, whose large files may be hard links to the user's: it must add and
 unlink files, and never write into one.

@@ -1,4 +1,4 @@
-"""Loads a checkpoint, writes its graph, and holds the graph to the checkpoint's answers."""
+"""Writes a checkpoint's graph, and holds it to the checkpoint's answers. It runs in a Python that has torch."""
 
 import inspect
 import logging
@@ -14,49 +14,49 @@ import torch
 import transformers
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
-from emberlet.core.errors import EmberletError, ModelError, listing
-from emberlet.core.registry import TaskRow
-from emberlet.engines import Resources, load_engine
+from emberlet.core.errors import EmberletError, ModelError
+from emberlet.engines import Engine, Resources, load_engine
+from emberlet.model.checkpoint import Checkpoint
+from emberlet.model.config import Config, Sample
 from emberlet.model.folder import ModelFolder
-from emberlet.tasks.side_files import SideFile
-from emberlet_packager import progress
+from emberlet.model.side_files import SideFile
+from emberlet_packager.conversion.transformers_networks import LOCAL, Network
 from emberlet_packager.conversion.transformers_probes import Feeds, Probe, image_probes, text_probes
 
 _TOLERANCE = 1e-3  # of the largest output; rounding alone stays a hundred times below it
 _OPSET = 18
-_LOCAL = {"local_files_only": True, "trust_remote_code": False}
 
 
-class _OneOutput(torch.nn.Module):  # type: ignore[misc]
-    def __init__(self, network: Any, inputs: list[str], output: str) -> None:
-        super().__init__()
-        self.network, self.inputs, self.output = network, inputs, output
-
-    def forward(self, *tensors: Any) -> Any:
-        return self.network(**dict(zip(self.inputs, tensors, strict=True)), return_dict=True)[self.output]
-
-
-def export(model: ModelFolder, task: TaskRow, target: Path) -> None:
-    """Also writes the tokenizer or the labels, in the form that the task reads."""
-    with _stage("Loading", "loaded", model):
-        network = _load(model, task)
-        probes = _for_images(model, network) if task.reads_images else _for_texts(model, network)
-    module = _OneOutput(network, list(probes[0].feeds), task.output).eval()
-    with _stage("Exporting", "exported", model):
+def main(job: dict[str, Any]) -> tuple[int, float]:
+    """Also writes the tokenizer or the labels, in the form that the task reads. A graph that is there is kept."""
+    samples = tuple(Sample(Path(file), content_type=kind) for file, kind in job["samples"])
+    config = Config(task=job["task"], samples=samples, task_tables={"image": job["image"]})
+    model = ModelFolder(job["name"], Path(job["path"]), config)
+    graph = model.path / job["graph"]
+    with _stage("loaded", model):
+        network = Network(Checkpoint(model.name, model.path), model.task)
+        probes = (_for_images if model.task.reads_images else _for_texts)(model, network.transformer)
+        network.inputs = list(probes[0].feeds)
+    with _stage("exported", model):
         # Largest first, since a short text switches some networks, such as BigBird, to other code for good.
         by_size = sorted(probes, key=lambda probe: -_shape(probe)[1])
         with torch.no_grad():
-            answers = [(probe, module(*map(torch.from_numpy, probe.feeds.values())).numpy()) for probe in by_size]
-        _write_graph(module, probes[0].feeds, target)
-    error = _compare(model, target, task.output, answers)
-    progress.say(f"The graph matches the checkpoint on {len(probes)} inputs, to {error:.1g} of the largest output")
+            answers = [(probe, network.reference(*map(torch.from_numpy, probe.feeds.values()))) for probe in by_size]
+        if not graph.exists():
+            _write_graph(network, probes[0].feeds, graph)
+    engine = load_engine(graph, Resources(threads=torch.get_num_threads()))
+    differences = [
+        _compare(model, engine, output, [(probe, tensors[place].numpy()) for probe, tensors in answers])
+        for place, output in enumerate(network.outputs)
+    ]
+    return len(probes), max(differences)
 
 
 @contextmanager
-def _stage(title: str, done: str, model: ModelFolder) -> Iterator[None]:
+def _stage(done: str, model: ModelFolder) -> Iterator[None]:
     """Both libraries talk a great deal, and raise every kind of exception."""
     transformers.utils.logging.disable_progress_bar()
-    with progress.step(f"{title} {model.name}"), warnings.catch_warnings(action="ignore"), redirect_stdout(StringIO()):
+    with warnings.catch_warnings(action="ignore"), redirect_stdout(StringIO()):
         logging.disable(logging.CRITICAL)
         try:
             yield
@@ -70,28 +70,8 @@ def _stage(title: str, done: str, model: ModelFolder) -> Iterator[None]:
             logging.disable(logging.NOTSET)
 
 
-def _load(model: ModelFolder, task: TaskRow) -> Any:
-    network, report = getattr(transformers, task.auto_class).from_pretrained(
-        model.path,
-        use_safetensors=True,
-        dtype=torch.float32,
-        attn_implementation="eager",  # config.json could otherwise name a kernel to download and run
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
-        **_LOCAL,
-    )
-    # transformers fills these with random numbers. An embedding never passes through the pooler.
-    absent = {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
-    if absent := {key for key in absent if task.architecture or not key.startswith("pooler.")}:
-        raise ModelError(
-            f"{model.name} was not trained for {task.name}, or does not fit its config.json: "
-            f"its weights lack {listing(sorted(absent), 4)}"
-        )
-    return network
-
-
 def _for_texts(model: ModelFolder, network: Any) -> list[Probe]:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(model.path, **_LOCAL)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model.path, **LOCAL)
     # With no files to read, transformers makes one that knows no words.
     if len(set(tokenizer.get_vocab()) - set(tokenizer.all_special_tokens)) < 2:
         raise ModelError(f"{model.name} has no tokenizer: add it with tokenizer.save_pretrained(FOLDER)")
@@ -119,27 +99,24 @@ def _replace(file: Path, text: str) -> None:
     file.write_text(text, encoding="utf-8")
 
 
-def _write_graph(module: _OneOutput, example: Feeds, target: Path) -> None:
+def _write_graph(module: Network, example: Feeds, target: Path) -> None:
     free = {0: "batch"} if "pixel_values" in example else {0: "batch", 1: "sequence"}
     program = torch.onnx.export(
         module,
         tuple(map(torch.from_numpy, example.values())),
         input_names=module.inputs,
-        output_names=[module.output],
+        output_names=module.outputs,
         dynamic_shapes=(tuple(free for _ in example),),
         opset_version=_OPSET,
         dynamo=True,
         verbose=False,
     )
     ClearMetadataAndDocStringPass()(program.model)  # each node has a stack trace, with this machine's paths
-    for file in (target, target.with_name(f"{target.name}.data")):
-        file.unlink(missing_ok=True)
     program.save(target, external_data=True)
 
 
-def _compare(model: ModelFolder, graph: Path, output: str, answers: list[tuple[Probe, np.ndarray]]) -> float:
+def _compare(model: ModelFolder, engine: Engine, output: str, answers: list[tuple[Probe, np.ndarray]]) -> float:
     """Returns the largest difference, relative to the largest output."""
-    engine = load_engine(graph, Resources(threads=torch.get_num_threads()))
     scale = max(float(np.abs(expected).max()) for _, expected in answers) or 1
     worst = 0.0
     for probe, expected in answers:
@@ -151,8 +128,8 @@ def _compare(model: ModelFolder, graph: Path, output: str, answers: list[tuple[P
         if actual.shape != expected.shape:
             raise ModelError(f"{refusal}: {output} is {list(actual.shape)}, not {list(expected.shape)}")
         differences = np.abs(actual - expected)
-        if output == "last_hidden_state" and "attention_mask" in probe.feeds:  # nothing reads the padding's vectors
-            differences = differences[probe.feeds["attention_mask"] == 1]
+        if (expected.ndim == 3 or output.endswith("_logits")) and "attention_mask" in probe.feeds:
+            differences = differences[probe.feeds["attention_mask"] == 1]  # nothing reads the padding's
         if not (error := float(differences.max()) / scale) <= _TOLERANCE:
             raise ModelError(f"{refusal}: {output} is off by {error:.2g} of its largest value (at most {_TOLERANCE})")
         worst = max(worst, error)

@@ -65,8 +65,8 @@ def image_probes(model: ModelFolder, channels: int) -> list[Probe]:
         Probe("made-up images", preprocessor.feeds(rows)),
         Probe("one made-up image", preprocessor.feeds(rows[1:2])),
     ]
-    reader = RequestReader(preprocessor, {"top_k": {}}, Settings())
-    for sample in () if model.has_code else model.config.samples:  # a handler's requests have their own form
+    reader = RequestReader(preprocessor, model.task.options, Settings())
+    for sample in model.config.samples:
         try:
             rows = preprocessor.rows(reader.read(_body(sample), b"").items[:_MOST_ROWS])
         except InputError as error:

@@ -3,7 +3,8 @@
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,9 @@ from emberlet_packager.atomic import atomic_output
 from emberlet_packager.caches import entry_for
 from emberlet_packager.dependencies import UvError, chosen_builds, resolve, run_uv, runtime_requirements
 
+# Surrounds an installation, and gives it more pins and more of uv's options.
+Installing = Callable[[], AbstractContextManager[tuple[list[str], list[str]]]]
+
 
 class Environment(NamedTuple):
     python: Path
@@ -29,8 +33,8 @@ class Environment(NamedTuple):
 
 
 def environment_for(requirements: Sequence[str]) -> Environment:
-    runtime = runtime_packages()
     if not requirements:  # needs no download: this Python serves, with its other packages hidden
+        runtime = runtime_packages()
         return Environment(Path(sys.executable), sorted({top for found in runtime.values() for top in _tops(found)}))
 
     if TOO_NEW_FOR_MXNET and any(re.match(r"mxnet\b", line, re.IGNORECASE) for line in requirements):
@@ -38,18 +42,29 @@ def environment_for(requirements: Sequence[str]) -> Environment:
         raise EmberletError(
             "MXNet needs Python 3.11 or 3.12: run Emberlet on one of those, or skip the samples with --no-verify"
         )
-    key = [sys.version, sys.base_prefix, *sorted(requirements), *(f"{n}=={p.version}" for n, p in runtime.items())]
-    folder = entry_for("environments", key + chosen_builds())
+
+    @contextmanager
+    def installing() -> Iterator[tuple[list[str], list[str]]]:
+        with progress.step(f"Installing {', '.join(requirements)} for the samples"):
+            yield [], []
+
+    try:
+        return cached_environment(requirements, installing)
+    except UvError as error:
+        raise EmberletError(f"the requirements cannot be installed (--no-verify skips this):\n{error}") from None
+
+
+def cached_environment(requirements: Sequence[str], installing: Installing, *kind: str) -> Environment:
+    """The runtime's packages and these. Raises UvError."""
+    runtime = (f"{name}=={package.version}" for name, package in runtime_packages().items())
+    key = [sys.version, sys.base_prefix, *sorted(requirements), *runtime, *chosen_builds(), *kind]
+    folder = entry_for("environments", key)
     if not _python_of(folder).exists():
-        with progress.step(f"Installing {', '.join(requirements)} for the samples"), atomic_output(folder) as draft:
-            try:
-                pins = resolve([*map(str, runtime_requirements()), *requirements], ["--python", sys.executable])
-                run_uv(["venv", "--no-project", "--relocatable", "--python", sys.executable, str(draft)])
-                run_uv(["pip", "install", "--no-deps", "--python", str(_python_of(draft)), "-r", "-"], "\n".join(pins))
-            except UvError as error:
-                raise EmberletError(
-                    f"the requirements cannot be installed (--no-verify skips this):\n{error}"
-                ) from None
+        with installing() as (chosen, options), atomic_output(folder) as draft:
+            wanted = [*map(str, runtime_requirements()), *requirements, *chosen]
+            pins = "\n".join(resolve(wanted, ["--python", sys.executable, *options]))
+            run_uv(["venv", "--no-project", "--relocatable", "--python", sys.executable, str(draft)])
+            run_uv(["pip", "install", "--no-deps", "--python", str(_python_of(draft)), *options, "-r", "-"], pins)
     return Environment(_python_of(folder))
 
 

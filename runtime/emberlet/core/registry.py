@@ -361,6 +361,7 @@ _TASKS = (
     ),
 )
 TASKS = {task.name: task for task in _TASKS}
+EXPORTER = "conversion.transformers:as_exported"  # in the packager: a checkpoint, as a model that can be served
 # Those beside a model file that a task reads, if they are there.
 TASK_FILES = (
     *("1_Pooling/config.json", "config.json", "config_sentence_transformers.json", "modules.json"),

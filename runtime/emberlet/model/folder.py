@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from emberlet.model.engine_files import (
     marks_a_model,
 )
 from emberlet.model.manifest import MANIFEST_FILE, Manifest, read_manifest
+from emberlet.model.own_task import admit_download, export_first, with_own_task
 from emberlet.model.script import CODE_FOLDER, DEFAULT_PROGRAM, find_script, is_code_folder
 from emberlet.model.specs import ModelSpec
 from emberlet.model.versions import list_versions, local_path
@@ -43,6 +45,7 @@ class ModelFolder(NamedTuple):
     location: str | None = None  # as the user gave it, since `path` may be a temporary copy
     platform: str | None = None  # from its spec
     is_private: bool = False  # `path` is unpacked, downloaded or copied, so nothing else writes to it
+    needs_export: bool = False  # a checkpoint with no code, and no graph that its task can use
     loaded_style: str | None = None  # these two are set by `as_loaded`
     loaded_file: Path | None = None
 
@@ -124,17 +127,19 @@ class ModelFolder(NamedTuple):
     def model_file(self) -> Path:
         if self.loaded_file:
             return self.loaded_file
+        if self.needs_export:
+            raise export_first(self.location or str(self.path), self.config.task)
         if self.config.model is not None:
             if not self.config.model.is_file():
                 raise ModelError(f"{CONFIG_FILE} names the model file {self.config.model}, which does not exist")
             return self.config.model
-        found = self._candidates()
+        found = self.candidates()
         if len(found) > 1:
             names = listing(file.name for file in found)
             raise ModelError(f'{self.name} has several model files ({names}): set model = "FILE" in {CONFIG_FILE}')
         if not found:
             if self.is_checkpoint:
-                raise _export_first(self.location or str(self.path), self.config.task)
+                raise export_first(self.location or str(self.path), self.config.task, has_code=True)
             deeper = (file for suffix in ENGINE_BY_SUFFIX for file in sorted(self.path.glob(f"*/*{suffix}")))
             if file := next(deeper, None):
                 line = f'model = "{file.relative_to(self.path).as_posix()}"'
@@ -144,7 +149,7 @@ class ModelFolder(NamedTuple):
             )
         return found[0]
 
-    def _candidates(self) -> list[Path]:
+    def candidates(self) -> list[Path]:
         found = [file for file in visible_entries(self.path) if marks_a_model(file.name)]
         graphs = [file for file in found if file.suffix.lower() == ".onnx"]
         if graphs and (self.config.task or self.handler()):  # the other files are then the handler's or the trainer's
@@ -176,16 +181,15 @@ def open_model(
     shown = spec.shown_as or remote.public(spec.location)
     with ExitStack() as files:
         if is_private := remote.is_remote(spec.location):
-            try:
-                path = files.enter_context(remote.fetch(spec.location, settings, spec.check_url, to_export=to_export))
-            except remote.NeedsExport:
-                raise _export_first(shown, overrides.task) from None
+            admit = partial(admit_download, spec, overrides.task)
+            download = remote.fetch(spec.location, settings, spec.check_url, to_export=to_export, admit=admit)
+            path = files.enter_context(download)
         else:
             path = local_path(spec.location)
         fallback_name = name_from(path.name) if path.is_dir() else default_name(path.name)
         path = _unwrap(path) if path.is_dir() else path
         if path.is_dir():
-            model = _read_folder(path, spec, fallback_name, overrides, settings)
+            model = with_own_task(_read_folder(path, spec, fallback_name, overrides, settings))
         elif not path.is_file():
             raise ModelError(f"there is no model at {spec.location}")
         elif style := next((row.name for row in registry.OLD_SERVERS if row.layout.opens == path.suffix), None):
@@ -200,8 +204,9 @@ def open_model(
             from emberlet.core.scratch import scratch_folder
 
             folder = _unpack_verified(path, files.enter_context(scratch_folder()), settings)
-            model = _read_folder(folder, spec, fallback_name, overrides, settings)
+            model = with_own_task(_read_folder(folder, spec, fallback_name, overrides, settings), is_archive=True)
             is_private = True
+        Overrides().apply(model.config)  # only now is it known whose tables it may have
         yield model._replace(location=None if model.is_bare_file else shown, is_private=is_private)
 
 
@@ -236,13 +241,6 @@ def visible_entries(folder: Path) -> list[Path]:
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name not in _IGNORED)
 
 
-def _export_first(location: str, task: str | None) -> ModelError:
-    import shlex
-
-    command = shlex.join(["emberlet", "pack", location, "--to", "onnx", *(("--task", task) if task else ())])
-    return ModelError(f"{location} is a transformers checkpoint, which must be exported first. Run: {command}")
-
-
 def _unwrap(folder: Path) -> Path:
     """Steps into the single top folder that many archives have, or to an archive that is alone in its folder."""
     entries = visible_entries(folder)
@@ -261,8 +259,9 @@ def _read_folder(
 ) -> ModelFolder:
     folder = folder.absolute()  # a handler may change the working directory
     manifest = read_manifest(folder)
-    config = overrides.apply(read_config(folder))
-    config = config._replace(style=style or config.style)
+    own = read_config(folder)
+    config = overrides.apply(own._replace(task_tables={}))
+    config = config._replace(style=style or config.style, task_tables=own.task_tables)
     name = config.name or (manifest and manifest.name) or fallback_name
     model = ModelFolder(name, folder, config, manifest, platform=spec.platform)
     is_ours = bool(manifest and manifest.is_ours)

@@ -17,6 +17,7 @@ class ModelSpec(NamedTuple):
     platform: str | None = None  # the kind of model file to look for, where a server's config names one
     policy: VersionPolicy | None = None  # from that config too, like the labels. Flags override both
     labels: tuple[tuple[str, int], ...] = ()
+    may_export: bool = False  # only as a user typed it: an export installs packages, so no request may start one
 
 
 def parse_spec(text: str) -> ModelSpec:
@@ -25,7 +26,7 @@ def parse_spec(text: str) -> ModelSpec:
     spec = ModelSpec(location, name) if equals and is_name(name) and not os.path.exists(text) else ModelSpec(text)
     if not spec.location:
         raise UsageError(f"{text!r} names no model")
-    return spec._replace(location=without_file_scheme(spec.location))
+    return spec._replace(location=without_file_scheme(spec.location), may_export=True)
 
 
 def without_file_scheme(location: str) -> str:

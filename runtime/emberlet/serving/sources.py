@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from functools import partial
 from pathlib import Path
 
+from emberlet.core import registry
 from emberlet.core.errors import ModelError
 from emberlet.core.logs import log
 from emberlet.core.machine import on_lambda
@@ -14,6 +15,7 @@ from emberlet.model import remote
 from emberlet.model.config import Overrides
 from emberlet.model.folder import ModelFolder, check_complete, default_name, open_model, verify_checksums
 from emberlet.model.manifest import read_manifest
+from emberlet.model.own_task import may_export
 from emberlet.model.snapshot import can_change, private_copy
 from emberlet.model.specs import ModelSpec
 from emberlet.model.versions import Version, fingerprint, is_part_of, list_versions, local_path, seconds_since_change
@@ -59,16 +61,23 @@ def open_source(spec: ModelSpec, settings: Settings, overrides: Overrides) -> So
     return _Fixed(spec, settings, overrides)
 
 
+@contextmanager
+def _open_to_serve(spec: ModelSpec, settings: Settings, overrides: Overrides) -> Iterator[ModelFolder]:
+    with open_model(spec, settings, overrides, may_have_versions=False) as model:
+        is_exported = model.needs_export and may_export(spec)
+        yield registry.load_from_packager(registry.EXPORTER)(model) if is_exported else model
+
+
 class _Fixed(Source):
     def __init__(self, spec: ModelSpec, settings: Settings, overrides: Overrides) -> None:
         self._files = ExitStack()
-        self._model = self._files.enter_context(open_model(spec, settings, overrides, may_have_versions=False))
+        self._model = self._files.enter_context(_open_to_serve(spec, settings, overrides))
         self.name = self._model.name
         self._open: Callable[[], AbstractContextManager[ModelFolder]] = lambda: nullcontext(self._model)
         if can_change(self._model):  # its config is then read at each load, to match the other files
             shown_as, place = spec.shown_as or spec.location, str(local_path(spec.location))
             spec = spec._replace(location=place, name=self.name, shown_as=shown_as)
-            self._open = partial(open_model, spec, settings, overrides, may_have_versions=False)
+            self._open = partial(_open_to_serve, spec, settings, overrides)
         if settings.lazy:  # a first request may come in the middle of a copy into the store
             check_complete(self._model)
 
@@ -89,7 +98,7 @@ class _Watched(Source):
         self.poll_seconds = settings.poll_seconds or _RELOAD_POLL_SECONDS
         self._spec = spec
         self._path = local_path(spec.location)
-        self._open = partial(open_model, settings=settings, overrides=overrides, may_have_versions=False)
+        self._open = partial(_open_to_serve, settings=settings, overrides=overrides)
         self._seen = self._found = fingerprint(self._path)
         with self._open(spec) as model:
             self.name = model.name
@@ -149,7 +158,7 @@ class _Numbered(Source):
                 location = files.enter_context(_snapshot(seen))
             shown_as = self._spec.shown_as or remote.public(seen.location)
             spec = self._spec._replace(location=location, name=self.name, shown_as=shown_as)
-            model = files.enter_context(open_model(spec, self._settings, self._overrides, may_have_versions=False))
+            model = files.enter_context(_open_to_serve(spec, self._settings, self._overrides))
             if self.poll_seconds:
                 verify_checksums(model, seen.location)
             else:

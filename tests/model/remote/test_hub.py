@@ -6,16 +6,21 @@ import os
 import pty
 import subprocess
 import zipfile
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import numpy as np
 import onnx
 import pytest
+from fastapi.testclient import TestClient
 
-from emberlet.core.errors import Forbidden
+from emberlet import create_app
+from emberlet.core.errors import Forbidden, ModelError
 from emberlet.model.allowlist import Allowlist
-from emberlet.model.remote import DownloadError, fetch
+from emberlet.model.remote import DownloadError, errors, fetch
 from emberlet.settings import Settings
+from support import tasks
+from support.checkpoints import checkpoint, with_modules
 from support.models import heavy, scaled, write_folder, write_graph
 from support.remote import Web, redirect, reply
 from support.tools import EMBERLET, emberlet
@@ -90,6 +95,10 @@ def read(url=URL, check=None, to_export=False, **settings):
         return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
 
 
+def encoded(files):
+    return {name: text.encode() for name, text in files.items() if text is not None}
+
+
 def with_external_data(folder, location):
     """A graph that sums its row, and its weights."""
     model = onnx.load(heavy(folder / "whole.onnx", 0.01))
@@ -99,7 +108,7 @@ def with_external_data(folder, location):
 
 @pytest.mark.slow
 def test_the_typed_command_serves_embeddings_from_the_real_hub(serve, cache):
-    server = serve("hf://Xenova/all-MiniLM-L6-v2", "--task", "text-embedding")
+    server = serve("hf://Xenova/all-MiniLM-L6-v2")
     texts = ["A cat sits on the mat.", "A kitten rests on a rug.", "Interest rates rose again."]
     answer = server.http.post("/predictions/all-MiniLM-L6-v2", json={"inputs": texts})
     cat, kitten, rates = np.array(answer.json()["outputs"])
@@ -177,14 +186,95 @@ def test_a_url_that_names_no_model_says_why(hub, url, cause):
     assert not hub.fetched()
 
 
+def test_a_checkpoint_comes_with_its_modules_and_no_code(hub):
+    needed = encoded(checkpoint("BertModel") | with_modules("Pooling", "Dense"))
+    hub.publish(needed | {"modeling_acme.py": b"", "pytorch_model.bin": b"", "2_Dense/handler.py": b""})
+    assert read() == needed
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (checkpoint("GPT2LMHeadModel"), "acme/double generates text"),
+        (checkpoint("BertModel") | with_modules("SpladePooling"), "has the module 'SpladePooling'"),
+        ({"config.json": checkpoint()["config.json"], "pytorch_model.bin": ""}, "add @refs/pr/N"),
+    ],
+)
+def test_what_cannot_be_served_is_refused_before_its_weights_are_fetched(hub, cache, files, cause):
+    hub.publish(encoded(files))
+    with pytest.raises(ModelError, match=cause):
+        create_app(URL)
+    assert set(hub.fetched()) <= {"config.json", "modules.json"}
+    assert not list(cache.iterdir())
+
+
+def test_a_management_request_fetches_no_checkpoint(hub, managed):
+    hub.publish(encoded(checkpoint()))
+    refusal = managed("--allow-source", "hf://acme").http.post("/models", params={"url": URL})
+    assert f"must be exported first. Run: emberlet pack {URL}" in refusal.text
+    assert hub.fetched() == ["config.json"]
+
+
+@pytest.mark.parametrize(
+    ("others", "output", "form"),
+    [
+        ({}, "last_hidden_state", GRAPH),
+        (with_modules("Pooling", "Normalize"), "last_hidden_state", GRAPH),
+        (with_modules("Pooling", "Dense"), "sentence_embedding", GRAPH),
+        (with_modules("Pooling", "Dense"), "last_hidden_state", "model.safetensors"),
+        ({"tokenizer.json": None, "vocab.txt": ""}, "last_hidden_state", "model.safetensors"),
+    ],
+)
+def test_a_repositorys_graph_is_used_if_it_is_whole(hub, tmp_path, others, output, form):
+    graph = write_graph(tmp_path / "graph.onnx", tasks.encoder().replace("last_hidden_state", output)).read_bytes()
+    hub.publish(encoded(checkpoint("BertModel") | others) | {GRAPH: graph})
+    assert read().keys() & {GRAPH, "model.safetensors"} == {form}
+    assert ("model.safetensors" in hub.fetched()) == (form != GRAPH)
+
+
+def test_a_repositorys_graph_gets_its_task_unless_it_is_named_itself(hub, tmp_path):
+    graph = write_graph(tmp_path / "graph.onnx", tasks.encoder()).read_bytes()
+    hub.publish(encoded(checkpoint("BertModel")) | {GRAPH: graph})
+    with TestClient(create_app({"texts": URL, "tensors": f"{URL}/{GRAPH}"}, metrics_write_to="none")) as http:
+        assert http.post("/predictions/texts", json="good").json() == pytest.approx(tasks.embedding("good"), abs=1e-6)
+        tensors = {"input_ids": [[4]], "attention_mask": [[1]], "token_type_ids": [[0]]}
+        assert http.post("/predictions/tensors", json=tensors).is_success
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"RateLimit": '"api";r=0;t=287'}, 287),
+        ({"RateLimit": '"pages";r=90;t=250, "api";t=40;r=0', "Retry-After": "7"}, 40),
+        ({"Retry-After": "7"}, 7),
+    ],
+)
+@pytest.mark.parametrize("path", ["/api/models/acme/double/revision/main", f"/acme/double/resolve/{FIRST}/{GRAPH}"])
+def test_a_rate_limit_is_waited_out(hub, monkeypatch, path, headers, seconds):
+    hub.publish({GRAPH: b"graph"})
+    after = _json({"sha": FIRST}) if "/api/" in path else reply(body=b"graph")
+    hub.api.put(path, reply(429, headers=headers), after)
+    monkeypatch.setattr(errors, "time", SimpleNamespace(sleep=(waits := []).append))
+    assert read(download_retries=1) == {GRAPH: b"graph"}
+    assert waits == [pytest.approx(seconds + 1.5, abs=0.5)]
+
+
 @pytest.mark.slow
-def test_a_checkpoint_is_fetched_only_to_be_exported(hub):
-    needed = {"config.json": b"{}", "model.safetensors": b"weights", "vocab.txt": b"a"}
-    hub.publish(needed | {"modeling_acme.py": b"", "pytorch_model.bin": b""})
-    refusal = emberlet("serve", f"{URL}@main", "--task", "text-embedding", "--port", 0, status=1).stderr
-    assert f"Run: emberlet pack {URL}@main --to onnx --task text-embedding" in refusal
-    assert not hub.fetched()
-    assert read(to_export=True) == needed
+def test_the_wait_is_announced_and_a_cached_copy_needs_none(hub, double):
+    hub.publish({GRAPH: double})
+    path, limited = "/api/models/acme/double/revision/main", reply(429, headers={"RateLimit": '"api";r=0;t=1'})
+    hub.api.put(path, limited, _json({"sha": FIRST}), limited)
+    first, second = (emberlet("predict", URL, "-", input="[[1, 2, 3]]").stderr for _ in range(2))
+    assert f"Trying {URL} again in 1 s: the hub answered 429 Too Many Requests" in first
+    assert "is higher with HF_TOKEN" in first
+    assert ("Using the cached copy" in second, "Trying" in second) == (True, False)
+
+
+def test_a_limit_that_lasts_over_five_minutes_fails_at_once(hub):
+    hub.api.put("/api/models/acme/double/revision/main", reply(429, headers={"RateLimit": '"api";r=0;t=3600'}))
+    with pytest.raises(DownloadError, match="its limit lasts 3600 s more"):
+        read(download_retries=3)
+    assert len(hub.api.requests) == 1
 
 
 def test_the_copy_to_export_is_not_the_copy_to_serve(hub):

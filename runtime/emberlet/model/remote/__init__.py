@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Protocol, cast
 
 from emberlet.core import registry
 from emberlet.core.errors import unknown_name
-from emberlet.model.remote.errors import DownloadError, NeedsExport, errors_naming
+from emberlet.model.remote.errors import DownloadError, errors_naming
 from emberlet.model.remote.urls import is_remote, public, scheme_of, split_checksum
 from emberlet.settings import Settings
 
 if TYPE_CHECKING:
+    from emberlet.model.checkpoint import Checkpoint
     from emberlet.model.remote.transfer import Transfer
 
-__all__ = ["DownloadError", "NeedsExport", "fetch", "is_remote", "list_versions", "public"]
+__all__ = ["DownloadError", "fetch", "is_remote", "list_versions", "public"]
 
 _MODULES = {"hdfs": "hdfs", "hf": "hub", "http": "web", "https": "web", "s3": "s3"}
 
@@ -46,12 +47,18 @@ def list_versions(url: str, settings: Settings) -> dict[int, tuple[str, str]]:
 
 @contextmanager
 def fetch(
-    url: str, settings: Settings, check: Callable[[str], None] | None = None, *, to_export: bool = False
+    url: str,
+    settings: Settings,
+    check: Callable[[str], None] | None = None,
+    *,
+    to_export: bool = False,
+    admit: Callable[["Checkpoint"], None] | None = None,
 ) -> Iterator[Path]:
     """A local file or folder that stays whole and unchanged until the block is left.
 
     `check` sees the URL and each redirect's target before any connection to it, and raises to refuse.
     `to_export` asks a source that holds several forms of a model for its checkpoint.
+    `admit` sees such a checkpoint before its weights are fetched, and raises to refuse.
     """
     from emberlet.model.remote import cache
     from emberlet.model.remote.transfer import Transfer
@@ -67,7 +74,7 @@ def fetch(
             def refresh(folder: Path, cached_revision: str | None) -> str | None:
                 if checksum and cached_revision is not None:
                     return None
-                transfer = Transfer(folder / name, settings, checksum, cached_revision, check, to_export)
+                transfer = Transfer(folder / name, settings, checksum, cached_revision, check, to_export, admit)
                 return transfer.revision if scheme.download(address, transfer) else None
 
             # A checksum fixes the content, so a re-signed URL still hits the cache.

@@ -1,12 +1,13 @@
 """How a download fails, and when it is retried."""
 
+import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
 from emberlet.core.errors import ModelError
-from emberlet.core.logs import log
+from emberlet.model.remote.progress import notify
 from emberlet.model.remote.urls import public
 from emberlet.settings import Settings
 
@@ -14,21 +15,24 @@ RETRYABLE_STATUSES = (408, 429, 500, 502, 503, 504)
 
 _FIRST_WAIT_SECONDS = 0.25
 _LONGEST_WAIT_SECONDS = 10
+_LONGEST_ASKED_WAIT_SECONDS = 300  # the hub's limits last five minutes
 
 _Result = TypeVar("_Result")
 
 
 class DownloadError(ModelError):
-    """A scheme gives only the cause, and `errors_naming` adds the URL. `code` is the HTTP status, if there was one."""
+    """A scheme gives only the cause, and `errors_naming` adds the URL. `code` is the HTTP status, if there was one.
 
-    def __init__(self, message: str, code: int | None = None, *, retryable: bool = False) -> None:
+    `wait_seconds` is how long the server asked to be left alone.
+    """
+
+    def __init__(
+        self, message: str, code: int | None = None, *, retryable: bool = False, wait_seconds: int | None = None
+    ) -> None:
         super().__init__(message)
         self.code = code
         self.retryable = retryable
-
-
-class NeedsExport(ModelError):
-    """The source holds only a checkpoint, which must be exported before it can be served."""
+        self.wait_seconds = wait_seconds
 
 
 def timeout_error(settings: Settings) -> DownloadError:
@@ -52,9 +56,11 @@ def retrying(url: str, settings: Settings, attempt: Callable[[], _Result]) -> _R
         try:
             return attempt()
         except DownloadError as error:
-            if not error.retryable:
+            asked = error.wait_seconds or 0
+            if not error.retryable or asked > _LONGEST_ASKED_WAIT_SECONDS:
                 raise
-            log.warning("Trying %s again: %s", public(url), error)
-        time.sleep(wait * random.uniform(0.5, 1))  # jitter, so that a fleet does not retry all at once
+            notify(f"Trying {public(url)} again{f' in {asked} s' if asked else ''}: {error}", logging.WARNING)
+        jitter = random.uniform(0.5, 1)  # so that a fleet does not retry all at once
+        time.sleep(asked + 2 * jitter if asked else wait * jitter)  # the server rounds its wait down
         wait = min(wait * 2, _LONGEST_WAIT_SECONDS)
     return attempt()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from emberlet.model.checkpoint import Checkpoint
 from emberlet.model.remote.errors import DownloadError
 from emberlet.settings import MEBIBYTE, Settings
 
@@ -20,6 +21,7 @@ class Transfer:
     cached_revision: str | None
     check: Callable[[str], None] | None
     to_export: bool = False
+    admit: Callable[[Checkpoint], None] | None = None
     revision: str = ""  # equal revisions mean equal content; empty if the source gives no way to tell
     _bytes: int = field(default=0, init=False)
 

@@ -2,11 +2,14 @@
 
 import logging
 import os
+import shutil
+from collections.abc import Collection
 from functools import partial
 
 import orjson
 
 from emberlet.core.registry import TASK_FILES
+from emberlet.model.checkpoint import VOCABULARIES, Checkpoint
 from emberlet.model.config import name_from
 from emberlet.model.manifest import FORMAT_VERSION, MANIFEST_FILE, Origin
 from emberlet.model.remote.errors import DownloadError, retrying
@@ -16,6 +19,8 @@ from emberlet.model.remote.hub.selection import GRAPH, select, select_external_d
 from emberlet.model.remote.progress import notify
 from emberlet.model.remote.transfer import Transfer, fingerprint
 from emberlet.settings import Settings
+
+_CONFIGS = ("config.json", "config_sentence_transformers.json", "modules.json")  # all that `Checkpoint` reads
 
 
 def segments(url: str) -> tuple[str, ...]:
@@ -66,18 +71,41 @@ def _is_offline() -> bool:
 
 def _copy(repository: Repository, address: Address, commit: Commit, transfer: Transfer) -> None:
     files = repository.files(commit.sha)
-    chosen = select(files, address.path, to_export=transfer.to_export)
+    forms = select(files, address.path)
     origin = Origin(f"hf://{address.repository}", commit.sha, address.path)
+    placed: dict[str, str] = {}
 
-    def copy_each(sources: dict[str, str]) -> None:
-        transfer.check_size(sum(files[source].size for source in sources.values()))
-        for name, source in sources.items():
-            repository.copy(commit.sha, files[source], name)
+    def copy_each(sources: dict[str, str], first: Collection[str] = ()) -> None:
+        """With `first`, it leaves the others for later, but refuses now if they are too large."""
+        wanted = {name: source for name, source in sources.items() if placed.get(name) != source}
+        transfer.check_size(sum(files[source].size for source in wanted.values()))
+        for name, source in wanted.items():
+            if not first or name in first:
+                repository.copy(commit.sha, files[source], name)
+                placed[name] = source
+
+    def copy_graph() -> bool:
+        """False, with nothing left of it, if the checkpoint serves the model's task and the graph does not."""
+        can_export = any(name.endswith(".safetensors") for name in forms.checkpoint)
+        if can_export and transfer.to_export:
+            return False
+        described = Checkpoint(str(origin), transfer.target, forms.graph)
+        copy_each(forms.graph, _CONFIGS)
+        if not (can_export and described.lacks_tokenizer_json and VOCABULARIES & forms.checkpoint.keys()):
+            copy_each(forms.graph)
+            if not can_export or described.is_whole(transfer.place(GRAPH)):
+                copy_each(select_external_data(files, forms.graph[GRAPH], transfer.place(GRAPH)))
+                return True
+        shutil.rmtree(transfer.target)
+        placed.clear()
+        return False
 
     notify(f"Fetching {origin}")
-    copy_each(chosen)
-    if GRAPH in chosen:
-        copy_each(select_external_data(files, chosen[GRAPH], transfer.place(GRAPH)))
+    if not (forms.graph and copy_graph()):
+        copy_each(forms.checkpoint, _CONFIGS)
+        if transfer.admit:
+            transfer.admit(Checkpoint(address.repository, transfer.target, forms.checkpoint))
+        copy_each(forms.checkpoint)
     # A manifest that lists no files carries the name and the origin to whoever opens or packs the folder.
     ours = {"formatVersion": FORMAT_VERSION, "origin": origin._asdict(), "files": {}}
     manifest = {"model": {"modelName": name_from(address.name)}, "emberlet": ours}

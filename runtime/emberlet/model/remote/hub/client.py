@@ -131,7 +131,20 @@ class Repository:
         elif is_hub and status in (401, 403, 404):  # it hides whether a private repository exists
             needs = "that HF_TOKEN may read it" if self._token else "set HF_TOKEN if it is private or gated"
             cause += f"; check the name, and {needs}"
-        return DownloadError(cause, status, retryable=status in RETRYABLE_STATUSES)
+        if wait := _asked_wait(response) if status == 429 else None:
+            cause += f"; its limit lasts {wait} s more" + ("" if self._token else ", and is higher with HF_TOKEN")
+        return DownloadError(cause, status, retryable=status in RETRYABLE_STATUSES, wait_seconds=wait)
+
+
+def _asked_wait(response: BaseHTTPResponse) -> int | None:
+    """From `RateLimit: "api";r=0;t=55`, which may list several quotas, each with what remains of it and its reset."""
+    items = response.headers.get("RateLimit", "").split(",")
+    quotas = [dict(re.findall(r";\s*([rt])\s*=\s*(\d{1,9})\b", item)) for item in items]
+    resets = [(int(quota.get("r", 0)) == 0, int(quota["t"])) for quota in quotas if "t" in quota]
+    if resets:
+        return max(resets)[1]
+    seconds = re.fullmatch(r"[0-9]{1,9}", response.headers.get("Retry-After", "").strip())
+    return int(seconds[0]) if seconds else None
 
 
 def _verified(response: BaseHTTPResponse, file: Entry) -> Iterator[bytes]:

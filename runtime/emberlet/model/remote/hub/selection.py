@@ -1,6 +1,6 @@
 """Which of a repository's files to fetch, each by the name that it gets in the model's folder.
 
-Those names are fixed here, or lie under `onnx/`. So nothing can arrive as a handler or as `emberlet.toml`.
+Those names are of fixed forms, or lie under `onnx/`. So nothing can arrive as a handler or as `emberlet.toml`.
 """
 
 import mmap
@@ -8,30 +8,33 @@ import posixpath
 import re
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 from emberlet.core.errors import brief, listing, nearest
 from emberlet.core.registry import TASK_FILES
-from emberlet.model.remote.errors import DownloadError, NeedsExport
+from emberlet.model.checkpoint import checkpoint_files
+from emberlet.model.remote.errors import DownloadError
 
 GRAPH = "onnx/model.onnx"
 
-_WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
-# What transformers builds a tokenizer from, where there is no tokenizer.json, and the index of sharded weights.
-_CHECKPOINT_FILES = (
-    *("added_tokens.json", "merges.txt", "special_tokens_map.json", "vocab.json", "vocab.txt"),
-    *("sentencepiece.bpe.model", "spiece.model", "spm.model", "tokenizer.model", "model.safetensors.index.json"),
-)
 # A tensor's external_data (field 13) with the key "location", up to the length of its value.
 _LOCATION = re.compile(rb"\x0a\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")
 _EXTERNAL_DATA_TAG = b"\x6a"
 
 
-def select(files: Collection[str], path: str, *, to_export: bool) -> dict[str, str]:
+class Forms(NamedTuple):
+    """The files of each form of the model. One may be empty."""
+
+    graph: dict[str, str]
+    checkpoint: dict[str, str]
+
+
+def select(files: Collection[str], path: str) -> Forms:
     """`path` is a graph, a folder, or empty for the top."""
     if path in files:
         if not path.endswith(".onnx"):
             raise DownloadError(f"{path} is not an .onnx file: name a graph, a folder or the whole repository")
-        return _for_graph(files, path)
+        return Forms(_for_graph(files, path), {})
     prefix = f"{path}/" if path else ""
     inside = [file.removeprefix(prefix) for file in files if file.startswith(prefix)]
     if path and not inside:
@@ -39,16 +42,16 @@ def select(files: Collection[str], path: str, *, to_export: bool) -> dict[str, s
         raise DownloadError(f"the repository has no {path}" + (f"; did you mean {guess}?" if guess else ""), 404)
 
     graphs = sorted(name for name in inside if re.fullmatch(r"(onnx/)?[^/]+\.onnx", name))
-    weights = sorted(filter(_WEIGHTS.fullmatch, inside)) if "config.json" in inside else []
-    if weights and to_export:
-        return {name: prefix + name for name in (*TASK_FILES, *_CHECKPOINT_FILES, *weights) if name in inside}
+    checkpoint = {name: prefix + name for name in checkpoint_files(inside)}
     graphs = [name for name in ("model.onnx", GRAPH) if name in graphs][:1] or graphs
     if len(graphs) == 1:
-        return _for_graph(files, prefix + graphs[0])
-    if weights and not graphs:
-        raise NeedsExport
+        return Forms(_for_graph(files, prefix + graphs[0]), checkpoint)
+    if checkpoint and (not graphs or any(name.endswith(".safetensors") for name in checkpoint)):
+        return Forms({}, checkpoint)
     if choices := graphs or sorted(name for name in inside if name.endswith(".onnx")):
         raise DownloadError(f"it has no single graph to serve; add the path of one to the URL: {listing(choices)}")
+    if "adapter_config.json" in inside:
+        raise DownloadError("it is an adapter: merge it into its base with peft's merge_and_unload, and save that")
     raise DownloadError("it has no .onnx file, and no model.safetensors beside a config.json")
 
 

@@ -1,0 +1,16 @@
+"""Run by `launch.py` in a tool's environment. It lends that the packager as well, and calls the job's module."""
+
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def main(job: dict[str, Any], folder: Path) -> Any:
+    sys.dont_write_bytecode = False  # torch's is compiled as it is needed, since all of it would take a minute
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", CUDA_VISIBLE_DEVICES="")
+    spec = importlib.util.spec_from_file_location("emberlet_packager", job["packager"])
+    assert spec is not None
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    return importlib.import_module(job["module"]).main(job)
