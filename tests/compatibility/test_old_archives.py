@@ -65,7 +65,7 @@ def test_an_mms_handler_keeps_its_style(server):
 def test_the_deploy_tables_are_still_read():
     with zipfile.ZipFile(FIRST / "handler.mar") as archive:
         tables = tomllib.loads(archive.read("emberlet.toml").decode())["deploy"]
-    chosen = read_deploy_settings("lambda", defaultdict(lambda: None), tables, "prices")
+    chosen = read_deploy_settings("lambda", defaultdict(lambda: None), {"prices": tables})
     assert (chosen.name, chosen.memory_mb, chosen.env) == ("prices-live", 512, {"EMBERLET_ACCESS_LOG": "true"})
 
 

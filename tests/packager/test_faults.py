@@ -126,7 +126,7 @@ def test_a_flag_cannot_hand_uv_an_option(refused):
 @pytest.mark.parametrize("table", ["env", "parameters"])
 def test_a_models_config_cannot_read_the_accounts_secrets(table):
     with pytest.raises(ModelError, match="read a secret"):
-        read_deploy_settings("lambda", dict.fromkeys(KEYS), {"lambda": {table: {"Key": "{{resolve:ssm:key}}"}}}, "m")
+        read_deploy_settings("lambda", dict.fromkeys(KEYS), {"m": {"lambda": {table: {"Key": "{{resolve:ssm:key}}"}}}})
 
 
 BAD_LAYERS = BAD_TARS | {

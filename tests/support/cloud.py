@@ -43,7 +43,7 @@ class Cloud:
         return boto3.client(service, endpoint_url=self.moto_url)
 
     def answer(self, request):
-        if request.path == "/invocations" or request.path.startswith("/endpoints/"):
+        if request.path.startswith(("/invocations", "/predictions/", "/endpoints/")):
             return self._predict(request)
         form = dict(parse_qsl(request.body.decode("latin-1"), keep_blank_values=True))
         self.calls.append(action := form["Action"])
@@ -140,11 +140,11 @@ class Cloud:
         if place := headers.get("x-amzn-sagemaker-inputlocation"):
             bucket, key = place.split("/", 3)[2:]
             body = s3.get_object(Bucket=bucket, Key=key)["Body"].read()
-            headers = {"content-type": headers["x-amzn-sagemaker-content-type"]}
-        passed = {name: headers[name] for name in ("content-type", "accept", "x-api-key") if name in headers}
-        reply = httpx.post(
-            f"{self.server_url}/invocations", content=body, headers=passed, trust_env=False, verify=False
-        )
+            headers = headers | {"content-type": headers["x-amzn-sagemaker-content-type"], "accept": "*/*"}
+        forwarded = ("content-type", "accept", "x-api-key", "x-amzn-sagemaker-custom-attributes")
+        passed = {name: headers[name] for name in forwarded if name in headers}
+        path = "/invocations" if request.path.startswith("/endpoints/") else request.path
+        reply = httpx.post(self.server_url + path, content=body, headers=passed, trust_env=False, verify=False)
         if place:
             s3.put_object(Bucket=bucket, Key="outputs/1.out", Body=reply.content, ContentType="application/json")
             places = {

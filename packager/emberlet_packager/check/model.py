@@ -1,7 +1,8 @@
-"""Checks a staged model, laid out as its image would have it."""
+"""Checks staged models, laid out as their image would have them."""
 
 import os
 import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from emberlet.core.errors import EmberletError
@@ -31,17 +32,24 @@ _ENTRY_POINT = "from emberlet.container import main; raise SystemExit(main())"
 
 
 def check_model(model: StagedModel, options: CheckOptions, scratch: Path) -> Report:
-    """Runs the samples itself, so `model` need not be verified. Its folder is left as it was."""
+    return check_models([model], options, scratch)
+
+
+def check_models(models: Sequence[StagedModel], options: CheckOptions, scratch: Path) -> Report:
+    """In one server. It runs the samples itself, so they need not be verified. Their folders are left as they were."""
     require_posix()
-    findings = [*variables.findings(options), *(compatibility.findings(model) if options.default_base else ())]
+    subject, findings = ", ".join(model.name for model in models), [*variables.findings(options)]
+    for model in models if options.default_base else ():
+        findings += compatibility.findings(model)
     try:
-        interpreter = make_interpreter(scratch / "python", model.requirements)
+        requirements = dict.fromkeys(line for model in models for line in model.requirements)
+        interpreter = make_interpreter(scratch / "python", tuple(requirements))
     except EmberletError as error:
         if not any(finding.level == "failure" and "No solution" in finding.message for finding in findings):
             cause = str(error).partition("\n")[2]
             message = f"The requirements cannot be installed on this machine:\n{cause}"
             findings.append(failure("requirements", message, "Correct them, or check a built image with --image."))
-        return Report.unmeasured(model.name, options, findings)
+        return Report.unmeasured(subject, options, findings)
 
     entry_point = [str(interpreter.python), "-Ps", "-c", _ENTRY_POINT]
     if options.target == "lambda" and not (interpreter.site_packages / "awslambdaric").exists():
@@ -55,20 +63,25 @@ def check_model(model: StagedModel, options: CheckOptions, scratch: Path) -> Rep
         "PYTHONUNBUFFERED": "1",
     }
     environment |= options.server_config.write_for_samples(interpreter.python.parent)  # the sandbox can see it there
-    inside = sagemaker_folder(model.name, options) if options.target == "sagemaker" else BAKED_MODELS / model.name
+    is_mounted = options.target == "sagemaker" and len(models) == 1
+    places = {sagemaker_folder(each.name, options) if is_mounted else BAKED_MODELS / each.name: each for each in models}
     mounts, working_folder = None, scratch / "python"
     if reason := why_no_sandbox():
-        inside = scratch / "root" / inside.relative_to("/")
-        environment |= _guard(model, inside, interpreter, options, scratch)
+        places = {scratch / "root" / inside.relative_to("/"): model for inside, model in places.items()}
+        environment |= _guard(places, interpreter, options, scratch)
+        if not is_mounted:
+            environment["EMBERLET_MODELS"] = ",".join(f"{model.name}={inside}" for inside, model in places.items())
         findings.append(_not_enforced(reason, options.rules))
     else:
-        mounts = _mounts(model, inside, interpreter, options.rules, scratch)
+        mounts = _mounts(places, interpreter, options.rules, scratch)
     container = Container(str(interpreter.python), entry_point, (), environment, str(working_folder), mounts)
-    served = ServedModel(model.name, str(inside), read_config(model.folder).samples)
-    return evaluate(model.name, measure(container, [served], options, scratch), options, findings)
+    served = [
+        ServedModel(model.name, str(inside), read_config(model.folder).samples) for inside, model in places.items()
+    ]
+    return evaluate(subject, measure(container, served, options, scratch), options, findings)
 
 
-def _mounts(model: StagedModel, inside: Path, interpreter: Interpreter, rules: Rules, scratch: Path) -> list[str]:
+def _mounts(places: Mapping[Path, StagedModel], interpreter: Interpreter, rules: Rules, scratch: Path) -> list[str]:
     mounts = special_mounts(rules)
     wanted = {*map(Path, _SYSTEM), *(Path("/etc", name) for name in _SYSTEM_SETTINGS.split())}
     wanted |= {form for folder in interpreter.folders for form in (folder, folder.resolve())}
@@ -78,31 +91,33 @@ def _mounts(model: StagedModel, inside: Path, interpreter: Interpreter, rules: R
     (scratch / "passwd").write_text("root:x:0:0:root:/root:/bin/sh\n")
     mounts += ["--ro-bind", str(scratch / "passwd"), "/etc/passwd", "--dir", "/root"]
     # One mount for the whole of the image's folder, or the server would take the model for a volume, and copy it.
-    top = BAKED_MODELS.parent if inside.is_relative_to(BAKED_MODELS) else inside
+    first = next(iter(places))
+    top = BAKED_MODELS.parent if first.is_relative_to(BAKED_MODELS) else first
     # The staged files may be links to the user's own, so what can be written to is a copy.
     bind, copy = ("--ro-bind", link_or_copy) if rules.read_only_model else ("--bind", shutil.copy2)
-    shutil.copytree(model.folder, scratch / "mounted" / inside.relative_to(top), copy_function=copy)
+    for inside, model in places.items():
+        shutil.copytree(model.folder, scratch / "mounted" / inside.relative_to(top), copy_function=copy)
     mounts += [bind, str(scratch / "mounted"), str(top)]
     return mounts + ["--remount-ro", "/"] * rules.unknown_user
 
 
 def _guard(
-    model: StagedModel, inside: Path, interpreter: Interpreter, options: CheckOptions, scratch: Path
+    places: Mapping[Path, StagedModel], interpreter: Interpreter, options: CheckOptions, scratch: Path
 ) -> dict[str, str]:
-    """Copies the model to `inside`, installs the guard, and gives the variables that stand in for mounts."""
+    """Copies each model to its place, installs the guard, and gives the variables that stand in for mounts."""
     rules, temp, home = options.rules, scratch / "tmp", scratch / "home"
-    shutil.copytree(model.folder, inside)
+    for inside, model in places.items():
+        shutil.copytree(model.folder, inside)
     temp.mkdir()
     home.mkdir()
     writable = [os.path.realpath(folder) + os.sep for folder in (temp, "/tmp", "/dev")] if rules.unknown_user else None
-    read_only = [inside] * rules.read_only_model + [home, scratch / "python"] * rules.unknown_user
+    read_only = [*places] * rules.read_only_model + [home, scratch / "python"] * rules.unknown_user
     arguments = (writable, [f"{path}{os.sep}" for path in read_only], rules.network, rules.shared_memory)
     shutil.copy(INSIDE / "guard.py", interpreter.site_packages / "_emberlet_guard.py")
     (interpreter.site_packages / "_emberlet_guard.pth").write_text(
         f"import _emberlet_guard; _emberlet_guard.install(*{arguments!a}, user={not rules.unknown_user})\n"
     )
-    variables = {"TMPDIR": str(temp), "HOME": str(home), "SAGEMAKER_BASE_DIR": str(scratch / "root/opt/ml")}
-    return variables | ({} if options.target == "sagemaker" else {"EMBERLET_MODELS": f"{model.name}={inside}"})
+    return {"TMPDIR": str(temp), "HOME": str(home), "SAGEMAKER_BASE_DIR": str(scratch / "root/opt/ml")}
 
 
 def _not_enforced(reason: str, rules: Rules) -> Finding:

@@ -63,6 +63,10 @@ class ServerEmulator:
         path = "/invocations" if self._options.mode else prediction_path(model, self._served)
         if self._options.mode == "multi-model":
             path = f"/models/{model}/invoke"
+        elif self._options.mode and len(self._served) > 1:
+            request = Request(
+                request.body, request.headers | {"x-amzn-sagemaker-custom-attributes": f"model_name={model}"}
+            )
         return self._post(path, request, self._options.call_seconds)
 
     def finish(self) -> list[Finding]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 import httpx
+from botocore import xform_name
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.exceptions import ClientError
@@ -41,15 +42,25 @@ class Endpoint(Protocol):
 
 
 def endpoint_of(
-    settings: DeploySettings, account: Account, outputs: Mapping[str, str], target_model: str | None, scratch: Path
+    settings: DeploySettings,
+    account: Account,
+    outputs: Mapping[str, str],
+    model: str | None,
+    target_model: str | None,
+    scratch: Path,
 ) -> Endpoint:
+    """`model` is one of several in the image, and `target_model` an archive of a multi-model endpoint."""
+    choice = (
+        {"TargetModel": target_model} if target_model else {"CustomAttributes": f"model_name={model}"} if model else {}
+    )
     if settings.sagemaker_mode == "asynchronous":
-        return _Asynchronous(account, outputs["EndpointName"], Bucket(account, outputs["BucketName"]), scratch)
+        return _Asynchronous(account, outputs["EndpointName"], choice, Bucket(account, outputs["BucketName"]), scratch)
     if settings.sagemaker_mode:
-        return _SageMaker(account, outputs["EndpointName"], target_model)
+        return _SageMaker(account, outputs["EndpointName"], choice)
     signed_as = "execute-api" if settings.parameters.get("Endpoint") == "http-api" else "lambda"
     key = keys(settings.env[KEYS_VARIABLE])[0] if KEYS_VARIABLE in settings.env else ""
-    return _Http(account, f"{outputs['Url']}invocations", signed_as if settings.target == "lambda" else None, key)
+    url = outputs["Url"] + (f"predictions/{model}" if model else "invocations")
+    return _Http(account, url, signed_as if settings.target == "lambda" else None, key)
 
 
 class _Http:
@@ -107,14 +118,14 @@ class _Http:
 
 
 class _SageMaker:
-    def __init__(self, account: Account, name: str, target_model: str | None) -> None:
+    def __init__(self, account: Account, name: str, choice: dict[str, str]) -> None:
         self._account = account
         self._name = name
-        self._target_model = target_model
+        self._choice = choice
 
     def send(self, call: Request) -> Answer:
         client = self._account.client("sagemaker-runtime", read_timeout=70)
-        fields = _fields(call) | ({"TargetModel": self._target_model} if self._target_model else {})
+        fields = _fields(call) | self._choice
         give_up_at = time.monotonic() + _TIMEOUT_SECONDS
         while True:
             try:
@@ -126,15 +137,15 @@ class _SageMaker:
             time.sleep(_POLL_SECONDS)
 
     def command(self, content_type: str, file: str) -> str:
-        model = ["--target-model", self._target_model] if self._target_model else []
         body = ["--content-type", content_type, "--body", f"fileb://{file}", "/dev/stdout"]
-        return _aws(self._account, "invoke-endpoint", self._name, [*model, *body])
+        return _aws(self._account, "invoke-endpoint", self._name, self._choice, body)
 
 
 class _Asynchronous:
-    def __init__(self, account: Account, name: str, bucket: Bucket, scratch: Path) -> None:
+    def __init__(self, account: Account, name: str, choice: dict[str, str], bucket: Bucket, scratch: Path) -> None:
         self._account = account
         self._name = name
+        self._choice = choice
         self._bucket = bucket
         self._scratch = scratch
 
@@ -144,7 +155,7 @@ class _Asynchronous:
         bucket.upload(file, key)
         try:
             places = self._account.client("sagemaker-runtime").invoke_endpoint_async(
-                EndpointName=self._name, InputLocation=f"s3://{bucket.name}/{key}", **_fields(call)
+                EndpointName=self._name, InputLocation=f"s3://{bucket.name}/{key}", **_fields(call), **self._choice
             )
             output, failure = (places[kind].split("/", 3)[3] for kind in ("OutputLocation", "FailureLocation"))
             for _ in range(_TIMEOUT_SECONDS // _POLL_SECONDS):
@@ -161,7 +172,7 @@ class _Asynchronous:
         place = f"s3://{self._bucket.name}/inputs/{Path(file).name}"
         copy = shlex.join(["aws", "s3", "cp", file, place, *self._account.flags])
         arguments = ["--content-type", content_type, "--input-location", place, "--invocation-timeout-seconds", "3600"]
-        return f"{copy}\n{_aws(self._account, 'invoke-endpoint-async', self._name, arguments)}"
+        return f"{copy}\n{_aws(self._account, 'invoke-endpoint-async', self._name, self._choice, arguments)}"
 
 
 def _fields(call: Request) -> dict[str, str]:
@@ -169,6 +180,7 @@ def _fields(call: Request) -> dict[str, str]:
     return {field: call.headers[header] for header, field in names.items() if header in call.headers}
 
 
-def _aws(account: Account, action: str, endpoint: str, arguments: list[str]) -> str:
+def _aws(account: Account, action: str, endpoint: str, choice: dict[str, str], arguments: list[str]) -> str:
+    arguments = [word for field, value in choice.items() for word in (f"--{xform_name(field, '-')}", value)] + arguments
     first = shlex.join(["aws", "sagemaker-runtime", action, "--endpoint-name", endpoint, *account.flags])
     return f"{first} \\\n  {shlex.join(arguments)}"

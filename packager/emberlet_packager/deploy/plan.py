@@ -1,5 +1,6 @@
 """Works out all that a deployment would be, and changes nothing in the account."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from emberlet.core.errors import EmberletError, UsageError
 from emberlet_packager import progress
 from emberlet_packager.archive.files import sha256_of
 from emberlet_packager.archive.formats import write_archive
-from emberlet_packager.check.model import check_model
+from emberlet_packager.check.model import check_models
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Report
 from emberlet_packager.check.sandbox import sandbox_folder
@@ -57,20 +58,20 @@ class Plan:
     parameters: Parameters
     repository: OwnRepository
     image: Image | None  # to push
-    archive: Archive | None
+    archives: list[Archive]  # one for each model, on a multi-model endpoint
     variable_changes: list[str]
 
 
 def make_plan(
     settings: DeploySettings,
-    model: StagedModel | None,
+    models: Sequence[StagedModel],
     options: ImageOptions,
     store: Store,
     scratch: Path,
     *,
     verify: bool,
 ) -> Plan:
-    """What is quick to refuse comes first: the settings, then the account, then the model."""
+    """What is quick to refuse comes first: the settings, then the account, then the models."""
     target, is_multi_model = settings.target, settings.sagemaker_mode == "multi-model"
     if options.gpu and not settings.has_gpu:
         raise UsageError("--gpu needs --target sagemaker, with an --instance-type that begins ml.g or ml.p")
@@ -91,7 +92,7 @@ def make_plan(
         start_seconds=int(parameters["HealthGraceSeconds"]) if target == "fargate" else None,
         starts_ahead=parameters.get("SnapStart") == "true" or parameters.get("ProvisionedConcurrency", "0") != "0",
     )
-    if is_multi_model and not (parameters["ModelDataUrl"].endswith("/") or (model and not parameters["ModelDataUrl"])):
+    if is_multi_model and not (parameters["ModelDataUrl"].endswith("/") or (models and not parameters["ModelDataUrl"])):
         raise UsageError("a multi-model endpoint needs a MODEL, or --parameter ModelDataUrl=s3://BUCKET/PREFIX/")
 
     account = Account(settings.profile, settings.region)
@@ -103,13 +104,16 @@ def make_plan(
     if target == "fargate":
         parameters |= network_parameters(account, settings.parameters)
 
-    suggested_mb = _checked(model, check_options, parameters).suggested_memory_mb if model and verify else None
+    suggested_mb = None
+    if models and verify:
+        for together in [[model] for model in models] if is_multi_model else [models]:
+            suggested_mb = _checked(together, check_options, parameters).suggested_memory_mb
     image = None
     if settings.image:
         uri, architecture = pin_existing(settings.image, target, account)
     else:
-        assert model is not None
-        baked, extra = ([], model.requirements) if is_multi_model else ([model], ())
+        baked = [] if is_multi_model else models
+        extra = [line for model in models for line in model.requirements] if is_multi_model else []
         options = replace(options, gpu=settings.has_gpu, platform=options.platform or settings.instance_platform)
         image = make_image(baked, store, options, extra, account.session).image
         uri, architecture = repository.pinned(image)
@@ -118,18 +122,19 @@ def make_plan(
     if suggested_mb is None or stack.parameters.get("ImageUri") == uri:
         suggested_mb = int(stack.parameters.get("MemoryMb") or parameters["MemoryMb"])
     parameters |= size_parameters(settings, suggested_mb)
-    archive = None
-    if model and is_multi_model:
+    archives = []
+    if models and is_multi_model:
         own, named = ArchiveBucket(account, settings.name), parameters["ModelDataUrl"]
         parameters["ModelDataUrl"] = named or own.url
         name, prefix = parameters["ModelDataUrl"].split("/", 3)[2:]
-        archive = Archive(*_packed(model, scratch), Bucket(account, name) if named else own, prefix)
-    return Plan(settings, account, stack, template, parameters, repository, image, archive, changes)
+        bucket = Bucket(account, name) if named else own
+        archives = [Archive(*_packed(model, scratch), bucket, prefix) for model in models]
+    return Plan(settings, account, stack, template, parameters, repository, image, archives, changes)
 
 
-def _checked(model: StagedModel, options: CheckOptions, parameters: Parameters) -> Report:
+def _checked(models: Sequence[StagedModel], options: CheckOptions, parameters: Parameters) -> Report:
     with sandbox_folder() as scratch:
-        report = check_model(model, options, scratch)
+        report = check_models(models, options, scratch)
     if parameters.get("OutputPrefix") or parameters.get("BucketTrigger") == "true":  # which a check cannot reach
         fix = "None is needed: such a reply goes to S3, and its caller is sent there."
         report.findings = [
@@ -137,12 +142,13 @@ def _checked(model: StagedModel, options: CheckOptions, parameters: Parameters) 
         ]
     progress.say(f"\n{report.as_text()}\n")
     if report.failed:
-        raise EmberletError(f"{model.name} failed its check, so nothing was deployed; --no-verify skips the check")
+        who = f"{models[0].name} failed its" if len(models) == 1 else "the models failed their"
+        raise EmberletError(f"{who} check, so nothing was deployed; --no-verify skips the check")
     return report
 
 
 def _packed(model: StagedModel, scratch: Path) -> tuple[Path, str]:
-    file = scratch / "model.tar.gz"
+    file = scratch / f"{model.name}.tar.gz"
     with progress.step(f"Packing {model.name}"):
         write_archive(model.folder, model.name, "sagemaker", file, lambda _: None)
     return file, f"{OWN_FOLDER}{model.name}-{sha256_of(file)[:12]}.tar.gz"

@@ -11,7 +11,7 @@ from emberlet.model.config import Sample
 from emberlet_packager import progress
 from emberlet_packager.deploy.endpoint import CallFailed, Endpoint, OutOfReach
 from emberlet_packager.deploy.parameters import billing
-from emberlet_packager.deploy.plan import Plan
+from emberlet_packager.deploy.plan import Archive, Plan
 from emberlet_packager.deploy.stack import Change, ChangeSet
 from emberlet_packager.image.store import Store
 from emberlet_packager.samples.comparison import first_difference
@@ -29,7 +29,7 @@ def roll_out(plan: Plan, store: Store, *, ask: bool, dry_run: bool) -> Outcome:
     """Until the answer is yes, the account gains nothing but a change set, which goes again."""
     stack = plan.stack
     with stack.proposal(plan.template, plan.parameters) as change_set:
-        uploads = plan.archive is not None and not plan.archive.is_uploaded
+        uploads = [archive for archive in plan.archives if not archive.is_uploaded]
         if not (change_set.is_needed or uploads):
             return Outcome("unchanged", [], f"{stack.name} is up to date.")
         description = "\n".join(_describe(plan, change_set, uploads))
@@ -38,8 +38,8 @@ def roll_out(plan: Plan, store: Store, *, ask: bool, dry_run: bool) -> Outcome:
         progress.say(description)
         if ask:
             progress.confirm("Deploy?")
-        if plan.archive and uploads:
-            plan.archive.upload()
+        for archive in uploads:
+            archive.upload()
         if change_set.is_needed:
             if plan.image:
                 plan.repository.push(plan.image, store)
@@ -47,11 +47,11 @@ def roll_out(plan: Plan, store: Store, *, ask: bool, dry_run: bool) -> Outcome:
     return Outcome("deployed", change_set.changes, f"Deployed {stack.name} in {plan.account.region}.")
 
 
-def try_sample(plan: Plan, endpoint: Endpoint, sample: Sample) -> str:
+def try_sample(plan: Plan, endpoint: Endpoint, sample: Sample, name: str) -> str:
     """`matches`, `answered` or `out-of-reach`. Raises for a failed or wrong answer."""
     request = request_for(sample)
     try:
-        with progress.step(f"Sending {sample.input.name}"):
+        with progress.step(f"Sending {name}"):
             answer = endpoint.send(Request(request.body, {"content-type": codecs.BYTES} | request.headers))
         expected = sample.expect and sample.expect.read_bytes()
         if expected and (difference := first_difference(answer, expected, sample.tolerance)):
@@ -61,13 +61,11 @@ def try_sample(plan: Plan, endpoint: Endpoint, sample: Sample) -> str:
         return "out-of-reach"
     except CallFailed as error:
         logs = shlex.join(["aws", "logs", "tail", plan.stack.outputs["LogGroupName"], *plan.account.flags])
-        raise CallFailed(
-            f"{plan.stack.name} is deployed, but the sample {sample.input.name} failed: {error}\nSee: {logs}"
-        ) from None
+        raise CallFailed(f"{plan.stack.name} is deployed, but the sample {name} failed: {error}\nSee: {logs}") from None
     return "matches" if sample.expect else "answered"
 
 
-def _describe(plan: Plan, change_set: ChangeSet, uploads: bool) -> Iterator[str]:
+def _describe(plan: Plan, change_set: ChangeSet, uploads: list[Archive]) -> Iterator[str]:
     stack, account = plan.stack, plan.account
     verb = "Update" if stack.is_deployed else "Create"
     yield f"{verb} {stack.name} in account {account.number}, {account.region}:"
@@ -76,8 +74,8 @@ def _describe(plan: Plan, change_set: ChangeSet, uploads: bool) -> Iterator[str]
         if (change.action, change.resource) == ("Remove", "Bucket"):
             properties = f": {stack.outputs.get('BucketName')} is kept, and is then yours to delete"
         yield f"  {change.action:8}{change.resource} ({change.type}){properties}"
-    if plan.archive and uploads:
-        yield f"  {'Upload':8}{plan.parameters['ModelDataUrl']}{plan.archive.target_model}"
+    for archive in uploads:
+        yield f"  {'Upload':8}{plan.parameters['ModelDataUrl']}{archive.target_model}"
     yield from (f"  {line}" for line in plan.variable_changes)
     # The change set does not say what a value was, and a flag that is left off goes back to its default.
     before = stack.parameters or {name: str(rule.get("Default")) for name, rule in plan.template["Parameters"].items()}

@@ -70,10 +70,11 @@ def stack_name(name: str, target: str) -> str:
 
 
 def read_deploy_settings(
-    target: str, flags: Mapping[str, Any], tables: Mapping[str, Any], model_name: str | None
+    target: str, flags: Mapping[str, Any], tables: Mapping[str, Mapping[str, Any]]
 ) -> DeploySettings:
-    """`flags` has None for what was not given. `tables` is the `deploy` table of the model's config."""
-    stored = _stored(tables).get(target, {})
+    """`flags` has None for what was not given. `tables` has the `deploy` table of each model's config, by its name."""
+    own = [_stored(table).get(target, {}) for table in tables.values()]
+    stored = own[0] if len(own) == 1 else _in_common(own, flags, target)
     chosen = stored | {key: flags[key] for key in KEYS if flags[key] is not None}
     for key in ("env", "parameters"):
         chosen[key] = stored.get(key, {}) | (flags[key] or {})
@@ -81,8 +82,9 @@ def read_deploy_settings(
         del chosen["env"][KEYS_VARIABLE]
         chosen["removes_keys"] = True
     if "name" not in chosen:
-        if not model_name:
-            raise UsageError("with no MODEL, --name is needed")
+        if len(tables) != 1:
+            raise UsageError(f"with {'several models' if tables else 'no MODEL'}, --name is needed")
+        [model_name] = tables
         chosen["name"] = "-".join(re.findall(r"[a-z0-9]+", model_name.lower()))
     if target == "sagemaker":
         chosen.setdefault("sagemaker_mode", SAGEMAKER_MODES[0])
@@ -90,6 +92,21 @@ def read_deploy_settings(
     stack_name(settings.name, target)
     _check_fit(settings)
     return settings
+
+
+def _in_common(tables: list[dict[str, Any]], flags: Mapping[str, Any], target: str) -> dict[str, Any]:
+    """A model's `name` and `image` are those of its deployment alone, which this one must not replace."""
+
+    def joined(parts: list[dict[str, Any]], given: Mapping[str, Any]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in (item for part in parts for item in part.items()):
+            if type(value) is dict:
+                found[key] = joined([part.get(key, {}) for part in parts], given[key] or {})
+            elif found.setdefault(key, value) != value and given.get(key) is None:
+                raise UsageError(f"the models differ on {key} under [deploy.{target}]: give it as a flag")
+        return found
+
+    return joined([{key: table[key] for key in table.keys() - {"name", "image"}} for table in tables], flags)
 
 
 def _check_fit(settings: DeploySettings) -> None:

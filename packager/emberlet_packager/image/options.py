@@ -28,10 +28,10 @@ class ServerConfig:
         return list(named)
 
     def prepare_deployment(
-        self, model: str | None, target: str, timeout_seconds: int | None, scratch: Path
-    ) -> tuple[str | None, int | None]:
-        """Gives the model to deploy and its timeout."""
-        return model, timeout_seconds
+        self, named: Sequence[str], target: str, timeout_seconds: int | None, scratch: Path
+    ) -> tuple[list[str], int | None]:
+        """Gives the models to deploy and their timeout."""
+        return list(named), timeout_seconds
 
     def check_variables(self, given: Mapping[str, str]) -> None:
         """Raises if it needs a variable that a deployment would not set."""

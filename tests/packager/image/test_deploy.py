@@ -119,6 +119,36 @@ def test_one_command_deploys_the_next_does_nothing_and_destroy_removes_it(cloud,
     assert "there is no emberlet-mine-lambda" in cloud.run("destroy", "mine", "--target", "lambda", status=1).stderr
 
 
+def test_several_models_share_one_deployment(cloud, folder, serve):
+    first = folder(
+        MODEL | {"emberlet.toml": MODEL["emberlet.toml"] + '[deploy.lambda]\nname = "solo"\nenv.MODE = "1"'}, "a"
+    )
+    tripled = {"model.onnx": scaled(3), "row.out.json": "[3, 6, 9]"}
+    second = folder(
+        MODEL | tripled | {"emberlet.toml": MODEL["emberlet.toml"] + '[deploy.lambda]\nenv.MODE = "2"'}, "b"
+    )
+    cloud.server_url = serve(first, second).url
+    command = ("deploy", first, second, "--yes", "--json", "--target")
+    assert "differ on MODE under [deploy.lambda]" in cloud.run(*command, "lambda", status=2).stderr
+    assert "--name is needed" in cloud.run(*command, "lambda", "--env", "MODE=3", status=2).stderr
+
+    done = cloud.run(*command, "lambda", "--env", "MODE=3", "--name", "both", "--base", cloud.base)
+    report = json.loads(done.stdout)
+    assert (report["stack"], report["sample"], cloud.calls.count("predict")) == ("emberlet-both-lambda", "matches", 2)
+    assert "b/row.json" in done.stderr.partition("Create emberlet")[0]  # the check ran them together
+    called = subprocess.run(["bash", "-c", report["command"]], capture_output=True, text=True, check=True)
+    assert called.stdout == "[2.0,4.0,6.0][3.0,6.0,9.0]"
+
+    report = json.loads(cloud.run(*command, "sagemaker", "--name", "both", "--image", cloud.image).stdout)
+    assert report["sample"] == "matches"
+    assert "--custom-attributes model_name=b" in report["command"]
+
+    flags = ("--name", "each", "--image", cloud.image, "--sagemaker-mode", "multi-model", "--no-verify")
+    report = json.loads(cloud.run(*command, "sagemaker", *flags).stdout)
+    stored = cloud.client("s3").list_objects_v2(Bucket=report["parameters"]["ModelDataUrl"].split("/")[2])["Contents"]
+    assert [each["Key"].removeprefix("models/") in report["command"] for each in stored] == [True, True]
+
+
 def test_a_dry_run_or_a_no_leaves_nothing_behind(cloud, folder):
     command = ("deploy", folder(MODEL), "--target", "sagemaker", "--base", cloud.base, "--no-verify")
     shown = cloud.run(*command, "--dry-run", "--instance-type", "ml.c6i.xlarge").stdout

@@ -67,18 +67,17 @@ class MmsConfig(ServerConfig):
         return [self._with_handler(spec, scratch / f"unhandled-{number}") for number, spec in enumerate(named)]
 
     def prepare_deployment(
-        self, model: str | None, target: str, timeout_seconds: int | None, scratch: Path
-    ) -> tuple[str, int | None]:
+        self, named: Sequence[str], target: str, timeout_seconds: int | None, scratch: Path
+    ) -> tuple[list[str], int | None]:
         self._leave_out(NOT_ON_LAMBDA if target == "lambda" else LISTENER_KEYS, f"the {target} target decides that")
         # A deployment has one timeout, which the platform must know too.
         seconds = timeout_seconds or self._values.get("default_response_timeout_seconds") or None
         if seconds and not timeout_seconds:
             del self._properties["default_response_timeout_seconds"]
         self._leave_out(_TIMEOUTS, "a deployment's timeout is --timeout-seconds")
-        specs = self.choose_models([model] if model else [], scratch)
-        if len(specs) != 1:
-            raise UsageError(f"deploy takes one model, and load_models names {len(specs)}: give a MODEL")
-        return specs[0], seconds
+        if not (specs := self.choose_models(named, scratch)):
+            raise UsageError("load_models names no model: give a MODEL")
+        return specs, seconds
 
     def check_variables(self, given: Mapping[str, str]) -> None:
         for key, text in self._properties.items():
