@@ -22,6 +22,7 @@ def compile_in_place(model: ModelFolder) -> CompiledFrom | None:
     """Rewrites a scratch copy of the folder. None if the model keeps its library."""
     if not (file := engine_file(model)) or not (row := engine_of(file)).compiler:
         return None
+    requirements = requirements_of(model)
     try:
         if model.has_code:
             raise CannotCompile("it has a handler, which may need the library or the file itself")
@@ -30,7 +31,6 @@ def compile_in_place(model: ModelFolder) -> CompiledFrom | None:
         progress.say(f"Keeping the library for {model.name}: {obstacle}")
         return None
     progress.say(f"Compiled {file.name} to a graph that needs no library")
-    requirements = requirements_of(model)
     kept = {model.path / CONFIG_FILE, graph, *side_files(graph)}
     kept.update(model.path / name for name in TASK_FILES if model.config.task)
     kept.update(path for sample in model.config.samples for path in (sample.input, sample.expect) if path)

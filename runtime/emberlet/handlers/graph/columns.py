@@ -8,7 +8,7 @@ import numpy as np
 
 from emberlet.codecs.header import Header
 from emberlet.codecs.numbers import parse_number
-from emberlet.core.errors import InputError, ModelError, listing
+from emberlet.core.errors import InputError, ModelError, brief, listing
 from emberlet.core.logs import log
 from emberlet.core.signature import Port
 from emberlet.handlers.arrays import BadValue, to_array
@@ -76,6 +76,14 @@ class Columns:
         """Any further forms of object, as columns or records."""
         return value
 
+    def from_plain_records(self, records: list[Any]) -> dict[str, np.ndarray] | None:
+        """A quick way for the usual request. None for any other, which the general way then reads or explains."""
+        return None
+
+    def respelled(self, record: dict[Any, Any]) -> dict[Any, Any]:
+        """With its keys as the model spells them."""
+        return record
+
     def from_csv(self, text: "CsvText", allow_missing: bool) -> dict[str, np.ndarray]:
         table = text.table(self.width, header=self.header, allow_missing=allow_missing)
         self._warn_of_header(table.names)
@@ -128,6 +136,15 @@ class Columns:
 
 def column_of(rows: Any, column: int) -> Any:
     return rows[:, column] if isinstance(rows, np.ndarray) else [row[column] for row in rows]
+
+
+def split_columns(names: list[Any], rows: list[Any]) -> dict[str, list[Any]]:
+    if len(set(map(str, names))) < len(names):
+        raise InputError(f'"columns" has a name twice: {brief(names)}')
+    for index, row in enumerate(rows):
+        if type(row) is not list or len(row) != len(names):
+            raise InputError(f'row {index} of "data" is not a list of {len(names)} values, as "columns" is')
+    return {str(name): column_of(rows, place) for place, name in enumerate(names)}
 
 
 def _stack(

@@ -15,7 +15,7 @@ from emberlet.core.errors import InputError, ModelError, listing, nearest, unkno
 from emberlet.core.signature import Port
 from emberlet.handlers.arrays import BadValue, to_array
 from emberlet.handlers.envelope import unwrap_unless_input
-from emberlet.handlers.graph.columns import Columns, row_width
+from emberlet.handlers.graph.columns import Columns, row_width, split_columns
 from emberlet.handlers.graph.layout import Layout
 from emberlet.handlers.graph.sample_header import sample_header
 from emberlet.model.config import Config
@@ -24,6 +24,7 @@ from emberlet.settings import Settings
 Feeds = dict[str, Any]
 
 _MOST_SUSPECTS = 16
+_ONE_RECORD = Layout(keyed=True, one_row=True)
 
 
 class InputReader:
@@ -37,6 +38,7 @@ class InputReader:
         self._columns = _columns_of(ports, config, settings)
         self.features = self._columns.features
         self._names = {*self._ports, *self.features}
+        self._frame_keys = {"dataframe_records", "dataframe_split"} - self._names
         takes_text = self._sole is not None and self._sole.dtype == "string"
         self.formats = (
             *(codecs.JSON, codecs.JSON_LINES),
@@ -65,7 +67,12 @@ class InputReader:
         return self.read_value(value)
 
     def read_value(self, value: Any) -> tuple[Feeds, Layout]:
-        value, envelope = unwrap_unless_input(value, self._names)
+        if type(value) is dict and (feeds := self._columns.from_plain_records([value])):
+            return feeds, _ONE_RECORD
+        if is_frame := type(value) is dict and len(value) == 1 and (key := next(iter(value))) in self._frame_keys:
+            value, envelope = self._frame(key, value[key]), "predictions"
+        else:
+            value, envelope = unwrap_unless_input(value, self._names)
         if type(value) is dict:
             value = self._columns.unpacked(value, self._names)
         if type(value) is dict:
@@ -74,7 +81,20 @@ class InputReader:
             feeds, layout = self._records(value)
         else:
             feeds, layout = self._bare(value)
-        return self._checked(feeds, Layout(layout.keyed, layout.one_row, layout.records, envelope))
+        return self._checked(feeds, Layout(layout.keyed, layout.one_row, layout.records or is_frame, envelope))
+
+    def _frame(self, key: str, value: Any) -> Any:
+        """MLflow's two ways of sending a DataFrame. Both are answered with a record for each row."""
+        if key == "dataframe_records" and type(value) is list:
+            return value
+        if key == "dataframe_records" or not (type(value) is dict and type(value.get("data")) is list):
+            raise InputError(
+                f'"{key}" must be ' + ("a list" if key == "dataframe_records" else 'an object with "data"')
+            )
+        names = value.get("columns")
+        if type(names) is not list or names == list(range(len(names))):  # pandas' names for a frame that has none
+            return value["data"]
+        return split_columns(names, value["data"])
 
     def _upload(self, upload: Field) -> tuple[Feeds, Layout]:
         body = upload.body(self._settings)
@@ -123,6 +143,10 @@ class InputReader:
         return self._columns.from_columns(count, len(self.features), lambda column: value[self.features[column]])
 
     def _records(self, records: list[Any]) -> tuple[Feeds, Layout]:
+        if feeds := self._columns.from_plain_records(records):
+            return feeds, Layout(keyed=True, records=True)
+        if self._columns.respelled(records[0]) is not records[0]:
+            records = [self._columns.respelled(record) if type(record) is dict else record for record in records]
         by_feature = self._names_features(records[0])
         names = dict.fromkeys(self.features) if by_feature else self._ports
         for index, record in enumerate(records):

@@ -3,20 +3,24 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from emberlet.core.errors import InputError, ModelError, brief, listing
+from emberlet.core.errors import InputError, ModelError, listing
 from emberlet.core.signature import Port
 from emberlet.handlers.arrays import BadValue
 from emberlet.handlers.graph.cell_reader import BadCell, CellReader
-from emberlet.handlers.graph.columns import Columns, column_of
+from emberlet.handlers.graph.columns import Columns, column_of, split_columns
 
 if TYPE_CHECKING:
     from emberlet.codecs.csv_text import CsvText
     from emberlet.codecs.table import Table
 
+_BLOCK_ROWS = 1024
+_PLAIN_NUMBERS = {int, float, bool, type(None)}
 _INDEX = "Unnamed: 0"  # what read_csv calls the index that to_csv wrote
 
 
@@ -56,6 +60,17 @@ class TableColumns(Columns):
         if features or not self._is_matrix:
             bare = [name.strip() for name in self._short_row]  # as the CSV reader gives a header's cells
             self.header = self.header._replace(names=bare if len(set(bare)) == len(bare) else self._short_row)
+        self._underscored = frozenset(name for name in names if "_" in name)
+        # Numbers that need no more than a cast are read together.
+        plain = [
+            reader.column.name
+            for reader in self._readers
+            if reader.column.kind == "number" and not reader.column.values
+        ]
+        self._plain = plain if len(plain) > 1 and not (features or self._is_matrix) else []
+        self._get_plain = itemgetter(*plain) if self._plain else None
+        self._others = [(name, reader) for name, reader in self._by_port.items() if name not in set(plain)]
+        self._in_order = dict.fromkeys(self._by_port)
         if self.header.cells == "text" and any(column.kind not in ("text", "category") for column in fitted):
             self.header = self.header._replace(cells="mixed")
 
@@ -79,9 +94,10 @@ class TableColumns(Columns):
 
     def unpacked(self, value: dict[Any, Any], names: Collection[str]) -> Any:
         """Turns the orients of DataFrame.to_json into columns or records."""
+        value = self.respelled(value)
         if value.keys().isdisjoint(names):
             if type(value.get("data")) is list and type(value.get("columns")) is list:
-                return _split_columns(value["columns"], value["data"])
+                return self.respelled(split_columns(value["columns"], value["data"]))
             if type(value.get("data")) is list and "schema" in value:
                 return value["data"]
             is_by_row = value and all(type(row) is dict and not row.keys().isdisjoint(names) for row in value.values())
@@ -92,6 +108,31 @@ class TableColumns(Columns):
             if cells.keys() != labels.keys():
                 raise InputError(f"column {name!r} does not have the same row labels as {next(iter(labelled))!r}")
         return value | {name: [cells[label] for label in labels] for name, cells in labelled.items()}
+
+    def from_plain_records(self, records: list[Any]) -> dict[str, np.ndarray] | None:
+        if not self._get_plain:
+            return None
+        feeds: dict[str, Any] = self._in_order.copy()
+        numbers = np.empty((len(self._plain), len(records)))
+        try:
+            for start in range(0, len(records), _BLOCK_ROWS):
+                cells = list(chain.from_iterable(map(self._get_plain, records[start : start + _BLOCK_ROWS])))
+                if not _PLAIN_NUMBERS.issuperset(map(type, cells)):
+                    return None
+                numbers[:, start : start + _BLOCK_ROWS] = np.array(cells, np.float64).reshape(-1, len(numbers)).T
+            for name, reader in self._others:
+                feeds[name] = reader.read([record[name] for record in records])
+        except (KeyError, TypeError, OverflowError, BadCell):
+            return None
+        feeds.update(zip(self._plain, numbers, strict=True))
+        return feeds
+
+    def respelled(self, record: dict[Any, Any]) -> dict[Any, Any]:
+        """LightGBM writes the spaces in a column's name as underscores."""
+        if not (absent := self._underscored - record.keys()):
+            return record
+        spelled = {str(key).replace(" ", "_"): key for key in record}
+        return record | {name: record[spelled[name]] for name in absent if name in spelled}
 
     def from_csv(self, text: "CsvText", allow_missing: bool) -> dict[str, np.ndarray]:
         """Every gap goes to the model, which alone knows whether it can take one."""
@@ -163,15 +204,6 @@ class TableColumns(Columns):
             others = f", or all {whole} that the model was fitted on" if whole > len(self._readers) else ""
             raise InputError(f"{where} has {width} values; expected {self._expected()}{others}")
         return self._places[width]
-
-
-def _split_columns(names: list[Any], rows: list[Any]) -> dict[str, list[Any]]:
-    if len(set(map(str, names))) < len(names):
-        raise InputError(f'"columns" has a name twice: {brief(names)}')
-    for index, row in enumerate(rows):
-        if type(row) is not list or len(row) != len(names):
-            raise InputError(f'row {index} of "data" is not a list of {len(names)} values, as "columns" is')
-    return {str(name): column_of(rows, place) for place, name in enumerate(names)}
 
 
 def _has_empty_row(table: "Table") -> bool:
