@@ -2,17 +2,22 @@
 
 import os
 import subprocess
+import sys
 from collections.abc import Iterable, Sequence
+from copy import copy
 from importlib import metadata
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 from uv import find_uv_bin
 
 from emberlet.core.errors import EmberletError
 from emberlet.core.scratch import scratch_folder
 
 PACKAGER_ONLY = frozenset({"httpx", "onnx", "packaging", "pathspec", "pyelftools", "pyyaml", "rich", "tomlkit", "uv"})
+
+_FIRST_CPU_XGBOOST = Version("2.1.1")
 
 
 class UvError(EmberletError):
@@ -27,6 +32,32 @@ def runtime_requirements() -> list[Requirement]:
         for requirement in declared
         if canonicalize_name(requirement.name) not in PACKAGER_ONLY and "extra" not in str(requirement.marker)
     ]
+
+
+def exact_version(requirement: Requirement) -> Version | None:
+    pins = (each.version for each in requirement.specifier if each.operator == "==" and "*" not in each.version)
+    return next(map(Version, pins), None)
+
+
+def with_cpu_xgboost(requirements: Iterable[Requirement], platform: str = sys.platform) -> list[Requirement]:
+    """The usual build brings 300 MB of CUDA. On macOS it has none, and is the only one; so it is for old versions."""
+    applying = {"sys_platform": platform}
+    others = [
+        each for each in requirements if not _is_xgboost(each) or not each.marker or each.marker.evaluate(applying)
+    ]
+    builds = [copy(each) for each in others if _is_xgboost(each)]
+    if any(each.url for each in builds):
+        return others
+    named = [Version(bound.version.removesuffix(".*")) for each in builds for bound in each.specifier]
+    candidates = (version for version in (*named, Version("2.1.4"), Version("999")) if version >= _FIRST_CPU_XGBOOST)
+    has_cpu_build = any(all(version in each.specifier for each in builds) for version in candidates)
+    for each in builds:
+        each.name, each.marker = "xgboost-cpu" if has_cpu_build and platform != "darwin" else "xgboost", None
+    return [*(each for each in others if not _is_xgboost(each)), *builds]
+
+
+def _is_xgboost(requirement: Requirement) -> bool:
+    return canonicalize_name(requirement.name) in ("xgboost", "xgboost-cpu")
 
 
 def installed_versions() -> list[str]:
@@ -45,6 +76,10 @@ def resolve(requirements: Iterable[str], uv_options: Sequence[str] = (), leave_o
 
     Whoever asks for them, the packages in `leave_out` are never looked up. Nor is Emberlet, which is on no index.
     """
+    requirements = list(requirements)
+    names = {canonicalize_name(Requirement(line).name) for line in requirements}
+    if "xgboost-cpu" in names and "xgboost" not in names:  # or a package that asks for it would overwrite that
+        leave_out = [*leave_out, "xgboost"]
     with scratch_folder() as scratch:
         pins, excluded = scratch / "pins.txt", scratch / "excluded.txt"
         excluded.write_text("\n".join(["emberlet", *leave_out]), encoding="utf-8")

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from packaging.requirements import Requirement
 
+from emberlet.model.mlflow import check_python
 from emberlet_packager import progress
 from emberlet_packager.dependencies import chosen_builds, installed_versions
 from emberlet_packager.image import wheels
@@ -16,11 +17,11 @@ from emberlet_packager.image.bytecode import bytecode_for
 from emberlet_packager.image.config import assemble
 from emberlet_packager.image.files import File, Files
 from emberlet_packager.image.filesystem import Filesystem
+from emberlet_packager.image.gcc_libraries import lacking, supply
 from emberlet_packager.image.interpreter import find_interpreter
 from emberlet_packager.image.layers import Place, fingerprint, make_layer
 from emberlet_packager.image.layout import HOME, Python, model_files, runtime_files
 from emberlet_packager.image.libraries import check_java, check_libraries, needed_libraries
-from emberlet_packager.image.mxnet_libraries import lacking_for_mxnet, supply
 from emberlet_packager.image.oci import MACHINES, Image, Layer
 from emberlet_packager.image.options import ImageOptions
 from emberlet_packager.image.requirements import image_requirements
@@ -61,6 +62,10 @@ def make_image(
     requirements = image_requirements(models, [*extra_requirements, *more], gpu=options.gpu)
     base = load_base(options.base, options.platform, store, aws_session)
     builder = _Builder(base, store)
+    for model in models:
+        check_python(
+            model.folder, builder.info.python.version, "Build with --base public.ecr.aws/docker/library/python:{}-slim"
+        )
     added, pins = builder.package_layers(requirements, options.allowed_missing_libraries)
     last_layers = _model_layers(models) | {"settings": files}
     added |= {title: builder.layer(title, own) for title, own in last_layers.items() if own}
@@ -121,7 +126,7 @@ class _Builder:
         return locked
 
     def _dependencies(self, locked: str) -> _Dependencies:
-        supplied = lacking_for_mxnet(wheels.pins_in(locked), self._target.machine, self.info.libraries.__contains__)
+        supplied = lacking(wheels.pins_in(locked), self._target.machine, self.info.libraries.__contains__)
         key = ("dependencies", locked, supplied, self._target.uv_options, self.info.home, self._compiler)
         known = self._store.load_record(key, _Dependencies)
         if known and all(self._store.has(layer) for _, layer in known.layers):
@@ -129,7 +134,7 @@ class _Builder:
         with self._store.scratch() as scratch:
             with progress.step(f"Installing {len(wheels.pins_in(locked))} packages"):
                 files = wheels.install(locked, self.info.python, scratch, self._target.uv_options)
-            files |= supply(supplied, self.info.python, scratch)
+            files |= supply(supplied, files, self.info.python, scratch)
             parts = _dependency_layers(files, self.info.python)
             with progress.step("Compiling dependencies"):
                 parts = {title: part | bytecode_for(part, HOME, self.interpreter) for title, part in parts.items()}

@@ -11,7 +11,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from emberlet.core.errors import UsageError
-from emberlet_packager.dependencies import runtime_requirements
+from emberlet_packager.dependencies import runtime_requirements, with_cpu_xgboost
 from emberlet_packager.image.wheels import ONNXRUNTIME_VARIANTS
 from emberlet_packager.requirements import parse_requirement
 from emberlet_packager.stage import StagedModel
@@ -31,7 +31,7 @@ def image_requirements(models: Sequence[StagedModel], extra: Sequence[str], *, g
     if models and not any(model.may_read_images for model in models):
         unneeded.add("pillow")
     runtime = [needed for needed in runtime_requirements() if _name(needed) not in unneeded]
-    return sorted(_for_gpu(runtime, own) if gpu else {*runtime, *own}, key=str)
+    return sorted(_for_gpu(runtime, own) if gpu else {*runtime, *with_cpu_xgboost(own, "linux")}, key=str)
 
 
 def _for_gpu(runtime: list[Requirement], own: list[Requirement]) -> set[Requirement]:
