@@ -8,16 +8,18 @@ from io import BytesIO, StringIO
 from typing import Any
 
 import numpy as np
+import orjson
 
 from emberlet.codecs import text
 from emberlet.codecs.csv_text import CsvText
 from emberlet.codecs.media import MediaType
 from emberlet.codecs.numbers import is_number
-from emberlet.codecs.values import Records, blocks_of_lines, simplify
+from emberlet.codecs.values import Records, as_columns, blocks_of_lines, simplify
 from emberlet.core.errors import InputError, NotAcceptable, brief
 from emberlet.settings import Settings
 
 _BLOCK_CELLS = 16_384
+_FEW = 16
 _HEADER_CLAIMS = {None: None, "present": True, "absent": False}  # RFC 4180's parameter
 _FORMULA = re.compile(r"\s*+[=+@\uff1d\uff0b\uff0d\uff20-]\s*+\S")  # Excel takes the full-width signs too
 
@@ -36,15 +38,24 @@ def encode(value: Any, *, own_labels: bool = False) -> bytes:
     """With `own_labels`, all the text is a model's own, and none came from a request or a handler."""
     output = BytesIO()
     for rows in _blocks_of_rows(value, _cells if own_labels else _safe_cells):
-        lines = StringIO()
-        writer(lines, lineterminator="\n").writerows(rows)
-        content = lines.getvalue()
+        content = join_rows(rows)
         if content.count("\n") != len(rows) or "\r" in content:
             raise NotAcceptable(
                 "the result holds a line break, so CSV cannot give one line a record; ask for JSON Lines"
             )
         output.write(content.encode())
     return output.getvalue()
+
+
+def join_rows(rows: Sequence[Sequence[str]]) -> str:
+    lines = list(map(",".join, rows))
+    content = "\n".join([*lines, ""])
+    separators = content.count(",") + content.count("\n")
+    if separators == sum(map(len, rows)) and all(lines) and '"' not in content and "\r" not in content:
+        return content  # nothing needs quotes
+    quoted = StringIO()
+    writer(quoted, lineterminator="\n").writerows(rows)
+    return quoted.getvalue()
 
 
 def _blocks_of_rows(value: Any, cells: Callable[[Any], Iterator[str]]) -> Iterator[Sequence[Sequence[str]]]:
@@ -68,8 +79,25 @@ def _arrays_in(value: Any) -> list[np.ndarray]:
     if type(value) is Records:
         found = [_arrays_in(column) for column in value.columns.values()]
         return [array for arrays in found for array in arrays] if all(found) else []
+    if type(value) is list and len(value) > _FEW and (scores := as_columns(value)):
+        return list(scores.values())
     is_flat = type(value) is np.ndarray and (value.dtype.kind != "O" or set(map(type, value.flat)) == {str})
     return [value] if is_flat and value.dtype.names is None else []
+
+
+def _number_texts(numbers: np.ndarray) -> list[str]:
+    """As NumPy writes them: float32 keeps its shortest digits. orjson is much quicker, but for exponents."""
+    texts: list[str]
+    if len(numbers) <= _FEW or numbers.dtype not in (np.float32, np.float64, np.int64):
+        texts = numbers.astype(str).tolist()
+        return texts
+    texts = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].decode().split(",")
+    if numbers.dtype.kind == "f":
+        sizes = abs(numbers)
+        odd = np.flatnonzero(~((sizes > 2e-4) & (sizes < 1e5) | (sizes == 0)))
+        for index, written in zip(odd.tolist(), numbers[odd].astype(str).tolist(), strict=True):
+            texts[index] = written
+    return texts
 
 
 def _safe_cells(value: Any) -> Iterator[str]:
@@ -95,7 +123,13 @@ def _aligned(item: Any, first: Any, *, in_record: bool = False) -> Any:
 
 def _cells(value: Any) -> Iterator[str]:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iuf":
-        yield from np.ravel(value).astype(str).tolist()  # float32 keeps its shortest digits
+        yield from _number_texts(np.ravel(value))
+    elif (
+        type(value) is np.ndarray
+        and value.dtype.kind in "OU"
+        and set(map(type, items := value.ravel().tolist())) == {str}
+    ):
+        yield from items
     elif type(value) in (dict, list):
         for item in value.values() if type(value) is dict else value:
             yield from _cells(item)

@@ -2,13 +2,12 @@
 
 import csv
 import re
-from collections.abc import Iterator
 from functools import partial
-from io import StringIO
 from itertools import islice
 
 from emberlet.codecs.csv_blocks import Cells
-from emberlet.codecs.footprint import POINTER_BYTES, STRING_BYTES, check_footprint
+from emberlet.codecs.csv_split import BLOCK_CHARACTERS, Rows, Run, lines_in, padded_cells, split_rows
+from emberlet.codecs.footprint import POINTER_BYTES, check_footprint
 from emberlet.codecs.header import Header, counts_columns, has_index, is_out_of_order, is_title, is_words
 from emberlet.codecs.numbers import COMMA_NUMBER, MISSING, is_number
 from emberlet.codecs.part import Part
@@ -19,15 +18,8 @@ from emberlet.settings import Settings
 _EXCEL_HINT = re.compile(r'"?sep=([,;\t|])"?(?=[\r\n])')
 _QUOTED = re.compile(r'"[^"]*"')
 _FIRST_LINE = re.compile(r"(?: *+[\r\n])*+([^\r\n]*)")
-_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
-_LINE_END = re.compile(r"\r\n?|\n")
-_BLOCK_CHARACTERS = 1 << 16
 _MAX_TITLE_LINES = 12
 _ONLY_FIRST_PART = "in batch transform only a file's first part has the header, so columns go by position"
-
-csv.field_size_limit(2**31 - 1)  # the body's limit is the one that counts
-
-_Numbered = Iterator[tuple[int, list[str]]]
 
 
 class CsvText:
@@ -52,7 +44,7 @@ class CsvText:
             delimiter = _delimiter(content)
             if columns == 1 and header and not header.is_line(_first_row(content, delimiter), None):
                 delimiter = ","  # a semicolon is then part of the text
-        cells, width = self._records(_rows(content, delimiter, self._settings), columns, allow_missing)
+        cells, width = self._records(split_rows(content, delimiter, self._settings), columns, allow_missing)
         may_use_commas = delimiter != "," or (header is not None and header.cells == "numbers" and '"' in content)
         table = Table(
             cells,
@@ -61,7 +53,7 @@ class CsvText:
             delimiter=delimiter,
             may_use_decimal_commas=may_use_commas,
             allow_missing=allow_missing,
-            read_padded=partial(_padded_cells, content, delimiter, cells, self._settings),
+            read_padded=partial(padded_cells, content, delimiter, cells, self._settings),
         )
         if header:
             table.names = list(header.names[: table.width]) or None
@@ -73,14 +65,14 @@ class CsvText:
             raise InputError("the CSV has a header but no rows")
         return table
 
-    def _records(self, rows: _Numbered, columns: int | None, allow_missing: bool) -> tuple[Cells, int]:
+    def _records(self, rows: Rows, columns: int | None, allow_missing: bool) -> tuple[Cells, int]:
         """The lines from the first to the last that hold something, and how many of their columns count."""
 
         def is_filled(row: list[str]) -> bool:
             # Spreadsheets leave rows of empty cells; with missing values allowed, those could be records.
             return any(row) or len(row) == 1 or (allow_missing and bool(row))
 
-        first, top = next(((line, row) for line, row in rows if is_filled(row)), (0, []))
+        first, top = next(((line, row) for line, row in rows if type(row) is list and is_filled(row)), (0, []))
         if not top:
             if self.part:
                 self.part.keep([])
@@ -89,6 +81,10 @@ class CsvText:
         cells.append(first, top)
         odd: dict[int, int] = {}  # by length, the first line that is short or has too much
         for line, row in rows:
+            if isinstance(row, Run):
+                cells.extend(*row)
+                last = line
+                continue
             if is_filled(row):
                 last = line
             # Skipping a record of empty cells would shift the answers. In one column, it is a blank line.
@@ -183,7 +179,7 @@ def _without_title(content: str, fixed_delimiter: str | None, header: Header) ->
     """Lines above the header become blank, so that the rest keep their numbers."""
     if is_number(re.split(r"[,;\t\r\n]", content[:80], maxsplit=1)[0]):
         return content
-    lines = list(islice(StringIO(content[:1_000_000], newline=""), _MAX_TITLE_LINES + 2))
+    lines = list(islice(lines_in(content[:1_000_000]), _MAX_TITLE_LINES + 2))
     filled = [index for index, line in enumerate(lines) if line.strip(' \t\r\n,;"')]
     for position, index in enumerate(filled):
         delimiter = fixed_delimiter or _delimiter(lines[index])
@@ -215,7 +211,7 @@ def _without_title(content: str, fixed_delimiter: str | None, header: Header) ->
 
 def _delimiter(content: str) -> str:
     match = _FIRST_LINE.match(content)
-    line = _QUOTED.sub("", match[1][:_BLOCK_CHARACTERS]) if match else ""
+    line = _QUOTED.sub("", match[1][:BLOCK_CHARACTERS]) if match else ""
     for delimiter in "\t;":
         cells = [cell.strip() for cell in line.split(delimiter)]
         if len(cells) > 1 and all("," not in cell or COMMA_NUMBER.fullmatch(cell) for cell in cells):
@@ -224,64 +220,5 @@ def _delimiter(content: str) -> str:
 
 
 def _first_row(content: str, delimiter: str) -> list[str]:
-    rows = csv.reader(_lines(content[:1_000_000]), delimiter=delimiter, skipinitialspace=True)
+    rows = csv.reader(lines_in(content[:1_000_000]), delimiter=delimiter, skipinitialspace=True)
     return [cell.strip() for cell in next(filter(any, rows), [""])]
-
-
-def _rows(content: str, delimiter: str, settings: Settings) -> _Numbered:
-    spaces = " " if delimiter == "\t" else " \t"
-    in_cell, space = rf"[^{delimiter}\r\n]", f"[{spaces}]"
-    quoted = rf'(?<!{in_cell})( *+"[^"]*+(?:""[^"]*+)*+")'
-    line_count = 0
-    for block in _blocks(content, delimiter):
-        check_footprint(block.count(delimiter) * (STRING_BYTES + 2 * POINTER_BYTES), settings)  # it may be one record
-        if any(space in block for space in spaces):  # those at the end of a cell go, and those inside quotes are meant
-            block = re.sub(rf"{quoted}|(?<!{space}){space}++(?!{in_cell})", r"\1", block)
-        reader = csv.reader(_lines(block), delimiter=delimiter, skipinitialspace=True, strict=True)
-        try:
-            for row in reader:
-                yield line_count + reader.line_num, row
-        except csv.Error as error:
-            raise InputError(f"invalid CSV at line {line_count + reader.line_num}: {error}") from None
-        line_count += reader.line_num
-
-
-def _padded_cells(content: str, delimiter: str, cells: Cells, settings: Settings) -> Cells:
-    """The same cells with the spaces around them, as pandas.read_csv gives them."""
-    if not re.search(rf"(?<![^{delimiter}\r\n])[ \t]|[ \t](?![^{delimiter}\r\n])", content):
-        return cells
-    padded, reader = Cells(cells.width, settings), csv.reader(_lines(content), delimiter=delimiter)
-    written: list[str] = []
-    rows = zip(*map(cells.column, range(cells.width)), strict=True)
-    for line, bare in zip(cells.lines, rows, strict=True):
-        while reader.line_num < line:
-            written = next(reader)
-        # Quotes after a space are still quotes, and such a line keeps its first reading.
-        is_same = all(given.strip() == cell.strip() for given, cell in zip(written, bare, strict=False))
-        padded.append(line, [*written[: len(bare)], *bare[len(written) :]] if is_same else list(bare))
-    return padded
-
-
-def _blocks(content: str, delimiter: str) -> Iterator[str]:
-    """Runs of whole records."""
-    if len(content) <= _BLOCK_CHARACTERS:
-        yield content
-        return
-    cell = rf"""(?: *+"[^"]*+(?:""[^"]*+)*+"?)?+[^{delimiter}\r\n]*+"""
-    record = re.compile(rf"{cell}(?:{delimiter}{cell})*+(?:\r\n?|\n|\Z)")
-    start = 0
-    while start < len(content):
-        line_end = _LINE_END.search(content, start + _BLOCK_CHARACTERS)
-        end = line_end.end() if line_end else len(content)
-        if content.find('"', start, end) >= 0:  # a line break may then lie inside a cell
-            end = start
-            while end < min(start + _BLOCK_CHARACTERS, len(content)):
-                end = match.end() if (match := record.match(content, end)) else len(content)
-        yield content[start:end]
-        start = end
-
-
-def _lines(text: str) -> Iterator[str]:
-    return (
-        (line[0] for line in _LINE.finditer(text)) if len(text) > 2 * _BLOCK_CHARACTERS else StringIO(text, newline="")
-    )

@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from emberlet.codecs.csv_blocks import Cells
+import numpy as np
+import orjson
+
+from emberlet.codecs.csv_blocks import SEPARATOR, Cells
 from emberlet.codecs.footprint import NUMBER_BYTES, POINTER_BYTES, STRING_BYTES, check_footprint
 from emberlet.codecs.numbers import COMMA_NUMBER, MISSING, is_number, parse_number
 from emberlet.core.errors import InputError, brief
-from emberlet.settings import Settings
+from emberlet.settings import MEBIBYTE, Settings
 
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _POINT_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
@@ -18,6 +22,10 @@ _CODE = re.compile(r"0\d+")  # a postcode, say, whose zeros matter
 _DISPLAYED = re.compile(
     r"[+\u2212-]?\d{1,3}(?:[,.\s']\d{3})+(?:[.,]\d+)?|\u2212[\d.,]+|[\uff0e\uff10-\uff19]+|#[A-Z/0]+[!?]"
 )
+_NUMERIC = b"0123456789+-.eE,"
+_AS_LIST = bytes.maketrans(b",\0", b".,")
+_LONGEST_INTEGER = 2**63  # past it, orjson gives a float
+_UNSHARED_PART = 16  # of the memory limit, which a column may take without sharing its equal values
 
 
 class Table:
@@ -35,6 +43,7 @@ class Table:
         self.lines = cells.lines
         self.width = width
         self.names: list[str] | None = None
+        self.has_header = False
         self.settings = settings
         self._cells = cells
         self._start = 0  # the first row that is a record
@@ -46,13 +55,9 @@ class Table:
         self._read_padded = read_padded
         self._padded: Cells | None = None
 
-    @property
-    def has_header(self) -> bool:
-        return self._start > 0
-
     def drop_header(self, columns: list[int]) -> None:
         """Keeps only those columns, in that order."""
-        self._start, self.lines = 1, self.lines[1:]
+        self.has_header, self._start, self.lines = True, 1, self.lines[1:]
         self._file_columns, self.width = columns, len(columns)
 
     def row(self, index: int) -> list[str]:
@@ -61,6 +66,8 @@ class Table:
 
     def find(self, row: list[str]) -> int | None:
         """The first record that has those cells."""
+        if not any(row[0] in text for text in self._texts(0)):
+            return None
         found: Iterable[int] = range(len(self.lines))
         for column, wanted in enumerate(row):
             same = {index for index, cell in enumerate(self.scan(column)) if cell == wanted}
@@ -89,7 +96,21 @@ class Table:
 
     def numbers(self, column: int) -> list[Any]:
         """Missing values, where they are allowed, are None."""
+        fits = len(self.lines) * NUMBER_BYTES * _UNSHARED_PART <= self.settings.max_queue_mb * MEBIBYTE
+        if fits and not self._cells.few_rows:
+            with suppress(ValueError):
+                values = list(chain.from_iterable(self._plain_numbers(column)))
+                if max(map(abs, filter(None, values)), default=0) < _LONGEST_INTEGER:
+                    return values
         return self._read(self._cells, column, self._number, NUMBER_BYTES)
+
+    def floats(self, column: int) -> np.ndarray:
+        """The same as float64, with NaN for a missing value."""
+        if not self._cells.few_rows:
+            with suppress(ValueError):
+                blocks = self._plain_numbers(column, "NaN", "nan")
+                return np.fromiter(chain.from_iterable(blocks), np.float64, len(self.lines))
+        return np.array(self._read(self._cells, column, self._number, NUMBER_BYTES), np.float64)
 
     def numbers_or_texts(self, column: int) -> list[Any]:
         """Each cell by itself. Text keeps its spaces."""
@@ -121,7 +142,8 @@ class Table:
                 pass  # it is placed below
         values: list[Any] = []
         size = len(self.lines) * POINTER_BYTES
-        for cells in source.column_blocks(self._file_columns[column], self._start):
+        for text in source.column_texts(self._file_columns[column], self._start):
+            cells = text.split(SEPARATOR)
             converted = dict.fromkeys(cells)
             try:
                 for cell in converted:
@@ -132,6 +154,30 @@ class Table:
             check_footprint(size := size + len(converted) * value_bytes, self.settings)
             values += map(converted.__getitem__, cells)
         return values
+
+    def _texts(self, column: int) -> Iterator[str]:
+        return self._cells.column_texts(self._file_columns[column], self._start)
+
+    def _plain_numbers(self, column: int, *more_gaps: str) -> Iterator[list[Any]]:
+        """Reads a block at once, as JSON. Raises ValueError if a cell is written otherwise, even validly."""
+        for text in self._texts(column):
+            has_marks = self._may_use_decimal_commas and ("," in text or "." in text)
+            has_commas = has_marks and self._has_decimal_commas()
+            if ("." if has_commas else ",") in text:
+                raise ValueError
+            listed = f"\0{text}\0".encode().translate(_AS_LIST)
+            if listed.translate(None, _NUMERIC):
+                for gap in ("NA", *more_gaps):
+                    listed = listed.replace(f",{gap},".encode(), b",,").replace(f",{gap},".encode(), b",,")
+                if listed.translate(None, _NUMERIC):
+                    raise ValueError
+            if b",," in listed:
+                if not self._allow_missing:
+                    raise ValueError
+                listed = listed.replace(b",,", b",null,").replace(
+                    b",,", b",null,"
+                )  # a match ends where the next begins
+            yield orjson.loads(b"[%s]" % listed[1:-1])
 
     def _number(self, cell: str) -> Any:
         if self._allow_missing and cell.strip().lower() in MISSING:
@@ -144,18 +190,22 @@ class Table:
         """Between commas, "1,5" is text to pandas too."""
         return self._number(cell) if is_number(cell) and not ("," in cell and self._delimiter == ",") else ""
 
-    def _all_cells(self) -> Iterator[str]:
-        return chain.from_iterable(map(self.scan, range(self.width)))
+    def _cells_with(self, mark: str) -> Iterator[str]:
+        texts = (text for column in self._file_columns for text in self._cells.column_texts(column, self.has_header))
+        return (cell for text in texts if mark in text for cell in text.split(SEPARATOR) if mark in cell)
 
-    def _with_decimal_point(self, cell: str) -> str:
+    def _has_decimal_commas(self) -> bool:
         if self._decimal_commas is None:
-            with_commas = filter(COMMA_NUMBER.fullmatch, self._all_cells())
+            with_commas = filter(COMMA_NUMBER.fullmatch, self._cells_with(","))
             self._decimal_commas = any(not _THOUSANDS.fullmatch(text) for text in with_commas)
             # Where semicolons part the columns, 52.000 is usually thousands, unless another point shows otherwise.
             if self._delimiter == ";" and not self._decimal_commas:
-                with_points = (text for text in self._all_cells() if "." in text and is_number(text))
-                self._decimal_commas = {bool(_POINT_THOUSANDS.fullmatch(text)) for text in with_points} == {True}
-        if ("." if self._decimal_commas else ",") in cell:
+                with_points = map(_POINT_THOUSANDS.fullmatch, filter(is_number, self._cells_with(".")))
+                self._decimal_commas = bool(next(with_points, None)) and all(with_points)
+        return self._decimal_commas
+
+    def _with_decimal_point(self, cell: str) -> str:
+        if ("." if self._has_decimal_commas() else ",") in cell:
             raise ValueError(f"{brief(cell)} could hold a decimal mark or a thousands separator; write it as 1234.5")
         return cell.replace(",", ".")
 

@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,16 @@ def records_of(columns: Mapping[str, Any], count: int) -> Sequence[dict[str, Any
 def _records(columns: Mapping[Any, Any]) -> list[dict[Any, Any]]:
     cells = (column.tolist() if getattr(column, "dtype", None) == "float64" else column for column in columns.values())
     return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
+
+
+def as_columns(maps: list[Any]) -> dict[Any, np.ndarray] | None:
+    """Maps of floats that all have the same keys, such as a classifier's scores. None for any other list."""
+    if set(map(type, maps)) != {dict} or set(map(len, maps)) != {len(maps[0])}:
+        return None
+    columns = {key: list(map(dict.get, maps, repeat(key))) for key in maps[0]}
+    if any(set(map(type, column)) != {float} for column in columns.values()):
+        return None
+    return {key: np.array(column) for key, column in columns.items()}
 
 
 def is_long(value: Any) -> bool:

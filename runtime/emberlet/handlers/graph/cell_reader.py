@@ -23,6 +23,9 @@ NA_SPELLINGS = frozenset(
 )
 _RARE_SPELLINGS = frozenset(text for text in NA_SPELLINGS if text.lower() not in MISSING and not is_number(text))
 _PLAIN_NUMBERS = {int, float, bool, type(None)}
+_SINGLE_VALUES = (str, int, float, datetime, type(None))
+_EXACT_KEYS = {str, int, type(None)}  # no two of these are equal unless they are the same, as 1, 1.0 and True are
+_FEW_CELLS = 16
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _BASIC_DATE = re.compile(r"(19|20|21)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 
@@ -57,15 +60,22 @@ class CellReader:
     def read(self, cells: list[Any] | np.ndarray) -> np.ndarray:
         """From typed values, such as JSON's. Raises BadCell."""
         if self.column.kind == "number" and _are_numbers(cells):
-            with suppress(OverflowError):
+            try:
                 return self._snapped(np.asarray(cells, np.float64))
+            except OverflowError:
+                pass  # it is placed below
         if isinstance(cells, np.ndarray):
             cells = (cells.astype("datetime64[us]") if cells.dtype.kind == "M" else cells).tolist()
+        if len(cells) > _FEW_CELLS and _EXACT_KEYS.issuperset(map(type, cells)):
+            return _once_each(cells, self._read_each)
+        return self._read_each(cells)
+
+    def _read_each(self, cells: list[Any]) -> np.ndarray:
         values = np.empty(len(cells), self._dtype)
         for index, cell in enumerate(cells):
             try:
                 cell = cell.decode() if type(cell) is bytes else cell
-                if not isinstance(cell, str | int | float | datetime | None):
+                if not isinstance(cell, _SINGLE_VALUES):
                     raise ValueError(f"{brief(cell)} is not a single value")
                 values[index] = None if cell is None or cell != cell else self._read_cell(cell)
             except OverflowError:
@@ -83,7 +93,9 @@ class CellReader:
             if kind == "unknown":  # cell by cell, so that no row decides the type of another
                 return self.read([None if cell in NA_SPELLINGS else cell for cell in table.numbers_or_texts(index)])
             cells = table.padded_cells(index) if kind in ("text", "category") else table.cells(index)
-            return self.read(cells if kind == "text" else list(map(self._from_text, cells)))
+            if kind == "text":
+                return self.read(cells)
+            return _once_each(cells, lambda distinct: self._read_each(list(map(self._from_text, distinct))))
         except BadCell as error:
             raise InputError(f"{table.place(error.index, index)}: {error}") from None
 
@@ -126,8 +138,9 @@ class CellReader:
 
     def _snapped(self, numbers: np.ndarray) -> np.ndarray:
         """A float that is a category must match exactly, but to_json rounds it, and parsers differ in its last bit."""
-        if not len(known := self._sorted_numbers):
+        if not self._known:
             return numbers
+        known = self._sorted_numbers
         nearest = known[np.searchsorted(known[:-1] / 2 + known[1:] / 2, numbers)]
         return np.where(np.isclose(numbers, nearest, rtol=1e-15, atol=6e-11), nearest, numbers)
 
@@ -177,14 +190,29 @@ def _grouped(values: Iterable[Any], key: Callable[[Any], Any]) -> dict[Any, list
     return groups
 
 
+def _once_each(cells: list[Any], read: Callable[[list[Any]], np.ndarray]) -> np.ndarray:
+    """Reads only the first of equal cells."""
+    distinct = list(dict.fromkeys(cells))
+    try:
+        values = read(distinct)
+    except BadCell as error:
+        raise BadCell(str(error), cells.index(distinct[error.index])) from None
+    if len(distinct) == len(cells):
+        return values
+    places = {cell: place for place, cell in enumerate(distinct)}
+    return values[np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))]
+
+
 def _are_numbers(cells: list[Any] | np.ndarray) -> bool:
-    return (isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf") or set(map(type, cells)) <= _PLAIN_NUMBERS
+    if isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf":
+        return True
+    return _PLAIN_NUMBERS.issuperset(map(type, cells))
 
 
 def _numbers(table: "Table", index: int) -> Any:
     """The table knows its decimal mark, but not every spelling of a gap."""
     try:
-        return table.numbers(index)
+        return table.floats(index)
     except InputError:
         if _RARE_SPELLINGS.isdisjoint(cells := table.cells(index)):
             raise
