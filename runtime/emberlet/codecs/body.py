@@ -1,7 +1,7 @@
 """A request's body: which format it is really in, and its decoded value."""
 
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from emberlet import codecs
 from emberlet.codecs.compression import GZIP_MAGIC, Unpacker
@@ -10,6 +10,9 @@ from emberlet.codecs.part import Part
 from emberlet.core.errors import InputError, RequestTooLarge, UnsupportedMediaType, brief
 from emberlet.core.text import decode_lossy, is_plain_utf8, is_utf16
 from emberlet.settings import MEBIBYTE, Settings
+
+if TYPE_CHECKING:
+    from emberlet.codecs.selection import Selection
 
 # Types that clients send when their user named none. curl's is the form type.
 _DEFAULT_TYPES = ("", codecs.FORM, codecs.BYTES)
@@ -25,7 +28,7 @@ _FORM_START = re.compile(rb"[\w.~%+\[\]:/*-]+=")
 
 
 class Body:
-    __slots__ = ("_settings", "data", "format", "is_guess", "media", "parsed", "part")
+    __slots__ = ("_settings", "data", "format", "is_guess", "media", "parsed", "part", "selection")
 
     def __init__(
         self, data: bytes, content_type: str, settings: Settings, encoding: str = "", unpacker: Unpacker | None = None
@@ -38,6 +41,7 @@ class Body:
         self.data = data
         self.part: Part | None = None  # in batch transform, once lines have been decoded
         self.parsed: Any = None  # left by whoever had to look into it first, for the next `decode`
+        self.selection: Selection | None = None  # of a CSV that is being scored
         self.is_guess = self.format in _DEFAULT_TYPES
         if self.is_guess:
             self.format = _guess_format(data, self.format)
@@ -54,7 +58,7 @@ class Body:
                 self.part = Part(self.text(), self.reply_type())
         value = codecs.codec(known).decode(self.data, self.media, self._settings)
         if known == codecs.CSV:
-            value.part = self.part
+            value.part, value.selection = self.part, self.selection
         return value
 
     def decode_numbers(self) -> Any:

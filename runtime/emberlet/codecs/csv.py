@@ -20,6 +20,7 @@ from emberlet.settings import Settings
 
 _BLOCK_CELLS = 16_384
 _FEW = 16
+_NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 _HEADER_CLAIMS = {None: None, "present": True, "absent": False}  # RFC 4180's parameter
 _FORMULA = re.compile(r"\s*+[=+@\uff1d\uff0b\uff0d\uff20-]\s*+\S")  # Excel takes the full-width signs too
 
@@ -38,7 +39,7 @@ def encode(value: Any, *, own_labels: bool = False) -> bytes:
     """With `own_labels`, all the text is a model's own, and none came from a request or a handler."""
     output = BytesIO()
     for rows in _blocks_of_rows(value, _cells if own_labels else _safe_cells):
-        content = join_rows(rows)
+        content = _joined(rows)
         if content.count("\n") != len(rows) or "\r" in content:
             raise NotAcceptable(
                 "the result holds a line break, so CSV cannot give one line a record; ask for JSON Lines"
@@ -47,15 +48,22 @@ def encode(value: Any, *, own_labels: bool = False) -> bytes:
     return output.getvalue()
 
 
-def join_rows(rows: Sequence[Sequence[str]]) -> str:
+def quoted(cells: Sequence[str]) -> Sequence[str]:
+    """With quotes around those that need them."""
+    if not _NEEDS_QUOTES.search("".join(cells)):
+        return cells
+    return ['"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell for cell in cells]
+
+
+def _joined(rows: Sequence[Sequence[str]]) -> str:
     lines = list(map(",".join, rows))
     content = "\n".join([*lines, ""])
     separators = content.count(",") + content.count("\n")
-    if separators == sum(map(len, rows)) and all(lines) and '"' not in content and "\r" not in content:
+    if separators == sum(map(len, rows)) and all(lines) and '"' not in content:
         return content  # nothing needs quotes
-    quoted = StringIO()
-    writer(quoted, lineterminator="\n").writerows(rows)
-    return quoted.getvalue()
+    output = StringIO()
+    writer(output, lineterminator="\n").writerows(rows)
+    return output.getvalue()
 
 
 def _blocks_of_rows(value: Any, cells: Callable[[Any], Iterator[str]]) -> Iterator[Sequence[Sequence[str]]]:
@@ -87,10 +95,8 @@ def _arrays_in(value: Any) -> list[np.ndarray]:
 
 def _number_texts(numbers: np.ndarray) -> list[str]:
     """As NumPy writes them: float32 keeps its shortest digits. orjson is much quicker, but for exponents."""
-    texts: list[str]
     if len(numbers) <= _FEW or numbers.dtype not in (np.float32, np.float64, np.int64):
-        texts = numbers.astype(str).tolist()
-        return texts
+        return list(numbers.astype(str).tolist())
     texts = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].decode().split(",")
     if numbers.dtype.kind == "f":
         sizes = abs(numbers)

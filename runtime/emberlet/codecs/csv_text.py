@@ -11,6 +11,7 @@ from emberlet.codecs.footprint import POINTER_BYTES, check_footprint
 from emberlet.codecs.header import Header, counts_columns, has_index, is_out_of_order, is_title, is_words
 from emberlet.codecs.numbers import COMMA_NUMBER, MISSING, is_number
 from emberlet.codecs.part import Part
+from emberlet.codecs.selection import Selection
 from emberlet.codecs.table import Table
 from emberlet.core.errors import InputError, brief, listing
 from emberlet.settings import Settings
@@ -30,20 +31,37 @@ class CsvText:
         self._content = content
         self._has_header = has_header  # if the caller said
         self.part: Part | None = None  # in batch transform
+        self.selection: Selection | None = None  # in a file that is being scored
 
     def table(self, columns: int | None = None, *, header: Header | None = None, allow_missing: bool = False) -> Table:
         """`columns` is how many the reader expects, if it knows. With no `header`, every line is a record."""
+        if not (selection := self.selection):
+            return self._table(columns, header, allow_missing)
+        if named := [*selection.keep, *selection.columns]:
+            self._has_header = True
+            selection.find(_first_row(*self._find_start(None, Header(named))))
+        table = self._table(columns, selection.header_for(header, columns), allow_missing)
+        if selection.columns and header and header.names:
+            table.names = list(header.names)
+        return selection.narrow(table)
+
+    def _find_start(self, columns: int | None, header: Header | None) -> tuple[str, str]:
+        """The text from the header on, and its separator."""
         content, delimiter = self._content, "," if columns == 1 and not (header and header.names) else None
         if hint := _EXCEL_HINT.match(content):
             delimiter, content = hint[1], content[hint.end() :]
-        if header and self.part:  # a later part's first record must not pass for a header
-            header = header._replace(expected=False)
         if header and self._has_header is not False:
             content = _without_title(content, delimiter, header)
         if not delimiter:
             delimiter = _delimiter(content)
             if columns == 1 and header and not header.is_line(_first_row(content, delimiter), None):
                 delimiter = ","  # a semicolon is then part of the text
+        return content, delimiter
+
+    def _table(self, columns: int | None, header: Header | None, allow_missing: bool) -> Table:
+        if header and self.part:  # a later part's first record must not pass for a header
+            header = header._replace(expected=False)
+        content, delimiter = self._find_start(columns, header)
         cells, width = self._records(split_rows(content, delimiter, self._settings), columns, allow_missing)
         may_use_commas = delimiter != "," or (header is not None and header.cells == "numbers" and '"' in content)
         table = Table(
@@ -149,6 +167,14 @@ class CsvText:
         table.names = names if names and not self.part else list(header.names[: table.width]) or None
         if names and len(columns) > 1 and (again := table.find([top[column] for column in columns])) is not None:
             raise InputError(f"CSV line {table.lines[again]} repeats the header")
+
+
+def likely_delimiter(text: str) -> str:
+    """That of most of its first lines, for cutting a file into records before the reader of its columns is known."""
+    if hint := _EXCEL_HINT.match(text):
+        return hint[1]
+    found = [_delimiter(line) for line in islice(filter(str.strip, lines_in(text)), 2 * _MAX_TITLE_LINES + 2)]
+    return max(",;\t", key=found.count)
 
 
 def _used_width(row: list[str]) -> int:

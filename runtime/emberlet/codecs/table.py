@@ -1,8 +1,10 @@
 """A CSV body's records, and what each cell means. An unclear file is refused, never guessed."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -53,12 +55,18 @@ class Table:
         self._decimal_commas: bool | None = None
         self._allow_missing = allow_missing
         self._read_padded = read_padded
-        self._padded: Cells | None = None
+        self._number_columns: set[int] = set()
 
     def drop_header(self, columns: list[int]) -> None:
         """Keeps only those columns, in that order."""
         self.has_header, self._start, self.lines = True, 1, self.lines[1:]
         self._file_columns, self.width = columns, len(columns)
+
+    def keep_lines(self, lines: range) -> None:
+        """Keeps only the records that end on those lines."""
+        start, stop = bisect_left(self.lines, lines.start), bisect_left(self.lines, lines.stop)
+        self._start, self.lines = self._start + start, self.lines[start:stop]
+        self._cells.drop_after(lines.stop - 1)
 
     def row(self, index: int) -> list[str]:
         row = self._cells.row(self._start + index)
@@ -85,8 +93,17 @@ class Table:
 
     def padded_cells(self, column: int) -> list[str]:
         """With the spaces around them, which pandas.read_csv keeps."""
-        self._padded = self._padded or self._read_padded()
         return self._read(self._padded, column, str, STRING_BYTES)
+
+    def written_cells(self, file_column: int) -> list[str]:
+        """As `padded_cells`, for any of the file's columns."""
+        return list(self._padded.column(file_column, self._start))
+
+    def decimal_mark(self) -> str:
+        """The one that numbers have been read with. Empty if none has had one."""
+        if self._decimal_commas:
+            return ","
+        return "." * any("." in text for column in self._number_columns for text in self._texts(column))
 
     def texts(self, column: int) -> list[str]:
         cells = self.cells(column)
@@ -96,6 +113,7 @@ class Table:
 
     def numbers(self, column: int) -> list[Any]:
         """Missing values, where they are allowed, are None."""
+        self._number_columns.add(column)
         fits = len(self.lines) * NUMBER_BYTES * _UNSHARED_PART <= self.settings.max_queue_mb * MEBIBYTE
         if fits and not self._cells.few_rows:
             with suppress(ValueError):
@@ -106,6 +124,7 @@ class Table:
 
     def floats(self, column: int) -> np.ndarray:
         """The same as float64, with NaN for a missing value."""
+        self._number_columns.add(column)
         if not self._cells.few_rows:
             with suppress(ValueError):
                 blocks = self._plain_numbers(column, "NaN", "nan")
@@ -131,6 +150,10 @@ class Table:
     def place(self, row: int, column: int) -> str:
         name = f" ({self.names[column]})" if self.names and column < len(self.names) else ""
         return f"CSV line {self.lines[row]}, column {self._file_columns[column] + 1}{name}"
+
+    @cached_property
+    def _padded(self) -> Cells:
+        return self._read_padded()
 
     def _read(self, source: Cells, column: int, convert: Callable[[str], Any], value_bytes: int) -> list[Any]:
         """Equal cells that are near one another are converted once, and share the value."""
