@@ -19,6 +19,7 @@ from emberlet.core.logs import configure_logging, log
 from emberlet.handlers.sagemaker.toolkit import decoder
 from emberlet.settings import Settings
 from emberlet.tasks import images
+from emberlet.tasks.handler import TaskHandler
 from support.aws_lambda import GATEWAYS, InvocationError, body_of, http_event
 from support.models import DOUBLE, identity
 from support.servers import wait_for
@@ -124,22 +125,22 @@ def test_a_handlers_images_share_one_limit(client):
 def test_a_task_stops_decoding_images_at_the_deadline(client, monkeypatch):
     graph = "g (float[n, 3, 2, 2] x) => (float[n, 12] y) { y = Flatten(x) }"
     files = {"model.onnx": graph, "emberlet.toml": 'task = "image-classification"\n[image]\nscale = 1'}
-    http, cancellations, rows = client(files, timeout_seconds=0.2), [], images.ImagePreprocessor.rows
+    http, cancellations, preprocess = client(files, timeout_seconds=0.2), [], TaskHandler.preprocess
     decoded, ended = [], []
 
     def outlast_the_deadline(*_):
         decoded.append(wait_for(lambda: cancellations[0].cancelled))
         return Image.new("RGB", (2, 2))
 
-    def watched_rows(preprocessor, items, cancellation):
-        cancellations.append(cancellation)
+    def watched(handler, call):
+        cancellations.append(call.request.cancellation)
         try:
-            return rows(preprocessor, items, cancellation)
+            return preprocess(handler, call)
         finally:
             ended.append(True)
 
     monkeypatch.setattr(images, "decode_image", outlast_the_deadline)
-    monkeypatch.setattr(images.ImagePreprocessor, "rows", watched_rows)
+    monkeypatch.setattr(TaskHandler, "preprocess", watched)
     assert http.post("/invocations", json=["a"] * 5).status_code == 504
     wait_for(lambda: ended or not cancellations)
     assert len(decoded) <= 1
