@@ -18,7 +18,7 @@ from emberlet.settings import read_settings
 from support.aws_lambda import GATEWAYS, body_of, http_event
 from support.models import DOUBLE
 
-HEALTH = ("/ping", "/v2/health/live", "/v2/health/ready")
+HEALTH = ("/health", "/ping", "/v2/health/live", "/v2/health/ready")
 OPEN = {("POST", "/ping"), *((method, path) for method in ("GET", "HEAD") for path in ("/", *HEALTH))}
 
 

@@ -181,7 +181,7 @@ def test_versions_and_labels(client):
     assert http.get("/v1/models/m").json() == {"model_version_status": [{"version": v} | available for v in "321"]}
     assert http.get("/v1/models/m/labels/stable").json() == {"model_version_status": [{"version": "2"} | available]}
     failures = {"x": 404, "m/versions/9": 404, "x/labels/stable": 404, "m/labels/new": 400, "m/labels/2": 400}
-    for spec, status in (failures | {"m/versions/stable": 400, "": 400}).items():
+    for spec, status in (failures | {"m/versions/stable": 400, "m/versions": 400}).items():
         assert list(post(http, spec, {"instances": [[1, 1, 1]]}, status)) == ["error"]
         reply = http.get(f"/v1/models/{spec}")
         assert (reply.status_code, list(reply.json())) == (status, ["error"])

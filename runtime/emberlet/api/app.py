@@ -22,6 +22,9 @@ from emberlet.core.messages import Reply
 from emberlet.serving.keys import check_any_key
 from emberlet.serving.service import Service
 
+# Other servers' routes, with names that a user may well give to routes of their own. Theirs then win.
+_COMMON_PATHS = ("/embed", "/health", "/info", "/predict", "/rerank", "/similarity", "/v1/rerank", "/v2/rerank")
+
 
 class _App(FastAPI):
     service: Service
@@ -40,7 +43,15 @@ class _Route(StarletteRoute):
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         match, found = super().matches(scope)
         takes = getattr(self.endpoint, "takes", None)
-        return (Match.NONE, {}) if match != Match.NONE and takes and not takes({**scope, **found}) else (match, found)
+        if match == Match.NONE or (takes and not takes({**scope, **found})):
+            return Match.NONE, {}
+        gives_way = self.path in _COMMON_PATHS or (self.path, scope["method"]) == ("/", "POST")
+        return (Match.NONE, {}) if gives_way and _user_has_route(scope) else (match, found)
+
+
+def _user_has_route(scope: Scope) -> bool:
+    added = (route for route in scope["app"].router.routes if not isinstance(route, _Route))
+    return any(route.matches(scope)[0] == Match.FULL for route in added)
 
 
 class _IgnoreTrailingSlash:
@@ -48,7 +59,7 @@ class _IgnoreTrailingSlash:
 
     def __init__(self, app: Asgi, routes: list[Route]) -> None:
         self._app = app
-        self._prefixes = tuple({route.path.partition("{")[0] for route in routes} - {"/"})
+        self._prefixes = tuple({route.path.partition("{")[0] for route in routes} - {"/", *_COMMON_PATHS})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path = scope.get("path", "")

@@ -1,7 +1,8 @@
 """The middleware before every route, the user's own included: CORS, then the API key."""
 
-from emberlet.api.endpoints import reject
+from emberlet.api.endpoints import Endpoint, reject
 from emberlet.api.exchange import Asgi, Exchange, Receive, Scope, Send
+from emberlet.core import registry
 from emberlet.core.errors import Unauthorized
 from emberlet.serving.keys import has_key
 from emberlet.serving.service import Service
@@ -23,7 +24,7 @@ def guarded(app: Asgi, service: Service, *, cors: bool = True) -> Asgi:
             allow_origins=[origin.rstrip("/") for origin in settings.cors_allowed_origins],
             allow_methods=settings.cors_allowed_methods or ("GET", "POST"),
             allow_headers=settings.cors_allowed_headers or ("*",),
-            expose_headers=("x-request-id", "x-model-version", "retry-after"),
+            expose_headers=("x-request-id", "x-model-version", "retry-after", "x-token-count", "x-truncated-count"),
         )
     return app
 
@@ -40,6 +41,8 @@ class _KeyCheck:
             await send({"type": "websocket.close", "code": 1008})
         elif _is_open(scope):
             await self._app(scope, receive, send)
+        elif scope["method"] in _READING and _path(scope) == "/health":  # never the user's own route of that name
+            await Endpoint(registry.load("protocols.tei.routes:health"), self._service)(scope, receive, send)
         else:
             exchange = Exchange(scope, receive, send)
             error = Unauthorized("send a valid API key, as `Authorization: Bearer KEY` or `x-api-key: KEY`")
@@ -49,5 +52,9 @@ class _KeyCheck:
 
 
 def _is_open(scope: Scope) -> bool:
-    path = scope["path"].removeprefix(scope.get("root_path", "")).rstrip("/")
-    return scope["method"] in _OPEN_ROUTES.get(path, ())
+    return scope["method"] in _OPEN_ROUTES.get(_path(scope), ())
+
+
+def _path(scope: Scope) -> str:
+    path: str = scope["path"]
+    return path.removeprefix(scope.get("root_path", "")).rstrip("/")

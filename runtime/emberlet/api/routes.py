@@ -16,18 +16,14 @@ from emberlet.serving.service import Service
 def inference_routes(service: Service) -> list[Route]:
     predicting = Endpoint(predict, service)
     routes = [
-        Route(("GET", "HEAD", "POST"), "/ping", Endpoint(_ping, service)),
+        Route(("GET", "HEAD", "POST"), "/ping", Endpoint(ping, service)),
         Route(("POST",), "/invocations", predicting),
         Route(("POST",), "/predictions/{model}", predicting),
         Route(("POST",), "/predictions/{model}/{version}", predicting),
         Route(("POST",), "/models/{model}/invoke", predicting),
         Route(("POST",), "/endpoints/{name}/invocations", predicting),  # what boto3 calls, when it is pointed here
         Route(("GET",), "/metrics", Endpoint(logged("metrics", metrics), service), "Metrics, as Prometheus text"),
-        *(
-            Route(("POST",), path, _lazy(answer, service), summary)
-            for protocol in registry.PROTOCOLS.values()
-            for path, answer, summary in protocol.posts
-        ),
+        *_protocol_posts(service),
         Route(("GET",), "/execution-parameters", _lazy("api.batch_transform:execution_parameters", service)),
         Route(("GET", "HEAD"), "/", _lazy("api.playground:page", service)),
         Route(("GET",), "/playground/models", _lazy("api.playground:models", service)),
@@ -57,11 +53,21 @@ def management_routes(service: Service) -> list[Route]:
     from emberlet.api import management
 
     routes = [
-        Route(("GET", "HEAD", "POST"), "/ping", Endpoint(_ping, service)),
+        Route(("GET", "HEAD", "POST"), "/ping", Endpoint(ping, service)),
         Route(("POST",), "/models/{model}/invoke", Endpoint(predict, service), "Predict with a model"),
         *management.routes(service),
     ]
     return dialect.routes(service, routes, management=True) if (dialect := dialect_of(service)) else routes
+
+
+def _protocol_posts(service: Service) -> list[Route]:
+    dialect = registry.DIALECTS.get(service.settings.dialect)
+    return [
+        Route(("POST",), path, _lazy(answer, service), summary)
+        for protocol in registry.PROTOCOLS.values()
+        for path, answer, summary in protocol.posts
+        if path != "/" or not dialect or dialect.playground == "/"  # otherwise / is the old server's
+    ]
 
 
 def _lazy(reference: str, service: Service) -> Endpoint:
@@ -74,7 +80,7 @@ def _lazy(reference: str, service: Service) -> Endpoint:
     return Endpoint(answer, service)
 
 
-async def _ping(service: Service, exchange: Exchange) -> Reply:
+async def ping(service: Service, exchange: Exchange) -> Reply:
     service.recorder.count("PingTotal")
     try:
         service.check_health()
@@ -86,7 +92,7 @@ async def _ping(service: Service, exchange: Exchange) -> Reply:
 async def predict(service: Service, exchange: Exchange) -> Reply:
     named = exchange.scope["path_params"]
     model = named.get("model") or exchange.query("model_name")
-    reply = await service.predict(exchange.request, model, named.get("version"), exchange, exchange.options)
+    reply = await service.predict(exchange.request, model, named.get("version"), exchange, exchange.options, tasks=())
     style = reply.failure and service.manager.style_of(exchange.request.model)
     if style and (translate := registry.STYLES[style].failures):
         reply = registry.load(translate)(service, model, reply)

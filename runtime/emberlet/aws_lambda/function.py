@@ -74,7 +74,7 @@ class Function:
         custom = getattr(getattr(context, "client_context", None), "custom", None)
         model = custom.get("model_name") if isinstance(custom, dict) else None
         name, options = str(model) if model else None, InvocationOptions(invocation, None)
-        reply = self._loop.run_until_complete(self._service.predict(request, name, options=options))
+        reply = self._loop.run_until_complete(self._service.predict(request, name, options=options, tasks=()))
         if reply.status >= 400:
             raise invocation_error(reply)
         return bare_result(reply)

@@ -132,7 +132,9 @@ class Records:
         if share_time and left and left <= (self._service.settings.timeout_seconds or inf):
             options.seconds_left = min(left, max(left / 2, 2 * self._last_seconds))
             options.rule = "its share of the invocation's remaining time"
-        return await self._service.predict(request, request.headers.get("model_name"), None, download, options)
+        return await self._service.predict(
+            request, request.headers.get("model_name"), None, download, options, tasks=()
+        )
 
     def _capacity(self) -> tuple[int, bool]:
         """How many messages fill the workers' batches (more would only queue), and whether any model batches."""

@@ -36,7 +36,7 @@ class Cancellation:
 class Request:
     __slots__ = (
         *("body", "cancellation", "deadline", "headers", "id", "parameters", "path", "protocol", "query"),
-        *("hang_seconds", "model", "send_chunk", "timeout_seconds", "version"),
+        *("hang_seconds", "model", "parsed_body", "send_chunk", "timeout_seconds", "version"),
     )
 
     def __init__(
@@ -55,6 +55,7 @@ class Request:
         self.protocol = protocol  # its translator reads the body and writes the reply
         self.parameters = parameters  # what the edge has to tell that translator, or the handler's adapter
         self.body = body
+        self.parsed_body: Any = None  # its JSON, if the edge had to read it. Another process parses it again
         self.headers = headers  # by lower-case name; content-type, content-encoding and accept steer the codecs
         self.query = query
         self.id = id or new_request_id()

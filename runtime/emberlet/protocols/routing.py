@@ -1,6 +1,7 @@
 """What the protocols' routes share."""
 
 import asyncio
+from collections.abc import Awaitable, Sequence
 from typing import Any, NamedTuple
 
 import orjson
@@ -25,14 +26,22 @@ def endpoint(answer: Answer, service: Service) -> Endpoint:
 
     async def with_error_body(service: Service, exchange: Exchange) -> Reply:
         reply = await answer(service, exchange)
-        return error_reply(reply, reply.failure.message) if reply.failure else reply
+        return error_reply(reply, {"error": reply.failure.message}) if reply.failure else reply
 
     return Endpoint(with_error_body, service)
 
 
-def error_reply(failed: Reply, error: Any) -> Reply:
-    reply = as_json({"error": error}, failed.status)
-    reply.headers = {"retry-after": "1"} if reply.status == 503 else {}
+def predict_by_task(
+    service: Service, exchange: Exchange, protocol: str | None, tasks: Sequence[str]
+) -> Awaitable[Reply]:
+    """For a route whose path names no model."""
+    exchange.request.protocol = protocol
+    return service.predict(exchange.request, exchange.query("model_name"), None, exchange, exchange.options, tasks)
+
+
+def error_reply(failed: Reply, document: Any) -> Reply:
+    reply = as_json(document, failed.status)
+    reply.headers = {"retry-after": "1"} if reply.status in (429, 503) else {}
     reply.queue_seconds, reply.step_seconds = failed.queue_seconds, failed.step_seconds
     return reply
 

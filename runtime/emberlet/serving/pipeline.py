@@ -20,7 +20,10 @@ class Pipeline:
     pid = None
     alive = True
 
-    def __init__(self, handler: Handler, settings: Settings, gpu: int | None, hooks: RestoreHooks) -> None:
+    def __init__(
+        self, handler: Handler, settings: Settings, gpu: int | None, hooks: RestoreHooks, task: str | None = None
+    ) -> None:
+        self._task = task
         self._hooks = hooks
         self.gpu = gpu
         self._handler = handler
@@ -74,9 +77,12 @@ class Pipeline:
         started = perf_counter()
         try:
             self._hooks.run_if_restored()
-            if request.protocol:
-                translator = registry.load(registry.PROTOCOLS[request.protocol].translator)
-            call = Call(request, reply, self._settings, translator)
+            call, protocol = Call(request, reply, self._settings, translator), request.protocol
+            if self._task:  # it takes other servers' bodies on any route
+                call.body.parsed, request.parsed_body = request.parsed_body, None
+                protocol = protocol or registry.load("protocols.shapes:protocol_of")(call, self._task)
+            if protocol:
+                translator = call.translator = registry.load(registry.PROTOCOLS[protocol].translator)
             call.value = translator.preprocess(self._handler, call) if translator else self._handler.preprocess(call)
             if translator and type(call.value) is Rows:
                 self._run_rows(call, call.value)

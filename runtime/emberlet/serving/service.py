@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import traceback
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from time import monotonic
@@ -13,6 +13,7 @@ from emberlet.core.errors import (
     CallerLeft,
     DeadlineExceeded,
     EmberletError,
+    InputError,
     PredictionError,
     RequestTimeout,
     ResponseTooLarge,
@@ -95,23 +96,27 @@ class Service:
         version: str | None = None,
         caller: Caller | None = None,
         options: RequestOptions | None = None,
-        name_from_body: Callable[["Service", Request], Awaitable[str | None]] | None = None,
+        tasks: Sequence[str] | None = None,
     ) -> Reply:
-        """Admits, reads, runs, counts and logs one prediction. A failure is a reply."""
-        started, model, reply, reading = monotonic(), None, None, caller is not None
+        """Admits, reads, runs, counts and logs one prediction. A failure is a reply.
+
+        With `tasks` and no `name`, the body may choose among several models: those for these tasks, or any if empty.
+        """
+        started, model, reply, ticket, reading = monotonic(), None, None, None, caller is not None
         options = options or _DEFAULT_OPTIONS
         try:
             if not self.manager.ready and self.loaded:
                 await self._hold_until(self.loaded, options)
-            if name_from_body and caller:  # until the model is known, the request counts against its route
+            if name is None and tasks is not None and self._must_choose(tasks):
+                from emberlet.serving.choice import choose_by_body
+
                 timeout = self.settings.timeout_or_default
                 timeout = min(timeout, options.seconds_left or timeout)
-                ticket = self.manager.admission.admit(request.path)
-                try:
+                ticket = self.manager.admission.admit("the choice of a model")
+                if caller:
                     request.body, reading = await finish_by(started + timeout, caller.read_body(ticket)), False
-                    name = await name_from_body(self, request)
-                finally:
-                    ticket.release()
+                ticket.reserve(len(request.body))
+                name = await choose_by_body(self.manager, self.settings, request, tasks, ticket)
             model, settings = self.manager.resolve(name)
             request.model = model
             check_model_key(request, self.manager, model)
@@ -119,21 +124,21 @@ class Service:
             request.hang_seconds = settings.timeout_seconds or max(timeout, DEFAULT_TIMEOUT_SECONDS)
             timeout = request.timeout_seconds = min(timeout, options.seconds_left or timeout)
             request.deadline = started + timeout
-            ticket = self.manager.admission.admit(model)
-            try:
-                if caller and reading:
+            if ticket:
+                ticket.move_to(model)
+            else:
+                ticket = self.manager.admission.admit(model)
+                if caller:
                     request.body, reading = await finish_by(request.deadline, caller.read_body(ticket)), False
                 ticket.reserve(len(request.body))
-                reply = await finish_by(request.deadline, self._answer(request, model, version, caller, options))
-                if (limit := settings.max_response_mb) and len(reply.body) > limit * MEBIBYTE:
-                    raise ResponseTooLarge(
-                        f"the reply is {len(reply.body):,} bytes, over {limit:g} MiB (--max-response-mb)"
-                    )
-                if delivery := options.deliver(reply):
-                    async with asyncio.timeout(request.deadline - monotonic()):
-                        await delivery
-            finally:
-                ticket.release()
+            reply = await finish_by(request.deadline, self._answer(request, model, version, caller, options))
+            if (limit := settings.max_response_mb) and len(reply.body) > limit * MEBIBYTE:
+                raise ResponseTooLarge(
+                    f"the reply is {len(reply.body):,} bytes, over {limit:g} MiB (--max-response-mb)"
+                )
+            if delivery := options.deliver(reply):
+                async with asyncio.timeout(request.deadline - monotonic()):
+                    await delivery
         except EmberletError as error:
             reply = (reply or Reply()).fail(error)
         except TimeoutError:
@@ -144,6 +149,8 @@ class Service:
             failure = PredictionError("internal error; the log has the details")
             reply = Reply.of_error(failure.with_details(traceback.format_exc()))
         finally:
+            if ticket:
+                ticket.release()
             reply = reply or Reply.of_error(Unavailable(STOPPED))
             seconds = monotonic() - started
             self.recorder.record_prediction(model, reply, seconds)
@@ -165,6 +172,15 @@ class Service:
     def close(self) -> None:
         self.manager.close()
         self.recorder.close()
+
+    def _must_choose(self, tasks: Sequence[str]) -> bool:
+        """A sole model answers to any name. So does a default that is no task, since `model` may be its input."""
+        try:
+            default, _ = self.manager.resolve(None)
+        except InputError:
+            return True
+        reads_model = bool(tasks) or self.manager.style_of(default) == "task"
+        return reads_model and (self.settings.lazy or len(self.manager.models()) > 1)
 
     async def _hold_until(self, loaded: asyncio.Event, options: RequestOptions) -> None:
         """Most starts are over in a moment, and refusing a caller who keeps asking would only prolong them."""

@@ -8,7 +8,6 @@ from emberlet.api.exchange import Exchange
 from emberlet.core.errors import EmberletError, NotFound, Unavailable, brief
 from emberlet.core.messages import Reply
 from emberlet.core.signature import Port
-from emberlet.model.engine_files import engine_of
 from emberlet.model.folder import ModelFolder
 from emberlet.protocols.hints import UNKNOWN, signature_of
 from emberlet.protocols.routing import as_json, endpoint, find
@@ -83,7 +82,7 @@ async def _unserved(service: Service, exchange: Exchange) -> Reply:
 
 def _platform(model: ModelFolder) -> str:
     if model.style == "graph":
-        return engine_of(model.model_file()).platform
+        return model.saved_for.platform
     return f"emberlet_{model.config.task or model.style}"
 
 

@@ -1,1 +1,1 @@
-"""OpenAI's embeddings API."""
+"""OpenAI's embeddings API, and its list of models."""

@@ -32,7 +32,7 @@ class _Target(NamedTuple):
 
 def routes(service: Service) -> list[Route]:
     answering = endpoint(_answer, service)
-    return [Route(("GET", "POST"), path, answering) for path in ("/v1/models", "/v1/models/{rest:path}")]
+    return [Route(("POST",), "/v1/models", answering), Route(("GET", "POST"), "/v1/models/{rest:path}", answering)]
 
 
 async def _answer(service: Service, exchange: Exchange) -> Reply:

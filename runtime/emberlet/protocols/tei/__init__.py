@@ -1,0 +1,1 @@
+"""The API of Text Embeddings Inference (TEI), and of Hugging Face's `InferenceClient`."""
