@@ -1,4 +1,4 @@
-"""Archives that an earlier Emberlet wrote must go on working. Never write those in format-1 again: add a folder.
+"""Archives that an earlier Emberlet wrote must go on working. Never write those in a format's folder again: add a folder.
 
 Between them they have every key of emberlet.toml, and each holds its own source.
 """
@@ -60,6 +60,18 @@ def test_a_text_task_keeps_its_tables(server):
 def test_an_mms_handler_keeps_its_style(server):
     answer = server.http.post("/predictions/lengths", content=b"abc", headers={"content-type": "text/plain"})
     assert answer.json() == {"length": 3}
+
+
+def test_a_compiled_model_keeps_its_columns_labels_and_refusals(client, tmp_path):
+    shutil.unpack_archive(HERE / "format-2/compiled.mar", tmp_path / "m", "zip")
+    served = client({})
+    rows = [{"city": "Oslo", "age": 30}, {"city": None, "age": 60}]
+    assert served.post("/invocations", json=rows).json() == [
+        {"label": "stays", "probabilities": {"leaves": 0, "stays": 1}},
+        {"label": "leaves", "probabilities": {"leaves": 1, "stays": 0}},
+    ]
+    assert "'city' has 'Rome' in row 0" in served.post("/invocations", json={"city": "Rome", "age": 1}).text
+    assert served.get("/v2/models/compiled").json()["platform"] == "sklearn_joblib"
 
 
 def test_the_deploy_tables_are_still_read():

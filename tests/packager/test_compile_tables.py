@@ -206,7 +206,7 @@ def compile_(folder, tmp_path, monkeypatch):
 
     def run(model):
         source, graph = folder({"model.joblib": pickled(model)}, "source"), tmp_path / "model.compiled"
-        result = child.main({"model": source, "file": "model.joblib", "name": "m", "output": graph}, tmp_path)
+        result = child.main({"model": source, "file": "model.joblib", "output": graph}, tmp_path)
         return result.get("obstacle") or {graph.name: graph.read_bytes()}
 
     return run

@@ -32,7 +32,7 @@ def main(job: dict[str, Any], folder: Path) -> dict[str, Any]:
     except CannotCompile as error:
         obstacle = str(error)
     except MemoryError:
-        raise EmberletError(f"there is too little memory to compile {job['name']}: pass --no-compile") from None
+        raise EmberletError("there is too little memory to compile it") from None
     except Exception as error:  # another release of the library may keep its parts elsewhere
         obstacle = f"converting {name_of(library.estimator)} failed with {type(error).__name__}: {first_line(error)}"
     output.unlink(missing_ok=True)
@@ -59,7 +59,7 @@ def _compile(library: LibraryEngine, model: Path, output: Path) -> int:
         "slots": features.stored_slots(),
         "labels": classes.tolist(),
         "classes": list(map(str, classes)) if library.signature.outputs[1:] else [],
-        "widest": graph.widest,
+        "block_rows": max(16, graph.block_cells // graph.widest),
         "values": graph.values,
     }
     graph.save(output, {METADATA_KEY: orjson.dumps(about, default=list, option=orjson.OPT_SERIALIZE_NUMPY).decode()})

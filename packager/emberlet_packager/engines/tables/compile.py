@@ -5,6 +5,7 @@ from importlib import metadata
 from pathlib import Path
 
 from emberlet import engines
+from emberlet.core.errors import EmberletError
 from emberlet.core.scratch import scratch_folder
 from emberlet.model.folder import ModelFolder
 from emberlet_packager import progress
@@ -25,26 +26,32 @@ def compile_model(model: ModelFolder) -> Path:
     requirements = requirements_of(model)
     entry = entry_for("graphs", _key(model, requirements))
     if not (entry / _RESULT).is_file():
-        converters = ["skl2onnx"] if any(line.startswith("scikit-learn") for line in requirements) else []
-        environment = environment_for([*requirements, "onnx>=1.17", *converters])
-        with (
-            progress.step(f"Compiling {model.name}"),
-            scratch_folder() as folder,
-            isolated(model.path, model.name) as copy,
-            atomic_output(entry) as draft,
-        ):
-            draft.mkdir()
-            job = {"model": str(copy), "file": str(model.model_file().relative_to(model.path)), "name": model.name}
-            job |= {"output": str(draft.absolute() / _GRAPH)}
-            child = Path(__file__).with_name("child.py")
-            result = run_script(child, job, folder, environment, f"{model.name} crashed while it was being compiled")
-            (draft / _RESULT).write_text(json.dumps(result))
+        try:
+            _compile(model, requirements, entry)
+        except EmberletError as error:  # if the model itself is at fault, running its samples will say so in full
+            raise CannotCompile(str(error).partition("\n")[0].removesuffix(":")) from None
     result = json.loads((entry / _RESULT).read_text())
     if "obstacle" in result:
         raise CannotCompile(result["obstacle"])
     progress.say(f"The graph answers {result['rows']:,} rows as the library does")
     link_or_copy(entry / _GRAPH, graph := unused_path(model.path / _GRAPH))
     return graph
+
+
+def _compile(model: ModelFolder, requirements: tuple[str, ...], entry: Path) -> None:
+    converters = ["skl2onnx"] if any(line.startswith("scikit-learn") for line in requirements) else []
+    environment = environment_for([*requirements, "onnx>=1.17", *converters])
+    with (
+        progress.step(f"Compiling {model.name}"),
+        scratch_folder() as folder,
+        isolated(model.path, model.name) as copy,
+        atomic_output(entry) as draft,
+    ):
+        draft.mkdir()
+        job = {"model": str(copy), "file": str(model.model_file().relative_to(model.path))}
+        job |= {"output": str(draft.absolute() / _GRAPH)}
+        result = run_script(Path(__file__).with_name("child.py"), job, folder, environment, "the compiler crashed")
+        (draft / _RESULT).write_text(json.dumps(result))
 
 
 def _key(model: ModelFolder, requirements: tuple[str, ...]) -> list[str]:

@@ -156,7 +156,7 @@ def _xgboost(booster: Any) -> Ensemble:
     link = _XGBOOST_LINKS.get(booster.objective, "identity")
     start = np.resize(np.array(sizes["base_score"].strip("[]").split(","), np.float32), targets)
     start = -np.log(1 / start - 1) if link == "sigmoid" else np.log(start) if link == "exp" else start
-    trees = [Tree.constant(value, target) for target, value in enumerate(start)]
+    trees = [Tree.constant(value, target) for target, value in enumerate(start.tolist())]
     weights = saved.get("weight_drop") or forest.get("weight_drop") or [1] * len(forest["trees"])
     for tree, target, weight in zip(forest["trees"], forest["tree_info"], weights, strict=False):
         if int(tree["tree_param"]["size_leaf_vector"]) > 1:
@@ -183,7 +183,8 @@ def _xgboost(booster: Any) -> Ensemble:
 
 def _lightgbm(booster: Any) -> Ensemble:
     header, *parts = booster.model.model_to_string().partition("\nend of trees")[0].split("\nTree=")
-    targets, trees, missing = booster.model.num_model_per_iteration(), [], {}
+    targets, trees = booster.model.num_model_per_iteration(), []
+    missing: dict[int | None, float] = {}
     for number, part in enumerate(parts):
         fields = {key: text.split() for key, _, text in (line.partition("=") for line in part.splitlines())}
         if fields.get("is_linear") == ["1"]:

@@ -92,7 +92,7 @@ class Features:
             part = part.tocsr() if hasattr(part, "toarray") else _as_matrix(part)
             part = part if wanted is None else part[:, wanted]
             parts.append(np.asarray(part.toarray() if hasattr(part, "toarray") else part, float))
-        values = np.concatenate(parts)
+        values: np.ndarray = np.concatenate(parts)
         if not self._ensemble:
             return values
         rounded = self._ensemble.rounded(values)
@@ -203,7 +203,8 @@ class Features:
         if takes_unknown and self.kinds[slot.column] in _NUMERIC:  # another step may read it as the number that it is
             others = np.array([self.unknown(slot), self.unknown(slot, 1), -1e30, 1e30])
             values = self.read(self.rows(len(others), {slot.column: others}))
-            if (is_number := _differs(values, values[0]).any(axis=0)).any():
+            is_number |= _differs(values, values[0]).any(axis=0)
+            if is_number.any():
                 self.source[is_number] = len(self.slots)
                 self.slots.append(slot._replace(categories=None))
 

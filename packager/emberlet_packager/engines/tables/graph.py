@@ -30,6 +30,7 @@ class Head(NamedTuple):
 class Graph:
     def __init__(self, slots: int) -> None:
         self._slots = self.widest = slots  # the most numbers that any tensor holds for a row
+        self.block_cells = 1 << 18  # of that tensor in one run, so that it stays in the processor's cache
         self.values = 1  # in a row's answer
         self._nodes: list[NodeProto] = []
         self._constants: list[TensorProto] = []

@@ -103,7 +103,7 @@ def _projected(graph: Graph, features: Features, weights: np.ndarray) -> tuple[s
         raise CannotCompile(f"what the steps make of column {column!r} is no line, logarithm or root")
 
     slots = np.unique(features.source[is_coded])
-    shares = [
+    shares: list[Any] = [
         sum(np.outer(np.nan_to_num(features.table(own)), weights[own]) for own in every[features.source == slot])
         for slot in slots
     ]
@@ -118,7 +118,7 @@ def _projected(graph: Graph, features: Features, weights: np.ndarray) -> tuple[s
     return graph.add("Add", graph.add("Sum", *terms), features.base[is_constant] @ weights[is_constant]), usual
 
 
-def _fitted(features: Features, chosen: np.ndarray, function: Callable[[Any], Any]) -> tuple[Any, Any, np.ndarray]:
+def _fitted(features: Features, chosen: np.ndarray, function: Callable[[Any], Any]) -> tuple[Any, Any, Any]:
     """Each feature as a multiple of the function plus a constant, and whether it is that."""
     values = features.at(chosen)
     near, far, *others = (values(np.full(len(chosen), x)) for x in (1.0, _FAR, *_CHECKED))

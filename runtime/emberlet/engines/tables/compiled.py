@@ -1,15 +1,16 @@
 """A table model that packing compiled: an ONNX graph of one matrix, and in its metadata how columns fill that."""
 
 from collections.abc import Collection, Mapping
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import repeat
 from pathlib import Path
+from threading import Event
 from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 
-from emberlet.core.errors import InputError, ModelError
+from emberlet.core.errors import InputError, ModelError, PredictionError
 from emberlet.core.signature import Column, Port, Signature
 from emberlet.engines import Engine, OnCancel, Resources
 from emberlet.engines.onnx.engine import open_session, session_options
@@ -20,8 +21,10 @@ METADATA_KEY = "emberlet.table"
 INPUT, VALUES, CLASS = "slots", "values", "class"  # of the graph
 UNKNOWN_CODE = 0  # a known category's counts from 1, and a gap's comes last
 
-_BLOCK_CELLS = 1 << 17  # of a run's widest tensor, so that it stays in the processor's cache
-_FEW_ROWS = 16
+_ROWS_A_THREAD = 512  # fewer are not worth handing over
+
+
+Outputs = list[np.ndarray]
 
 
 class Slot(NamedTuple):
@@ -60,12 +63,13 @@ class CompiledEngine(Engine):
         self._labels = np.array(about["labels"], object if dtype == "string" else dtype)
         self._classes: list[str] = about["classes"]
         self._asked = [CLASS, VALUES] if self._classes else [CLASS] if len(self._labels) else [VALUES]
-        self._block_rows = max(_FEW_ROWS, _BLOCK_CELLS // about["widest"])
+        self._block_rows: int = about["block_rows"]
         self.row_bytes = 8 * (1 + about["values"])
 
     def run(self, inputs: Mapping[str, Any], on_cancel: OnCancel) -> dict[str, Any]:
         rows = len(next(iter(inputs.values())))
-        outputs = self._run_blocks(inputs, rows, on_cancel) if rows > self._block_rows else self._run_block(inputs)
+        size = min(self._block_rows, max(_ROWS_A_THREAD, -(-rows // self._threads)))
+        outputs = self._run_blocks(inputs, rows, size, on_cancel) if rows > size else self._run_block(inputs)
         if outputs is None:
             raise self._refusal(cells_of(inputs, is_matrix=self._is_matrix))
         if not len(self._labels):
@@ -73,22 +77,20 @@ class CompiledEngine(Engine):
         labels = {"label": self._labels[outputs[0]]}
         return labels | {"probabilities": by_class(self._classes, outputs[1])} if self._classes else labels
 
-    def _run_blocks(self, inputs: Mapping[str, Any], rows: int, on_cancel: OnCancel) -> list[np.ndarray] | None:
-        stops: list[bool] = []
-        on_cancel(partial(stops.append, True))
+    def _run_blocks(self, inputs: Mapping[str, Any], rows: int, size: int, on_cancel: OnCancel) -> Outputs | None:
+        cancelled, refused = Event(), Event()
+        on_cancel(cancelled.set)
 
-        def run(start: int) -> list[np.ndarray] | None:
-            if stops:
-                return None
-            outputs = self._run_block({name: cells[start : start + size] for name, cells in inputs.items()})
-            stops.extend([False] * (outputs is None))
+        def run(start: int) -> Outputs | None:
+            if cancelled.is_set():
+                raise PredictionError("the request was cancelled")
+            block = {name: cells[start : start + size] for name, cells in inputs.items()}
+            if (outputs := None if refused.is_set() else self._run_block(block)) is None:
+                refused.set()
             return outputs
 
-        size = self._block_rows
         parts = list((self._pool.map if self._threads > 1 else map)(run, range(0, rows, size)))
-        if any(stops):
-            raise InputError("the request was cancelled")
-        return None if stops else [np.concatenate(output) for output in zip(*parts, strict=True)]
+        return None if refused.is_set() else [np.concatenate(output) for output in zip(*parts, strict=True)]
 
     @cached_property
     def _pool(self) -> Any:
@@ -96,10 +98,10 @@ class CompiledEngine(Engine):
 
         return ThreadPoolExecutor(self._threads, "emberlet-rows")
 
-    def _run_block(self, inputs: Mapping[str, Any]) -> list[np.ndarray] | None:
+    def _run_block(self, inputs: Mapping[str, Any]) -> Outputs | None:
         """None if the library would refuse any of the rows."""
         matrix = self._from_matrix(inputs["input"]) if self._is_matrix else self._from_columns(inputs)
-        return self._session.run(self._asked, {INPUT: matrix}) if self._takes(matrix) else None  # type: ignore[no-any-return]
+        return self._session.run(self._asked, {INPUT: matrix}) if self._takes(matrix) else None
 
     def _takes(self, matrix: np.ndarray) -> bool:
         is_refused = (matrix < self._low) | (matrix > self._high) | ((matrix != matrix) & self._needs_value)

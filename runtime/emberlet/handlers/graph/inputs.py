@@ -69,6 +69,7 @@ class InputReader:
     def read_value(self, value: Any) -> tuple[Feeds, Layout]:
         if type(value) is dict and (feeds := self._columns.from_plain_records([value])):
             return feeds, _ONE_RECORD
+        envelope: str | None
         if is_frame := type(value) is dict and len(value) == 1 and (key := next(iter(value))) in self._frame_keys:
             value, envelope = self._frame(key, value[key]), "predictions"
         else:

@@ -44,7 +44,7 @@ async def _answer(plugin: Plugin, service: Service, exchange: Exchange) -> Reply
     body = await read_body(exchange, service, service.settings.max_request_bytes)
     query = parse_qs(exchange.request.query.decode("latin-1"), keep_blank_values=True)
     path = scope["path"].removeprefix(scope.get("root_path", ""))
-    request = Request(scope["method"], path, query, headers, body, service.settings.max_nesting_levels)
+    request = Request(scope["method"], path, query, headers, body, service.settings)
     seconds = service.settings.timeout_or_default
     try:
         async with asyncio.timeout(seconds):

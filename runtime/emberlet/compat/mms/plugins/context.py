@@ -10,6 +10,7 @@ from emberlet.core.errors import InputError
 from emberlet.core.memory import resident_bytes
 from emberlet.serving.managed import ManagedModel
 from emberlet.serving.service import Service
+from emberlet.settings import Settings
 
 
 class Request(NamedTuple):
@@ -18,12 +19,12 @@ class Request(NamedTuple):
     query: Mapping[str, list[str]]
     headers: Mapping[str, str]  # by lower-case name
     body: bytes
-    max_nesting_levels: int
+    settings: Settings
 
     def json(self) -> Any:
-        from emberlet.codecs.json import check_nesting
+        from emberlet.codecs.json import check_limits
 
-        check_nesting(self.body, self.max_nesting_levels)
+        check_limits(self.body, self.settings)
         try:
             return orjson.loads(self.body)
         except ValueError as error:
