@@ -16,6 +16,7 @@ from emberlet.model.config import read_text
 from emberlet.model.engine_files import engine_of
 from emberlet.model.folder import ModelFolder
 from emberlet_packager.hooks import engine_hooks, style_hooks
+from emberlet_packager.mlflow_folders import is_mlflow, logged_requirements
 from emberlet_packager.model_code import engine_file
 
 _MOST_MB = 4
@@ -36,7 +37,8 @@ def parse_requirement(line: str) -> Requirement:
 
 def requirements_of(model: ModelFolder) -> tuple[str, ...]:
     listed = [(line, "requirements") for line in model.config.requirements]
-    listed += _listed_in_files(model, set())
+    in_files = _listed_in_files(model, set())
+    listed += logged_requirements(model, in_files) if is_mlflow(model) else in_files
     found, provided = [], ("emberlet", *style_hooks(model.style).provided)
     for line, origin in listed:
         try:

@@ -13,6 +13,7 @@ from emberlet.core.text import decode_text
 from emberlet.model.config import CONFIG_FILE, Overrides
 from emberlet.model.folder import ModelFolder
 from emberlet_packager.atomic import atomic_output
+from emberlet_packager.mlflow_folders import is_mlflow, store_adopted
 
 
 @contextmanager
@@ -35,6 +36,8 @@ def store_overrides(folder: Path, overrides: Overrides, source: ModelFolder) -> 
             config["style"] = source.config.style
             if source.config.handler:
                 config["handler"] = source.config.handler
+        if is_mlflow(source):
+            store_adopted(config, source)
         if overrides.task:
             config["task"] = overrides.task
         if overrides.requirements:

@@ -11,6 +11,7 @@ from emberlet.core.registry import TASK_FILES
 from emberlet.model.config import CONFIG_FILE
 from emberlet.model.engine_files import engine_of
 from emberlet.model.folder import ModelFolder
+from emberlet.model.mlflow import MLMODEL
 from emberlet_packager.hooks import engine_hooks, style_hooks
 from emberlet_packager.requirements import requirements_files
 
@@ -52,7 +53,7 @@ def is_licence_or_card(path: str) -> bool:
 
 def essential_files(model: ModelFolder) -> set[Path]:
     """Those without which it would be another model, or none. Some may not exist."""
-    files = {model.path / name for name in (CONFIG_FILE, *(TASK_FILES if model.config.task else ()))}
+    files = {model.path / name for name in (CONFIG_FILE, MLMODEL, *(TASK_FILES if model.config.task else ()))}
     files.update(file for pattern in style_hooks(model.config.style).config_files for file in model.path.glob(pattern))
     files.update(file for sample in model.config.samples for file in (sample.input, sample.expect) if file)
     files.update(requirements_files(model))

@@ -17,10 +17,10 @@ from emberlet_packager import progress
 from emberlet_packager.image import wheels
 from emberlet_packager.image.bytecode import bytecode_for
 from emberlet_packager.image.files import File, Files, Folder, Link
+from emberlet_packager.image.gcc_libraries import lacking, supply
 from emberlet_packager.image.interpreter import this_interpreter
 from emberlet_packager.image.layout import HOME, Python, model_files, runtime_files
 from emberlet_packager.image.libraries import check_java
-from emberlet_packager.image.mxnet_libraries import lacking_for_mxnet, supply
 from emberlet_packager.image.requirements import image_requirements
 from emberlet_packager.requirements import refuse_credentials
 from emberlet_packager.stage import stage_models
@@ -46,7 +46,7 @@ def main() -> None:
         with progress.step("Installing packages"):
             locked = wheels.lock(requirements)
             files = wheels.install(locked, python, scratch) | runtime_files(python)
-        files |= supply(lacking_for_mxnet(wheels.pins_in(locked), platform.machine(), _loads), python, scratch)
+        files |= supply(lacking(wheels.pins_in(locked), platform.machine(), _loads), files, python, scratch)
         for model in models:
             weights, code = model_files(model.name, model.folder)
             files |= weights | code

@@ -17,7 +17,14 @@ from emberlet.core.extras import TOO_NEW_FOR_MXNET
 from emberlet_packager import progress
 from emberlet_packager.atomic import atomic_output
 from emberlet_packager.caches import entry_for
-from emberlet_packager.dependencies import UvError, chosen_builds, resolve, run_uv, runtime_requirements
+from emberlet_packager.dependencies import (
+    UvError,
+    chosen_builds,
+    resolve,
+    run_uv,
+    runtime_requirements,
+    with_cpu_xgboost,
+)
 
 # Surrounds an installation, and gives it more pins and more of uv's options.
 Installing = Callable[[], AbstractContextManager[tuple[list[str], list[str]]]]
@@ -56,6 +63,7 @@ def environment_for(requirements: Sequence[str]) -> Environment:
 
 def cached_environment(requirements: Sequence[str], installing: Installing, *kind: str) -> Environment:
     """The runtime's packages and these. Raises UvError."""
+    requirements = [str(each) for each in with_cpu_xgboost(map(Requirement, requirements))]
     runtime = (f"{name}=={package.version}" for name, package in runtime_packages().items())
     key = [sys.version, sys.base_prefix, *sorted(requirements), *runtime, *chosen_builds(), *kind]
     folder = entry_for("environments", key)

@@ -6,7 +6,7 @@ from pathlib import Path
 from emberlet import codecs
 from emberlet.core.errors import ModelError
 from emberlet.core.registry import ENGINE_BY_SUFFIX
-from emberlet.model.config import CONFIG_FILE
+from emberlet.model.config import CONFIG_FILE, read_config
 from emberlet.model.folder import ModelFolder
 from emberlet_packager import progress
 from emberlet_packager.archive.config_edits import editing, unused_path
@@ -45,7 +45,7 @@ def record_samples(model: ModelFolder, source: Path) -> None:
 
 def keep_recordings(recorded: ModelFolder, source: ModelFolder) -> None:
     """Copies the answers to the folder's own samples back into it. Those of `--sample` live in the archive alone."""
-    if not source.config.samples:
+    if not read_config(source.path).samples:  # an MLflow folder's example is in no config
         return
     with editing(source.path) as config:
         for sample, table in zip(recorded.config.samples, config["samples"], strict=False):

@@ -258,6 +258,7 @@ ENGINES = (
             cpu_only="Emberlet runs boosters on the CPU",
             platform=name,
             compiler=_SKLEARN.compiler,
+            packager="engines.boosters:Hooks",
         )
         for name, suffixes, detect in _BOOSTERS
     ),
@@ -375,9 +376,11 @@ _STYLES = (
     StyleRow(
         "sagemaker", "handlers.sagemaker:load", entry_file="model.script:script_of", packager="styles.sagemaker:Hooks"
     ),
+    StyleRow("mlflow", "handlers.mlflow.pyfunc:load", in_config=True, packager="styles.mlflow:Hooks"),
     *(style for server in OLD_SERVERS for style in server.styles),
 )
 STYLES = {style.name: style for style in _STYLES}
+MLFLOW = LayoutRow("handlers.mlflow.layout:adopt", ("MLmodel",))
 
 # The first route that matches wins, so the old server whose paths begin with a model's name comes last.
 _PROTOCOLS = (

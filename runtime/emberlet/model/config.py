@@ -32,6 +32,7 @@ _KEYS = {
     "model": str,
     "requirements": list,
     "features": list,
+    "column_kinds": dict,
     "allow_missing": bool,
     "samples": list,
     "batch": dict,
@@ -43,6 +44,7 @@ _KEYS = {
     "entities": dict,
     "answers": dict,
 }
+_COLUMN_KINDS = ("number", "integer", "boolean", "category", "datetime")
 _BATCH_KEYS = {"max_size": int, "max_delay_ms": float, "allowed_sizes": list, "pad_value": float}
 _SAMPLE_KEYS = {"input": str, "expect": str, "content_type": str, "tolerance": float}
 
@@ -118,6 +120,7 @@ class Config(NamedTuple):
     model: Path | None = None
     requirements: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
+    column_kinds: Mapping[str, Any] = {}  # for the columns that only a pipeline's own code reads
     allow_missing: bool = False
     samples: tuple[Sample, ...] = ()
     batch: BatchConfig | None = None
@@ -203,6 +206,9 @@ def _parse(table: dict[str, Any], folder: Path) -> Config:
     features = tuple(table.get("features", ()))
     if len(set(features)) < len(features):
         raise ModelError("features holds the same name twice")
+    for kind in table.get("column_kinds", {}).values():
+        if kind not in _COLUMN_KINDS:
+            raise ModelError(unknown_name("kind of column", kind, _COLUMN_KINDS))
     return Config(
         name=check_name(table["name"]) if "name" in table else None,
         handler=table.get("handler"),
@@ -211,6 +217,7 @@ def _parse(table: dict[str, Any], folder: Path) -> Config:
         model=path_inside(folder, table["model"], "model") if "model" in table else None,
         requirements=tuple(table.get("requirements", ())),
         features=features,
+        column_kinds=table.get("column_kinds", {}),
         allow_missing=table.get("allow_missing", False),
         samples=tuple(_parse_sample(sample, folder) for sample in table.get("samples", ())),
         batch=_parse_batch(table["batch"]) if "batch" in table else None,

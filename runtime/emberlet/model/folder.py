@@ -265,6 +265,8 @@ def _read_folder(
     name = config.name or (manifest and manifest.name) or fallback_name
     model = ModelFolder(name, folder, config, manifest, platform=spec.platform)
     is_ours = bool(manifest and manifest.is_ours)
+    if not is_ours and (folder / registry.MLFLOW.marks[0]).is_file():
+        model = registry.load(registry.MLFLOW.adopt)(model, settings)
     # Layouts that find a handler go before those that only pick a model file.
     for server in sorted(registry.OLD_SERVERS, key=lambda server: server.layout.by_platform):
         is_requested = server.name == config.style or (server.layout.by_platform and spec.platform)

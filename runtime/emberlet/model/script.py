@@ -76,7 +76,7 @@ def is_code_folder(folder: Path) -> bool:
     """Whether it is a script's `code/`, whose model is the folder above, even with nothing else in that."""
     if folder.name != CODE_FOLDER or any((folder / own).exists() for own in (CODE_FOLDER, "handler.py", "MAR-INF")):
         return False
-    return (folder / DEFAULT_PROGRAM).is_file() or any(map(_is_script, folder.glob("*.py")))
+    return (folder / DEFAULT_PROGRAM).is_file() or any(map(is_script, folder.glob("*.py")))
 
 
 def _inside(folder: Path, location: str) -> PurePosixPath | None:
@@ -93,7 +93,7 @@ def _refuse_misplaced(folder: Path) -> None:
         raise ModelError(f"the code in sourcedir.tar.gz would not be run: unpack it into {CODE_FOLDER}/")
     for file in (file for pattern in _WRONG_PLACES for file in sorted(folder.glob(pattern))):
         relative = file.relative_to(folder)
-        if not any(part.startswith(".") for part in relative.parts) and _is_script(file):
+        if not any(part.startswith(".") for part in relative.parts) and is_script(file):
             program = relative.as_posix().removeprefix(f"{CODE_FOLDER}/")
             raise ModelError(
                 f"{relative.as_posix()} is a SageMaker script that would not be run: "
@@ -101,7 +101,7 @@ def _refuse_misplaced(folder: Path) -> None:
             )
 
 
-def _is_script(file: Path) -> bool:
+def is_script(file: Path) -> bool:
     return file.is_file() and _DEFINES_ONE.search(decode_lossy(file.read_bytes())) is not None
 
 

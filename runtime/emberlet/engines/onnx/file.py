@@ -178,6 +178,16 @@ def scalar_names(file: Path) -> set[str]:
         }
 
 
+def input_names(file: Path) -> set[str]:
+    """Of those that a caller must give. Old files list their weights as inputs too."""
+    with _opened(file) as data:
+        inputs, weights = (
+            {name.decode() for name in _contents(data, range(len(data)), _GRAPH, *fields)}
+            for fields in ((_INPUT, _NAME), (_INITIALIZER, _TENSOR_NAME))
+        )
+    return inputs - weights
+
+
 def weight_files(file: Path) -> set[Path]:
     """Those that the main graph's weights are in, apart from `file` itself."""
     with _opened(file) as data:

@@ -1,6 +1,7 @@
 """An estimator or a booster that joblib, pickle or skops saved."""
 
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from emberlet.engines.tables.engine import LibraryEngine
 from emberlet.engines.tables.own_modules import OwnModules, advice_on_main
 from emberlet.engines.tables.table import catching_warnings, first_line
 from emberlet.model.engine_files import OTHER_FRAMEWORKS
+from emberlet.model.mlflow import check_python
 
 _SAVED_BY = re.compile(r"Trying to unpickle estimator \w+ from version (\S+) when")
 
@@ -43,6 +45,7 @@ def load(file: Path, resources: Resources) -> LibraryEngine:
 
 
 def _read(file: Path) -> Any:
+    check_python(file.parent, sys.version_info[:2])
     failure, estimator, modules = None, None, OwnModules(file.absolute().parent)
     with catching_warnings, modules.importable(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

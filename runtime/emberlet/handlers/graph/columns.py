@@ -73,8 +73,13 @@ class Columns:
         return False
 
     def unpacked(self, value: dict[Any, Any], names: Collection[str]) -> Any:
-        """Any further forms of object, as columns or records."""
-        return value
+        """Any further forms of object, as columns or records. Here it is only DataFrame.to_json's split."""
+        if type(rows := value.get("data")) is not list or not value.keys() <= {"columns", "index", "data"} - {*names}:
+            return value
+        if type(value.get("columns")) is not list:
+            return rows
+        columns = split_columns(value["columns"], rows)
+        return [dict(zip(columns, row, strict=True)) for row in rows]
 
     def from_plain_records(self, records: list[Any]) -> dict[str, np.ndarray] | None:
         """A quick way for the usual request. None for any other, which the general way then reads or explains."""

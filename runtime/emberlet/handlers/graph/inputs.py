@@ -231,9 +231,9 @@ class InputReader:
 def _columns_of(ports: tuple[Port, ...], config: Config, settings: Settings) -> Columns:
     kind = Columns
     if ports and ports[0].table:
-        from emberlet.handlers.graph.table_columns import TableColumns
+        from emberlet.handlers.graph.table_columns import TableColumns, with_kinds
 
-        kind = TableColumns
+        kind, ports = TableColumns, with_kinds(ports, config.column_kinds)
     columns = kind(ports, config.features)
     if config.samples and columns.usable and not config.features:
         names = sample_header(config, settings, columns.width)

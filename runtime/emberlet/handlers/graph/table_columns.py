@@ -1,6 +1,6 @@
 """How a request's columns fill the inputs of a model that was fitted on a table."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -101,7 +101,7 @@ class TableColumns(Columns):
             if type(value.get("data")) is list and "schema" in value:
                 return value["data"]
             is_by_row = value and all(type(row) is dict and not row.keys().isdisjoint(names) for row in value.values())
-            return list(value.values()) if is_by_row else value
+            return list(value.values()) if is_by_row else super().unpacked(value, names)
         labelled = {name: cells for name, cells in value.items() if name in names and type(cells) is dict}
         labels = next(iter(labelled.values()), {})
         for name, cells in labelled.items():
@@ -204,6 +204,15 @@ class TableColumns(Columns):
             others = f", or all {whole} that the model was fitted on" if whole > len(self._readers) else ""
             raise InputError(f"{where} has {width} values; expected {self._expected()}{others}")
         return self._places[width]
+
+
+def with_kinds(ports: tuple[Port, ...], kinds: Mapping[str, Any]) -> tuple[Port, ...]:
+    """What the model itself learned of a column stands."""
+    table = tuple(
+        column._replace(kind=kinds.get(column.name, "unknown")) if column.kind == "unknown" else column
+        for column in ports[0].table
+    )
+    return tuple(port._replace(table=table) for port in ports)
 
 
 def _has_empty_row(table: "Table") -> bool:

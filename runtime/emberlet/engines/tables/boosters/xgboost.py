@@ -1,5 +1,6 @@
 """XGBoost."""
 
+import json
 import re
 from functools import cache
 from itertools import pairwise
@@ -44,7 +45,7 @@ class Booster(BareBooster):
         # Booster.predict would go on past the best round, where the library's estimators stop.
         best = self.model.attr("best_iteration")
         self.rounds = int(best) + 1 if best is not None else 0
-        role = orjson.loads(self.model.attr("scikit_learn") or "{}").get("_estimator_type")
+        role = json.loads(self.model.attr("scikit_learn") or "{}").get("_estimator_type")  # before 2.0 it has NaN
         role = role if model is self.model else "classifier" if hasattr(model, "classes_") else "regressor"
         if role == "classifier" if role else self.objective in _CLASSIFIERS:
             sizes = learner["learner_model_param"]
