@@ -390,8 +390,29 @@ _PROTOCOLS = (
     ),
     ProtocolRow(
         "openai",
-        posts=(("/v1/embeddings", "protocols.openai.routes:embeddings", "Embed, as OpenAI's API does"),),
-        translator="protocols.openai.bodies",
+        "protocols.openai.routes:routes",
+        (("/v1/embeddings", "protocols.openai.routes:embeddings", "Embed, as OpenAI's API does"),),
+        "protocols.openai.bodies",
+    ),
+    ProtocolRow(
+        "tei",
+        "protocols.tei.routes:routes",
+        (
+            ("/embed", "protocols.tei.routes:embed", "Embed, as TEI does"),
+            ("/similarity", "protocols.tei.routes:similarity", "Compare texts, as TEI does"),
+            ("/rerank", "protocols.tei.routes:rerank", "Rerank, as TEI does"),
+            ("/predict", "protocols.tei.routes:predict", "Classify, as TEI does"),
+            ("/", "protocols.tei.routes:root", "Predict, for Hugging Face's InferenceClient"),
+        ),
+        "protocols.tei.bodies",
+    ),
+    ProtocolRow(
+        "cohere",
+        posts=(
+            ("/v1/rerank", "protocols.cohere.routes:rerank", "Rerank, as Cohere's v1 and Jina do"),
+            ("/v2/rerank", "protocols.cohere.routes:rerank", "Rerank, as Cohere's v2 does"),
+        ),
+        translator="protocols.cohere.bodies",
     ),
     ProtocolRow("scoring", translator="cli.scoring.translator"),
     *(protocol for server in reversed(OLD_SERVERS) for protocol in server.protocols),
@@ -399,6 +420,7 @@ _PROTOCOLS = (
 PROTOCOLS = {protocol.name: protocol for protocol in _PROTOCOLS}
 
 DIALECTS = {name: dialect for server in OLD_SERVERS for name, dialect in server.dialects.items()}
+DIALECTS |= {"tei": DialectRow("protocols.tei.dialect")}
 SETTINGS_FILES = tuple(server.settings_file for server in OLD_SERVERS if server.settings_file)
 
 # Each has `open_sink(identity)`.

@@ -35,7 +35,9 @@ class Settings:
     cors_allowed_methods: tuple[str, ...] = _setting((), p.Several(str.upper), "methods that they may use (GET, POST)")
     cors_allowed_headers: tuple[str, ...] = _setting((), p.Several(), "headers that they may send (any)")
 
-    dialect: str = _setting("emberlet", p.choice("emberlet", *DIALECTS), "which server's format / and /ping answer in")
+    dialect: str = _setting(
+        "emberlet", p.choice("emberlet", *DIALECTS), "which server's format /, /ping or /invocations answer in"
+    )
 
     management_address: p.Address | None = _setting(None, p.address, "turn the management API on, at this address")
     model_store: str | None = _setting(None, str, "a folder of models, to register or to load on first use")

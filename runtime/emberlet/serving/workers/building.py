@@ -105,7 +105,7 @@ class Builder:
             with (hooks := RestoreHooks()).capturing():
                 handler = registry.load(registry.STYLES[model.style].load)(self, resources)
             in_use = gpu if model.has_code or gpu not in self._declined else None
-            worker = Pipeline(handler, self.settings, in_use, hooks)
+            worker = Pipeline(handler, self.settings, in_use, hooks, model.config.task)
             self._warm(worker)
             if model.has_code and can_change(model):
                 from emberlet.model.mappings import detach_mappings
