@@ -95,7 +95,9 @@ def test_a_required_gpu_is_never_swapped_for_the_cpu(replies):
 @pytest.mark.parametrize("name", ["state_dict", "old_pickle"])
 def test_a_pickle_is_refused_and_never_unpickled(replies, models, tmp_path, name):
     assert f"{name}.pt is not TorchScript" in replies[name]
-    assert "torch.jit.script" in emberlet("pack", models / f"{name}.pt", "-o", tmp_path / "out", status=1).stderr
+    assert (
+        "torch.export.save(program" in emberlet("pack", models / f"{name}.pt", "-o", tmp_path / "out", status=1).stderr
+    )
     assert not (models / "unpickled").exists()
 
 

@@ -84,7 +84,13 @@ def _export(model: ModelFolder, checkpoint: Checkpoint, task: TaskRow) -> Path:
         with scratch_in(entry.parent) as scratch:
             is_new = not has_graph()
             link_into(draft := scratch / "model", sources | {n: entry / n for n in _GRAPH_FILES if not is_new})
-            job = {"name": model.name, "path": str(draft), "task": task.name, "image": image, "graph": _GRAPH}
+            job: dict[str, object] = {
+                "name": model.name,
+                "path": str(draft),
+                "task": task.name,
+                "image": image,
+                "graph": _GRAPH,
+            }
             job |= {"samples": [(str(sample.input), sample.content_type) for sample in samples]}
             title = f"Exporting {model.name} for {task.name}, once" if is_new else f"Comparing {model.name}'s samples"
             _run(job, checkpoint, title)
@@ -97,9 +103,9 @@ def _export(model: ModelFolder, checkpoint: Checkpoint, task: TaskRow) -> Path:
 
 
 def _run(job: dict[str, object], checkpoint: Checkpoint, title: str) -> None:
-    from emberlet_packager.samples.tools import run_tool  # slow to import, and a cached export needs none of it
+    from emberlet_packager.samples.tools import ONNX_EXPORTER, run_tool  # a cached export needs none of it
 
-    requirements = [*EXTRAS["torch"], "onnxscript>=0.7", "transformers>=5,<6"]
+    requirements = [*EXTRAS["torch"], ONNX_EXPORTER, "transformers>=5,<6"]
     requirements += ["torchvision", "timm"] if checkpoint.is_timm else []
     requirements += ["sentence-transformers>=6"] if checkpoint.graph_must_pool else []
     probes, difference = run_tool("emberlet_packager.conversion.transformers_export", job, requirements, title)

@@ -1,18 +1,14 @@
 """Writes a checkpoint's graph, and holds it to the checkpoint's answers. It runs in a Python that has torch."""
 
 import inspect
-import logging
-import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
-from io import StringIO
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import transformers
-from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from emberlet.core.errors import EmberletError, ModelError
 from emberlet.engines import Engine, Resources, load_engine
@@ -22,9 +18,9 @@ from emberlet.model.folder import ModelFolder
 from emberlet.model.side_files import SideFile
 from emberlet_packager.conversion.transformers_networks import LOCAL, Network
 from emberlet_packager.conversion.transformers_probes import Feeds, Probe, image_probes, text_probes
+from emberlet_packager.samples.torch_onnx import cause_of, quietly, write_graph
 
 _TOLERANCE = 1e-3  # of the largest output; rounding alone stays a hundred times below it
-_OPSET = 18
 
 
 def main(job: dict[str, Any]) -> tuple[int, float]:
@@ -54,20 +50,15 @@ def main(job: dict[str, Any]) -> tuple[int, float]:
 
 @contextmanager
 def _stage(done: str, model: ModelFolder) -> Iterator[None]:
-    """Both libraries talk a great deal, and raise every kind of exception."""
+    """Both libraries raise every kind of exception."""
     transformers.utils.logging.disable_progress_bar()
-    with warnings.catch_warnings(action="ignore"), redirect_stdout(StringIO()):
-        logging.disable(logging.CRITICAL)
-        try:
+    try:
+        with quietly():
             yield
-        except EmberletError:
-            raise
-        except Exception as error:
-            cause = error.__cause__ or error  # torch wraps it in a page of advice
-            summary = str(cause).strip().partition("\n")[0]
-            raise ModelError(f"{model.name} cannot be {done}: {type(cause).__name__}: {summary}") from None
-        finally:
-            logging.disable(logging.NOTSET)
+    except EmberletError:
+        raise
+    except Exception as error:
+        raise ModelError(f"{model.name} cannot be {done}: {cause_of(error)}") from None
 
 
 def _for_texts(model: ModelFolder, network: Any) -> list[Probe]:
@@ -101,18 +92,9 @@ def _replace(file: Path, text: str) -> None:
 
 def _write_graph(module: Network, example: Feeds, target: Path) -> None:
     free = {0: "batch"} if "pixel_values" in example else {0: "batch", 1: "sequence"}
-    program = torch.onnx.export(
-        module,
-        tuple(map(torch.from_numpy, example.values())),
-        input_names=module.inputs,
-        output_names=module.outputs,
-        dynamic_shapes=(tuple(free for _ in example),),
-        opset_version=_OPSET,
-        dynamo=True,
-        verbose=False,
-    )
-    ClearMetadataAndDocStringPass()(program.model)  # each node has a stack trace, with this machine's paths
-    program.save(target, external_data=True)
+    options = {"input_names": module.inputs, "output_names": module.outputs}
+    tensors = tuple(map(torch.from_numpy, example.values()))
+    write_graph(module, tensors, target, {}, dynamic_shapes=((free,) * len(example),), **options)
 
 
 def _compare(model: ModelFolder, engine: Engine, output: str, answers: list[tuple[Probe, np.ndarray]]) -> float:

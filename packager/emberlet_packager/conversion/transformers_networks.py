@@ -36,7 +36,7 @@ class Network(torch.nn.Module):  # type: ignore[misc]
             feeds["decoder_input_ids"] = network._shift_right(ids)
         states = network.base_model(**feeds, use_cache=False)[0]
         last = ((ids == network.config.eos_token_id) * torch.arange(ids.shape[1])).amax(dim=1)
-        return (network.classification_head(states.take_along_dim(last[:, None, None], dim=1)[:, 0]),)
+        return (network.classification_head(states[torch.arange(ids.shape[0]), last]),)
 
     def reference(self, *tensors: Any) -> tuple[Any, ...]:
         """By the libraries' own code."""

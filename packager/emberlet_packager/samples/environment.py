@@ -3,8 +3,8 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 
 from emberlet.core.errors import EmberletError
 from emberlet.core.extras import TOO_NEW_FOR_MXNET
+from emberlet.model.remote.progress import notify
 from emberlet_packager import progress
 from emberlet_packager.atomic import atomic_output
 from emberlet_packager.caches import entry_for
@@ -26,8 +27,7 @@ from emberlet_packager.dependencies import (
     with_cpu_xgboost,
 )
 
-# Surrounds an installation, and gives it more pins and more of uv's options.
-Installing = Callable[[], AbstractContextManager[tuple[list[str], list[str]]]]
+_TORCH = ("torch", "torchvision")  # their builds must match
 
 
 class Environment(NamedTuple):
@@ -49,31 +49,54 @@ def environment_for(requirements: Sequence[str]) -> Environment:
         raise EmberletError(
             "MXNet needs Python 3.11 or 3.12: run Emberlet on one of those, or skip the samples with --no-verify"
         )
-
-    @contextmanager
-    def installing() -> Iterator[tuple[list[str], list[str]]]:
-        with progress.step(f"Installing {', '.join(requirements)} for the samples"):
-            yield [], []
-
+    # Any other package may be built against one torch.
+    is_plain = {Requirement(line).name for line in requirements} <= {"torch", "tokenizers"}
     try:
-        return cached_environment(requirements, installing)
+        title = f"Installing {', '.join(requirements)} for the samples"
+        return cached_environment(requirements, title, cpu_torch=is_plain and not os.path.exists("/dev/nvidiactl"))
     except UvError as error:
         raise EmberletError(f"the requirements cannot be installed (--no-verify skips this):\n{error}") from None
 
 
-def cached_environment(requirements: Sequence[str], installing: Installing, *kind: str) -> Environment:
+def cached_environment(requirements: Sequence[str], title: str, *, cpu_torch: bool) -> Environment:
     """The runtime's packages and these. Raises UvError."""
     requirements = [str(each) for each in with_cpu_xgboost(map(Requirement, requirements))]
     runtime = (f"{name}=={package.version}" for name, package in runtime_packages().items())
-    key = [sys.version, sys.base_prefix, *sorted(requirements), *runtime, *chosen_builds(), *kind]
+    torch = [line for line in requirements if cpu_torch and Requirement(line).name in _TORCH]
+    key = [sys.version, sys.base_prefix, *sorted(requirements), *runtime, *chosen_builds(), *torch]
     folder = entry_for("environments", key)
     if not _python_of(folder).exists():
-        with installing() as (chosen, options), atomic_output(folder) as draft:
+        with announced(title), atomic_output(folder) as draft:
+            chosen, options = _cpu_builds(torch) if torch else ([], [])
             wanted = [*map(str, runtime_requirements()), *requirements, *chosen]
             pins = "\n".join(resolve(wanted, ["--python", sys.executable, *options]))
             run_uv(["venv", "--no-project", "--relocatable", "--python", sys.executable, str(draft)])
             run_uv(["pip", "install", "--no-deps", "--python", str(_python_of(draft)), *options, "-r", "-"], pins)
     return Environment(_python_of(folder))
+
+
+def announced(title: str) -> AbstractContextManager[object]:
+    """Off a terminal it is one line, in the format of a server's log if there is one."""
+    if sys.stderr.isatty():
+        return progress.step(title)
+    notify(f"{title} ...")
+    return nullcontext()
+
+
+def _cpu_builds(wanted: list[str]) -> tuple[list[str], list[str]]:
+    """Their pins, and uv's options for finding them. On Linux, the default index has only CUDA builds."""
+    if sys.platform != "linux" or os.environ.get("UV_TORCH_BACKEND"):
+        return [], []
+    folders = [*os.environ.get("PIP_FIND_LINKS", "").split(), *os.environ.get("UV_FIND_LINKS", "").split(",")]
+    links = [f"--find-links={folder}" for folder in folders if folder]
+    for options, only in (*([(links, ["--no-index"])] if links else []), (["--torch-backend=cpu"], [])):
+        with suppress(UvError):
+            arguments = ["pip", "compile", "-", "--no-deps", "--no-header", "--no-annotate", "--python", sys.executable]
+            pins = run_uv([*arguments, *options, *only], "\n".join(wanted)).split()
+            # Without their dependencies, uv cannot know which torchvision goes with which torch.
+            return (pins if only else []), options
+    notify("torch's CPU build cannot be had, so this takes the default one, which is several GB")
+    return [], []
 
 
 def runtime_packages() -> dict[str, metadata.Distribution]:

@@ -1,6 +1,6 @@
-"""Run by `launch.py` in a tool's environment. It lends that the packager as well, and calls the job's module."""
+"""Run by `launch.py` in a tool's environment. It calls the job's module."""
 
-import importlib.util
+import importlib
 import os
 import sys
 from pathlib import Path
@@ -10,7 +10,4 @@ from typing import Any
 def main(job: dict[str, Any], folder: Path) -> Any:
     sys.dont_write_bytecode = False  # torch's is compiled as it is needed, since all of it would take a minute
     os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", CUDA_VISIBLE_DEVICES="")
-    spec = importlib.util.spec_from_file_location("emberlet_packager", job["packager"])
-    assert spec is not None
-    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     return importlib.import_module(job["module"]).main(job)

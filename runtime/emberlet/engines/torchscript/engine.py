@@ -11,10 +11,21 @@ import numpy as np
 import torch
 from torch.jit._serialization import load as load_module  # from torch 2.16, torch.jit no longer exports it
 
-from emberlet.core.errors import InputError, ModelError, OutOfMemory, PredictionError
+from emberlet.core.errors import InputError, ModelError, PredictionError
 from emberlet.core.signature import Port, Signature
-from emberlet.engines import Engine, OnCancel, Resources, RowForm, fall_back_to_cpu
+from emberlet.engines import Engine, OnCancel, Resources, RowForm
+from emberlet.engines.torch_shared import (
+    USE_A_HANDLER,
+    device_for,
+    fault_in_input,
+    has_cuda,
+    name_of,
+    to_array,
+    use_threads,
+)
 from emberlet.engines.torchscript.libsvm import Entries, parse_lines
+
+__all__ = ["has_cuda", "load"]
 
 _SCALARS = {"int": "int64", "float": "float64", "bool": "bool", "str": "string"}
 # Operators whose output has their first argument's dtype.
@@ -34,12 +45,7 @@ _REQUIRED_DTYPES = {
     ("aten::masked_select", 1): "bool",
     ("aten::where", 0): "bool",
 }
-_NO_MEMORY = re.compile("out of memory|can't allocate memory|bad_alloc")
-_CAUSED_BY_INPUT = re.compile(
-    r"shape|size|dimension|\dD\b|channels|out of (range|bounds)|builtins\.(Value|Assertion)Error", re.IGNORECASE
-)
 _LIBSVM_ARGUMENTS = ["batch_size", "index", "feats", "values", "fields"]
-_USE_A_HANDLER = "which needs a handler with its own `predict`"
 # None of these can move the first axis or index along it. A trial sees one that reduces along it.
 _ROW_WISE = {
     *("Constant", "GetAttr", "ListConstruct", "TupleConstruct", "add", "div", "mean", "mul", "sub", "sum"),
@@ -49,12 +55,8 @@ _ROW_WISE = {
 }
 
 
-def has_cuda() -> bool:
-    return bool(torch.backends.cuda.is_built())
-
-
 def load(file: Path, resources: Resources) -> Engine:
-    device = _device(file, resources)
+    device = device_for(file, resources)
     module = _read_module(file, device)
     kind = LibsvmEngine if _takes_libsvm(module) else TorchScriptEngine
     return kind(file, module, device, resources.threads)
@@ -67,7 +69,7 @@ class TorchScriptEngine(Engine):
         forward = module.forward
         graph = forward.inlined_graph
         weights = (weight.dtype for weight in self._module.parameters() if weight.is_floating_point())
-        default_dtype = _name_of(next(weights, torch.float32))
+        default_dtype = name_of(next(weights, torch.float32))
         arguments = list(zip(forward.schema.arguments, graph.inputs(), strict=True))[1:]  # the first is the module
         # An argument with a default is not an input, unless it is among the first `least_inputs`.
         taken = [pair for at, pair in enumerate(arguments) if at < least_inputs or not pair[0].has_default_value()]
@@ -80,26 +82,20 @@ class TorchScriptEngine(Engine):
         )
 
     def run(self, inputs: Mapping[str, Any], on_cancel: OnCancel) -> dict[str, Any]:
-        if torch.get_num_threads() != self._threads:  # the count is each thread's own, and models share threads
-            torch.set_num_threads(self._threads)
+        use_threads(self._threads)
         try:
             with torch.no_grad():
                 result = self._module.forward(**{name: self._argument(name, value) for name, value in inputs.items()})
         except (RuntimeError, torch.jit.Error) as error:
-            cause = _cause(error)
-            if _NO_MEMORY.search(cause):
-                raise OutOfMemory(f"the model ran out of memory: {cause}") from None
-            if _CAUSED_BY_INPUT.search(cause):
-                given = ", ".join(f"{name!r} {list(value.shape)}" for name, value in inputs.items())
-                raise InputError(f"the model refused the input ({given}): {cause}") from None
-            raise PredictionError(f"the model failed: {cause}").with_details(str(error)) from None
+            given = ", ".join(f"{name!r} {list(value.shape)}" for name, value in inputs.items())
+            raise InputError(f"the model refused the input ({given}): {fault_in_input(error)}") from None
         names = [port.name for port in self.signature.outputs]
         if isinstance(result, dict) and result.keys() == set(names):
             result = [result[name] for name in names]
         values = result if isinstance(result, list | tuple) else [result]
         if len(values) != len(names) or isinstance(result, dict):
-            raise PredictionError(f"the outputs of `forward` vary from call to call, {_USE_A_HANDLER}")
-        return dict(zip(names, map(_to_array, values), strict=True))
+            raise PredictionError(f"the outputs of `forward` vary from call to call, {USE_A_HANDLER}")
+        return dict(zip(names, map(to_array, values), strict=True))
 
     def keeps_rows_apart(self, inputs: Mapping[str, Any], with_rows: Collection[str]) -> bool:
         kinds = (node.kind().partition("::")[2].rstrip("_") for node in self._module.forward.inlined_graph.nodes())
@@ -167,16 +163,6 @@ def _size(module: Any, name: str) -> int | None:
     return size if type(size) is int and size > 0 else None
 
 
-def _device(file: Path, resources: Resources) -> str:
-    if resources.gpu is None:
-        return "cpu"
-    if resources.gpu < torch.cuda.device_count():
-        torch.backends.cudnn.allow_tf32 = False  # it would change answers
-        return resources.device
-    fall_back_to_cpu(file, resources, "torch does not find it" if has_cuda() else "this torch is built for the CPU")
-    return "cpu"
-
-
 def _read_module(file: Path, device: str) -> Any:
     try:
         with warnings.catch_warnings(action="ignore"):  # that TorchScript is deprecated, and that a script has no trace
@@ -184,7 +170,7 @@ def _read_module(file: Path, device: str) -> Any:
     except RuntimeError as error:
         raise ModelError(f"torch {torch.__version__} cannot load {file.name}: {str(error).strip()[:500]}") from None
     if not hasattr(module.forward, "schema"):
-        raise ModelError(f"{file.name} has no `forward`, {_USE_A_HANDLER}")
+        raise ModelError(f"{file.name} has no `forward`, {USE_A_HANDLER}")
     return module.eval()
 
 
@@ -197,13 +183,13 @@ def _input(argument: Any, value: Any, default_dtype: str) -> Port:
     if _is_tensor(argument.type):
         # Only a trace records its example's type and rank. Which of the sizes may vary, it cannot know.
         if isinstance(traced := value.type(), torch.TensorType) and traced.scalarType():
-            return Port(argument.name, _name_of(traced.dtype()), (None,) * traced.dim())
+            return Port(argument.name, name_of(traced.dtype()), (None,) * traced.dim())
         return Port(argument.name, _required_dtype(value) or default_dtype, None)
     if kind in _SCALARS:
         return Port(argument.name, _SCALARS[kind], ())
     if (item := kind.removeprefix("List[").removesuffix("]")) in _SCALARS:
         return Port(argument.name, _SCALARS[item], (None,))
-    raise ModelError(f"`forward` takes {argument.name!r} as {kind}, {_USE_A_HANDLER}")
+    raise ModelError(f"`forward` takes {argument.name!r} as {kind}, {USE_A_HANDLER}")
 
 
 def _required_dtype(value: Any) -> str | None:
@@ -229,7 +215,7 @@ def _outputs(kind: Any, value: Any, default_dtype: str, file: Path) -> list[Port
     else:
         named = [("output", kind)]
     if not named or not all(part.annotation_str in ("Tensor", "int", "float", "bool") for _, part in named):
-        raise ModelError(f"`forward` returns {kind.annotation_str}, {_USE_A_HANDLER}")
+        raise ModelError(f"`forward` returns {kind.annotation_str}, {USE_A_HANDLER}")
     return [Port(name, _SCALARS.get(part.annotation_str, default_dtype), None) for name, part in named]
 
 
@@ -245,19 +231,3 @@ def _field_names(kind: Any, file: Path) -> list[str]:
 
 def _numbered(items: list[Any]) -> list[str]:
     return [f"output_{number}" for number in range(len(items))]
-
-
-def _name_of(dtype: Any) -> str:
-    if dtype == torch.bfloat16:
-        raise ModelError(f"the model computes in bfloat16, {_USE_A_HANDLER}")
-    return str(dtype).removeprefix("torch.")
-
-
-def _to_array(value: Any) -> Any:
-    tensor = torch.as_tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).contiguous().numpy(force=True)
-
-
-def _cause(error: Exception) -> str:
-    """The last line, without the TorchScript traceback above it."""
-    return str(error).strip().rpartition("\n")[2].removeprefix("RuntimeError: ")

@@ -1,0 +1,1 @@
+"""Programs from `torch.export`, saved as .pt2 files."""
