@@ -211,6 +211,14 @@ _OLD_SERVERS = (
 _COMPAT = os.path.join(os.path.dirname(os.path.dirname(__file__)), "compat")
 OLD_SERVERS = tuple(row for row in _OLD_SERVERS if os.path.isdir(os.path.join(_COMPAT, row.name)))
 
+_TORCHSCRIPT = EngineRow(
+    "torchscript",
+    "engines.torchscript.engine",
+    (".pt",),
+    check="engines.torchscript.file:check",
+    extra="torch",
+    platform="pytorch_torchscript",
+)
 _SKLEARN = EngineRow(
     "sklearn",
     "engines.tables.pickled",
@@ -237,13 +245,16 @@ ENGINES = (
         platform="onnx_onnxv1",
     ),
     EngineRow(
-        "torchscript",
-        "engines.torchscript.engine",
-        (".pt",),
-        check="engines.torchscript.file:check",
+        "torch_export",
+        "engines.torch_export.engine",
+        (".pt2",),
+        check="engines.torch_export.file:check",
         extra="torch",
-        platform="pytorch_torchscript",
+        platform="pytorch_export",
+        compiler="engines.torch_export.compile:compile_model",
     ),
+    _TORCHSCRIPT,
+    _TORCHSCRIPT._replace(name="torch_pickle", suffixes=(".pth",), is_last_resort=True),
     _SKLEARN,
     EngineRow("compiled", "engines.tables.compiled", (".compiled",), cpu_only="a table model's graph runs on the CPU"),
     _SKLEARN._replace(suffixes=(".pkl", ".pickle", ".skops"), is_last_resort=True),

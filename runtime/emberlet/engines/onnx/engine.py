@@ -22,13 +22,16 @@ from onnxruntime.capi import onnxruntime_pybind11_state as failures
 from emberlet.engines.onnx.cuda import CUDA, open_on_gpu
 
 QUANTIZED_KEY = "emberlet.quantized"  # in a graph's metadata
+CONTRACT_KEY = "emberlet.contract"  # likewise, if it was compiled from a .pt2 file
 
 _CONFINES_DATA_FROM = [1, 32]  # older releases of onnxruntime read some or all external data from wherever it says
 _CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4  # failures arrive as exceptions; its own log would repeat them, and not as JSON
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "seq": "sequence"}
 _NO_MEMORY = re.compile("bad_alloc|Failed to allocate memory")
-_CAUSED_BY_INPUT = re.compile("Unknown Category|broadcast|mismatch|must match|cannot be reshaped|out of (data )?bounds")
+_CAUSED_BY_INPUT = re.compile(
+    "Unknown Category|broadcast|mismatch|must match|cannot be reshaped|out of (data )?bounds|Out of range"
+)
 _TENSOR = r"bool|string|float(16|32|64)|u?int(8|16|32|64)"
 _INPUT_TYPE = re.compile(rf"{_TENSOR}|sequence<({_TENSOR})>|map<(string|int64),({_TENSOR})>")
 
@@ -88,6 +91,12 @@ class OnnxEngine(Engine):
         unclear = any(not node.shape and node.type.startswith("tensor") for node in (*inputs, *outputs))
         scalars = onnx_file.scalar_names(file) if unclear else set()
         self.signature = Signature(*(tuple(_port(node, scalars) for node in side) for side in (inputs, outputs)))
+        self._contract = None
+        if text := self._session.get_modelmeta().custom_metadata_map.get(CONTRACT_KEY):
+            from emberlet.engines.torch_export.contract import read_contract
+
+            self._contract = read_contract(text)
+            self.signature = self._contract.signature
         self._output_names = [port.name for port in self.signature.outputs]
         for port in self.signature.inputs:
             if not _INPUT_TYPE.fullmatch(port.dtype):
@@ -103,6 +112,8 @@ class OnnxEngine(Engine):
         return self._run(inputs, on_cancel, options)
 
     def _run(self, inputs: Mapping[str, Any], on_cancel: OnCancel, options: Any) -> dict[str, Any]:
+        if self._contract:
+            self._contract.check(inputs)
         on_cancel(partial(setattr, options, "terminate", True))
         try:
             outputs = self._session.run(self._output_names, inputs, options)
@@ -110,6 +121,8 @@ class OnnxEngine(Engine):
             if _NO_MEMORY.search(str(error)):
                 raise OutOfMemory(f"the model ran out of memory: {_cause(error)}") from None
             if isinstance(error, failures.InvalidArgument) or _CAUSED_BY_INPUT.search(str(error)):
+                if self._contract:
+                    raise self._contract.refusal(inputs, _cause(error)) from None
                 given = ", ".join(f"{name!r} {list(getattr(value, 'shape', ()))}" for name, value in inputs.items())
                 raise InputError(f"the model refused the input ({given}): {_cause(error)}") from None
             raise PredictionError(f"the model failed: {_cause(error)}") from None
@@ -126,6 +139,8 @@ class OnnxEngine(Engine):
         return not self._file_has(lambda file: not keeps_rows_apart(file, ranks, with_rows), key)
 
     def may_hide_nan(self) -> bool:
+        if self._contract:
+            return not self._contract.handles_nan
         return not self._file_has(onnx_file.has_operators_for_nan)
 
     def may_return_input_text(self) -> bool:
