@@ -15,7 +15,18 @@ from emberlet.model.folder import ModelFolder
 from emberlet.settings import Settings
 from emberlet.tasks.images import ImagePreprocessor
 from support import tools
-from support.publishers import PAIRS, PHOTO_FOLDER, PROCESSORS, RECORDING, STRIDE, TEXTS, photos, summary
+from support.publishers import (
+    PAIRS,
+    PHOTO_FOLDER,
+    PROCESSORS,
+    RECORDING,
+    STRIDE,
+    TEXT_CASES,
+    TEXTS,
+    photos,
+    summary,
+    worst_text_error,
+)
 from support.tasks import scores
 
 pytestmark = pytest.mark.slow
@@ -29,7 +40,9 @@ MODELS = {
     "Xenova/all-MiniLM-L6-v2": (TEXTS, None),
     "cross-encoder/ms-marco-MiniLM-L6-v2": (PAIRS, "torch"),
 }
+TEXT_MODELS = {"cross-encoder/ms-marco-MiniLM-L6-v2": "torch"}
 if os.environ.get("FULL_CONFORMANCE"):  # each export takes half a minute
+    TEXT_MODELS = dict.fromkeys(TEXT_CASES, "publishers")
     MODELS |= {
         "sentence-transformers/all-MiniLM-L6-v2": (TEXTS, "publishers"),
         "sentence-transformers/all-mpnet-base-v2": (TEXTS, "publishers"),
@@ -38,6 +51,12 @@ if os.environ.get("FULL_CONFORMANCE"):  # each export takes half a minute
         "microsoft/resnet-50": (None, "publishers"),
         "google/vit-base-patch16-224": (None, "publishers"),
     }
+
+
+def packed(repository, exporter, folder):
+    options = ["--to", "onnx", "--format", "dir", "--no-verify", "-o", folder / "packed"]
+    tools.emberlet("pack", f"hf://{repository}", *options, program=tools.environment(exporter) / "emberlet")
+    return folder / "packed"
 
 
 def worst_error(answers, recorded):
@@ -52,11 +71,9 @@ def worst_error(answers, recorded):
 def test_a_task_answers_as_its_publishers_pipeline_does(repository, tmp_path):
     inputs, exporter = MODELS[repository]
     inputs = inputs or [b64encode(file).decode() for file in photos().values()]
-    model, task = f"hf://{repository}", "text-embedding"
-    if exporter:
-        options = ["--to", "onnx", "--format", "dir", "--no-verify", "-o", tmp_path / "packed"]
-        tools.emberlet("pack", model, *options, program=tools.environment(exporter) / "emberlet")
-        model, task = tmp_path / "packed", None
+    model, task = (
+        (packed(repository, exporter, tmp_path), None) if exporter else (f"hf://{repository}", "text-embedding")
+    )
     with TestClient(emberlet.create_app(model, task=task, metrics_write_to="none")) as client:
         together = client.post("/invocations", json=inputs).json()
         alone = [client.post("/invocations", json=[item]).json()[0] for item in inputs]
@@ -65,6 +82,14 @@ def test_a_task_answers_as_its_publishers_pipeline_does(repository, tmp_path):
             error = max(worst_error(answers, RECORDED[name]) for answers in (together, alone))
             print(f"{name}: {error:.1e}")
             assert error < tolerance
+
+
+@pytest.mark.parametrize("repository", TEXT_MODELS)
+def test_a_text_task_answers_as_its_publishers_pipeline_does(repository, tmp_path):
+    model = packed(repository, TEXT_MODELS[repository], tmp_path)
+    with TestClient(emberlet.create_app(model, metrics_write_to="none", timeout_seconds=600)) as client:
+        print(f"{repository}: {(error := worst_text_error(client, repository)):.1e}")
+    assert error < TOLERANCE
 
 
 @pytest.mark.parametrize("name", PROCESSORS)

@@ -79,6 +79,39 @@ def embedder(toml="", graph=None, **json_files):
     return text_model("text-embedding", graph or encoder(), toml, **json_files)
 
 
+# Every token's scores depend on all those before it, so a wrong window or special token shows.
+_WAVES = "axis = Constant<value = int64 {1}>() sums = CumSum(kept, axis) waves = Sin(sums) scores = Add(waves, waves)"
+_COLUMN = "{0}_at = Constant<value = int64 {{{1}}}>() {0}_logits = Gather<axis = 2>(scores, {0}_at)"
+PIECES = [*WORDS[:7], "##s", ",", "##ly", "cafe", "北"]
+WORD_PIECE = tokenizer(
+    normalizer={"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True, "lowercase": True}
+    | {"strip_accents": None},
+    pre_tokenizer={"type": "BertPreTokenizer"},
+    model={"type": "WordPiece", "vocab": {piece: id for id, piece in enumerate(PIECES)}, "unk_token": "[UNK]"}
+    | {"continuing_subword_prefix": "##", "max_input_chars_per_word": 100},
+)
+TINY_TOKENS = 16
+TINY_LABELS = {
+    "token-classification": ["O", "B-PER", "I-PER", "I-LOC"],
+    "zero-shot-classification": ["contradiction", "neutral", "ENTAILMENT", "other"],
+}
+_TINY_GRAPHS = {
+    "rerank": CROSS_ENCODER,
+    "token-classification": text_graph("float[n, t, 4] logits", f"{_WAVES} logits = Identity(scores)"),
+    "zero-shot-classification": CLASSIFIER,
+    "question-answering": text_graph(
+        "float[n, t] start_logits, float[n, t] end_logits",
+        f"{_WAVES} {_COLUMN.format('start', 0)} {_COLUMN.format('end', 1)}",
+    ),
+}
+
+
+def tiny_model(task, toml=""):
+    """record_text_tasks.py has the same in torch."""
+    config = {"max_position_embeddings": TINY_TOKENS, "id2label": dict(enumerate(TINY_LABELS.get(task, ["score"])))}
+    return text_model(task, _TINY_GRAPHS[task], toml, config=config) | {"tokenizer.json": WORD_PIECE}
+
+
 def image_file(image, kind="PNG", **options):
     stream = BytesIO()
     (image if isinstance(image, Image.Image) else Image.fromarray(image)).save(stream, kind, **options)

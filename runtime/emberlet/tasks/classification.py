@@ -11,10 +11,10 @@ from emberlet.core.errors import ModelError
 from emberlet.core.logs import log
 from emberlet.handlers.base import Schema, array_of
 from emberlet.model.folder import ModelFolder
+from emberlet.model.side_files import SideFile, read_text
 from emberlet.tasks.options import Options
 from emberlet.tasks.parts import Item, Outputs, Row, choose_output
 from emberlet.tasks.records import RECORD_BYTES, Record, ports_of, schema_of
-from emberlet.tasks.side_files import SideFile, read_text
 
 _TORCH_ACTIVATIONS = {"Identity": "none", "Sigmoid": "sigmoid", "Softmax": "softmax"}
 _SET_ACTIVATION = 'set activation to "softmax", "sigmoid" or "none" under [classification] in emberlet.toml'

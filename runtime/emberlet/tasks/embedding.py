@@ -10,10 +10,10 @@ from emberlet.core.errors import InputError, ModelError, PredictionError, brief
 from emberlet.core.signature import Port
 from emberlet.handlers.base import array_of
 from emberlet.model.folder import ModelFolder
+from emberlet.model.side_files import SideFile, read_json
 from emberlet.tasks.options import Options
 from emberlet.tasks.parts import Item, Outputs, Row, choose_output
 from emberlet.tasks.prompts import Prompts
-from emberlet.tasks.side_files import SideFile, read_json
 
 _Pool = Callable[[np.ndarray, int], Any]  # takes the tokens that count, and how many come before them
 

@@ -6,7 +6,7 @@ from typing import Any
 from emberlet.core.errors import ModelError, brief
 from emberlet.model.config import check_task_table
 from emberlet.model.folder import ModelFolder
-from emberlet.tasks.side_files import SideFile
+from emberlet.model.side_files import SideFile
 
 Keys = dict[str, Any]
 

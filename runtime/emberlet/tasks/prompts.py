@@ -2,7 +2,7 @@
 
 from emberlet.core.errors import InputError, ModelError, unknown_name
 from emberlet.model.folder import ModelFolder
-from emberlet.tasks.side_files import SideFile
+from emberlet.model.side_files import SideFile
 
 
 class Prompts:

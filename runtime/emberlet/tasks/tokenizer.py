@@ -7,7 +7,7 @@ from emberlet.core.errors import ModelError
 from emberlet.core.extras import requires_extra
 from emberlet.core.logs import log
 from emberlet.model.folder import ModelFolder
-from emberlet.tasks.side_files import SideFile, read_text
+from emberlet.model.side_files import SideFile, read_text
 
 with requires_extra("text", "a text task"):
     import tokenizers

@@ -8,11 +8,11 @@ import numpy as np
 from emberlet.core.errors import InputError, ModelError, PredictionError, RequestTooLarge
 from emberlet.core.signature import Signature
 from emberlet.model.folder import ModelFolder
+from emberlet.model.side_files import read_text
 from emberlet.settings import Settings
 from emberlet.tasks.long_texts import fits, most_bytes
 from emberlet.tasks.offsets import Located, Locator
 from emberlet.tasks.parts import Row
-from emberlet.tasks.side_files import read_text
 from emberlet.tasks.texts import TextPreprocessor
 from emberlet.tasks.tokens import Template
 
