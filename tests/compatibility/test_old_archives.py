@@ -1,4 +1,4 @@
-"""Archives that an earlier Emberlet wrote must go on working. Never write those in a format's folder again: add a folder.
+"""Archives that an earlier Emberlet wrote must go on working. Never write them again: add a folder for a new format.
 
 Between them they have every key of emberlet.toml, and each holds its own source.
 """

@@ -1,8 +1,11 @@
 """Compiled table models, against their libraries' own answers for rows that neither training nor the proof has seen."""
 
+import json
+
 import catboost
 import lightgbm
 import numpy as np
+import onnx
 import pytest
 import xgboost
 from sklearn import ensemble, linear_model, preprocessing, tree
@@ -18,7 +21,8 @@ from sklearn.pipeline import make_pipeline as pipe
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
-from emberlet_packager.engines.tables import child, proof, trees
+from emberlet.core.errors import ModelError
+from emberlet_packager.engines.tables import child, proof_rows, trees
 from support.tables import (
     NEW,
     NUMBERS,
@@ -109,7 +113,11 @@ EXACT = {
     "gradient boosting": (pipe(columns(), ensemble.GradientBoostingClassifier(**FEW)), "words", as_is),
     "gradient boosting of three": (pipe(columns(), ensemble.GradientBoostingClassifier(**FEW)), "three", as_is),
     "gradient regression": (pipe(columns(), ensemble.GradientBoostingRegressor(loss="huber", **FEW)), "score", as_is),
-    "histogram boosting": (ensemble.HistGradientBoostingClassifier(max_iter=8), "grades", as_categories),
+    "histogram boosting": (
+        ensemble.HistGradientBoostingClassifier(max_iter=8, categorical_features="from_dtype"),
+        "grades",
+        as_categories,
+    ),
     "histogram counts": (
         pipe(columns(sparse_threshold=0), ensemble.HistGradientBoostingRegressor(loss="poisson", max_iter=8)),
         "count",
@@ -202,7 +210,7 @@ KEPT = {
 @pytest.fixture
 def compile_(folder, tmp_path, monkeypatch):
     """The compiler in this process and on fewer rows: test_compile_commands.py runs it as `pack` does."""
-    monkeypatch.setattr(proof, "_ROWS", 500)
+    monkeypatch.setattr(proof_rows, "_ROWS", 500)
 
     def run(model):
         source, graph = folder({"model.joblib": pickled(model)}, "source"), tmp_path / "model.compiled"
@@ -249,6 +257,16 @@ def test_the_proof_sees_thresholds_that_are_off_by_the_last_bit(compile_, monkey
     exact = trees.Features.largest_at_most
     monkeypatch.setattr(trees.Features, "largest_at_most", lambda *given: np.nextafter(exact(*given), direction))
     assert compile_(pipe(columns(), forest()).fit(TABLE, TARGETS["two"])).startswith("the proof failed: for {'age': ")
+
+
+def test_a_graph_that_no_longer_gives_its_proved_answers_does_not_load(compile_, client):
+    """As on an onnxruntime that reads it otherwise."""
+    graph = onnx.load_from_string(compile_(forest().fit(numbers(TABLE), TARGETS["two"]))["model.compiled"])
+    about = json.loads(graph.metadata_props[0].value)
+    about["witness"][1][-1][0] += 0.01
+    graph.metadata_props[0].value = json.dumps(about)
+    with pytest.raises(ModelError, match="this onnxruntime changes the answers"):
+        client({"model.compiled": graph.SerializeToString()})
 
 
 @pytest.mark.parametrize("name", ["forest", "logistic of three", "xgboost", "lightgbm"])

@@ -18,8 +18,11 @@ from emberlet_packager.engines.tables.ensembles import read_ensemble
 from emberlet_packager.engines.tables.features import Features
 from emberlet_packager.engines.tables.graph import Graph
 from emberlet_packager.engines.tables.proof import prove, sample_rows
+from emberlet_packager.engines.tables.proof_rows import Rows
 from emberlet_packager.engines.tables.steps import name_of, split
 from emberlet_packager.hooks import CannotCompile
+
+_WITNESS_ROWS = 8
 
 
 def main(job: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -62,6 +65,16 @@ def _compile(library: LibraryEngine, model: Path, output: Path) -> int:
         "block_rows": max(16, graph.block_cells // graph.widest),
         "values": graph.values,
     }
-    graph.save(output, {METADATA_KEY: orjson.dumps(about, default=list, option=orjson.OPT_SERIALIZE_NUMPY).decode()})
-    samples = sample_rows(library, read_config(model))
-    return prove(library, CompiledEngine(output, Resources()), features, landmarks, samples, has_trees=bool(ensemble))
+
+    def saved(**more: Any) -> CompiledEngine:
+        text = orjson.dumps(about | more, default=_plain, option=orjson.OPT_SERIALIZE_NUMPY).decode()
+        graph.save(output, {METADATA_KEY: text})
+        return CompiledEngine(output, Resources())
+
+    rows = Rows(features, landmarks, has_trees=bool(ensemble))
+    compiled = saved(witness=saved().witness(rows.with_gaps(_WITNESS_ROWS)))
+    return prove(library, compiled, features, rows, sample_rows(library, read_config(model)))
+
+
+def _plain(value: Any) -> list[Any]:
+    return value.tolist() if isinstance(value, np.ndarray) else list(value)

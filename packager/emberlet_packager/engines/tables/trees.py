@@ -21,6 +21,7 @@ class Nodes:
     """The nodes of several trees, in one set of arrays."""
 
     def __init__(self, trees: Sequence[Tree]) -> None:
+        trees = list(map(_with_a_split, trees))
         sizes = [len(tree.left) for tree in trees]
         self.roots = np.cumsum([0, *sizes[:-1]])
         self.left, self.right, self.feature, self.threshold, self.missing_left, self.value = (
@@ -45,14 +46,12 @@ class Nodes:
     def add_to(self, graph: Graph, inputs: str, targets: int, dtype: Any, trees: range | None = None) -> str:
         roots = self.roots[trees.start : trees.stop] if trees else self.roots
         own = np.arange(roots[0], np.searchsorted(self.tree, trees.stop) if trees else len(self.tree))
-        # The operator has no tree that is only a leaf, so that gets a split with the leaf on both sides.
-        splits = np.concatenate([own[self.is_split[own]], roots[~self.is_split[roots]]])
-        leaves = own[~self.is_split[own]]
+        splits, leaves = own[self.is_split[own]], own[~self.is_split[own]]
         as_split, as_leaf = np.empty((2, len(self.left)), int)
         as_split[splits], as_leaf[leaves] = np.arange(len(splits)), np.arange(len(leaves))
         attributes: dict[str, Any] = {}
         for name, children in (("true", self.left), ("false", self.right)):
-            child = np.where(self.is_split[splits], children[splits], splits)
+            child = children[splits]
             attributes[f"nodes_{name}leafs"] = (~self.is_split[child]).astype(int).tolist()
             attributes[f"nodes_{name}nodeids"] = np.where(
                 self.is_split[child], as_split[child], as_leaf[child]
@@ -66,7 +65,7 @@ class Nodes:
             domain=ML_DOMAIN,
             n_targets=targets,
             tree_roots=as_split[roots].tolist(),
-            nodes_featureids=np.where(self.is_split[splits], self.feature[splits], 0).tolist(),
+            nodes_featureids=self.feature[splits].tolist(),
             nodes_modes=np.where(np.isin(splits, with_sets), _AMONG, _AT_MOST).astype(np.uint8),
             nodes_splits=self.threshold[splits].astype(dtype),
             nodes_missing_value_tracks_true=self.missing_left[splits].astype(int).tolist(),
@@ -74,6 +73,14 @@ class Nodes:
             leaf_weights=self.value[leaves].astype(dtype),
             **attributes,
         )
+
+
+def _with_a_split(tree: Tree) -> Tree:
+    """The operator has no tree that is only a leaf, and some releases of onnxruntime misread a leaf that is shared."""
+    if tree.left[0] != LEAF:
+        return tree
+    children = np.array([[1, LEAF, LEAF], [2, LEAF, LEAF]])
+    return Tree(*children, np.zeros(3, int), np.zeros(3), np.zeros(3, bool), tree.value[[0, 0, 0]], tree.target)  # type: ignore[call-arg, arg-type]
 
 
 def convert(graph: Graph, features: Features, ensemble: Ensemble) -> dict[int, np.ndarray]:

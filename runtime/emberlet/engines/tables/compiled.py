@@ -21,6 +21,7 @@ METADATA_KEY = "emberlet.table"
 INPUT, VALUES, CLASS = "slots", "values", "class"  # of the graph
 UNKNOWN_CODE = 0  # a known category's counts from 1, and a gap's comes last
 
+_DRIFT = 1e-6
 _ROWS_A_THREAD = 512  # fewer are not worth handing over
 
 
@@ -65,6 +66,19 @@ class CompiledEngine(Engine):
         self._asked = [CLASS, VALUES] if self._classes else [CLASS] if len(self._labels) else [VALUES]
         self._block_rows: int = about["block_rows"]
         self.row_bytes = 8 * (1 + about["values"])
+        if witness := about.get("witness"):
+            self._check(file, *(np.array(each, np.float64) for each in witness))
+
+    def _check(self, file: Path, matrix: np.ndarray, expected: np.ndarray) -> None:
+        """The graph was proved on one onnxruntime, and this may be another."""
+        [found] = self._session.run([VALUES], {INPUT: matrix})
+        if not np.allclose(found, expected, _DRIFT, _DRIFT, equal_nan=True):
+            raise ModelError(f"this onnxruntime changes the answers of {file.name}: upgrade it, or pack again")
+
+    def witness(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        """What packing stores for that check."""
+        matrix = self._from_columns(cells)
+        return matrix, self._session.run([VALUES], {INPUT: matrix})[0]
 
     def run(self, inputs: Mapping[str, Any], on_cancel: OnCancel) -> dict[str, Any]:
         rows = len(next(iter(inputs.values())))

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import orjson
 import xgboost
 
 from emberlet.core.errors import ModelError
@@ -40,12 +39,12 @@ class Booster(BareBooster):
         is_declared = model is not self.model and getattr(model, "feature_types", None) is not None
         self.was_given_codes = is_declared or bool(saved_by and saved_by >= _KEEPS_CATEGORIES)
         self.missing = np.nan if getattr(model, "missing", None) is None else model.missing
-        learner = orjson.loads(self.model.save_config())["learner"]
+        learner = json.loads(self.model.save_config())["learner"]
         self.objective, self.kind = learner["objective"]["name"], learner["gradient_booster"]["name"]
         # Booster.predict would go on past the best round, where the library's estimators stop.
         best = self.model.attr("best_iteration")
         self.rounds = int(best) + 1 if best is not None else 0
-        role = json.loads(self.model.attr("scikit_learn") or "{}").get("_estimator_type")  # before 2.0 it has NaN
+        role = json.loads(self.model.attr("scikit_learn") or "{}").get("_estimator_type")
         role = role if model is self.model else "classifier" if hasattr(model, "classes_") else "regressor"
         if role == "classifier" if role else self.objective in _CLASSIFIERS:
             sizes = learner["learner_model_param"]
@@ -102,7 +101,7 @@ def describe(model: Any) -> tuple[list[str] | None, list[Learned]]:
     names, types = booster.model.feature_names, booster.model.feature_types or ()
     columns = [Learned("number")] * booster.model.num_features()
     if names and "c" in types:
-        saved = orjson.loads(booster.model.save_raw("json"))["learner"]["gradient_booster"]
+        saved = json.loads(booster.model.save_raw("json"))["learner"]["gradient_booster"]
         stored = saved.get("gbtree", saved)["model"].get("cats", {}).get("enc")
         for place in (place for place, kind in enumerate(types) if kind == "c"):
             if stored:
