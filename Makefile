@@ -47,6 +47,9 @@ conformance: install
 	.tools/publishers/bin/python -m pip install --quiet --no-compile torch==2.14.1 torchvision==0.29.1
 	$(BIN)/uv pip install --quiet --python .tools/publishers --editable . onnxscript sentence-transformers timm transformers
 	PYTHONPATH=tests .tools/publishers/bin/python tests/conformance/record_tasks.py
+	PYTHONPATH=tests .tools/publishers/bin/python tests/conformance/record_text_tasks.py rerank token-classification zero-shot-classification
+	$(BIN)/uv pip install --quiet --python .tools/publishers --target .tools/transformers4 'transformers<5'
+	PYTHONPATH=tests:.tools/transformers4 .tools/publishers/bin/python tests/conformance/record_text_tasks.py question-answering
 	.tools/publishers/bin/python tests/conformance/check_zoo.py $(BIN)/emberlet
 	FULL_CONFORMANCE=1 bash .ci/install-tools
 	bash tests/conformance/install-hadoop

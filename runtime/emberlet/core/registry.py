@@ -45,10 +45,6 @@ class TaskRow(NamedTuple):
     architecture: str | None = None  # how the class names of checkpoints that were trained for it end
     outputs: tuple[str, ...] = ("logits",)
 
-    @property
-    def output(self) -> str:
-        return self.outputs[0]
-
 
 class StyleRow(NamedTuple):
     name: str
