@@ -134,6 +134,7 @@ EXACT = {
         as_is,
     ),
     "two lines": (pipe(SimpleImputer(), linear_model.LinearRegression()), "both", matrix),
+    "a table of one target": (pipe(columns(), linear_model.LinearRegression()), "column", as_is),
     "poisson": (pipe(columns(), linear_model.PoissonRegressor()), "count", as_is),
     "components": (pipe(columns(sparse_threshold=0), PCA(5), logistic()), "two", as_is),
     "polynomial": (

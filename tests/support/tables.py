@@ -39,7 +39,7 @@ NEW, NEW_SCORE = make_table(200, seed=1)
 TARGETS = {"score": SCORE, "count": np.exp(SCORE / 3).round(), "two": (SCORE > 0.5).astype(int)}
 TARGETS |= {"three": np.digitize(SCORE, [-0.5, 1.5]), "both": np.column_stack([SCORE, SCORE**2])}
 TARGETS |= {"words": np.array(["stays", "leaves"])[TARGETS["two"]], "truth": SCORE > 0}
-TARGETS |= {"grades": np.array(["c", "a", "b"])[TARGETS["three"]]}
+TARGETS |= {"column": SCORE[:, np.newaxis], "grades": np.array(["c", "a", "b"])[TARGETS["three"]]}
 
 
 def as_categories(table):

@@ -49,7 +49,8 @@ def _compile(library: LibraryEngine, model: Path, output: Path) -> int:
     if not ensemble:
         smooth.check(mixing, final)
     features = Features(library, by_column, ensemble)
-    graph = Graph(len(features.slots))
+    answer, *_ = library.run(features.feeds(features.rows(1)), lambda _: None).values()
+    graph = Graph(len(features.slots), is_flat=answer.ndim == 1)
     landmarks = trees.convert(graph, features, ensemble) if ensemble else smooth.convert(graph, features, mixing, final)
     is_classifier = library.signature.outputs[0].name == "label"
     classes = np.asarray(library.estimator.classes_ if is_classifier else ())

@@ -28,7 +28,8 @@ class Head(NamedTuple):
 
 
 class Graph:
-    def __init__(self, slots: int) -> None:
+    def __init__(self, slots: int, *, is_flat: bool) -> None:
+        self._is_flat = is_flat  # a row's answer is one number, and not a list of them
         self._slots = self.widest = slots  # the most numbers that any tensor holds for a row
         self.block_cells = 1 << 18  # of that tensor in one run, so that it stays in the processor's cache
         self.values = 1  # in a row's answer
@@ -70,7 +71,12 @@ class Graph:
             ranked = values if head.rounds_to else scores
             self.add("ArgMax", ranked, output=CLASS, axis=1, keepdims=0, select_last_index=int(head.ties_go_last))
             self._outputs[CLASS] = TensorProto.INT64
-        self.add("Reshape", values, np.array([-1, self.values] if self.values > 1 else [-1]), output=VALUES)
+        self.add(
+            "Reshape",
+            values,
+            np.array([-1] if self._is_flat and self.values == 1 else [-1, self.values]),
+            output=VALUES,
+        )
         self._outputs[VALUES] = TensorProto.DOUBLE
 
     def save(self, file: Path, metadata: Mapping[str, str]) -> None:

@@ -31,8 +31,6 @@ def check(mixing: Sequence[Any], final: Any) -> None:
             raise CannotCompile(f"{name_of(step)} has no exact graph")
     if not (_is_linear(final) or (is_from_sklearn(final) and type(final).__name__ in _CONVERTED_MODELS)):
         raise CannotCompile(f"{name_of(final)} has no exact graph")
-    if np.ndim(getattr(final, "coef_", 0)) == 2 and len(final.coef_) == 1 and not hasattr(final, "classes_"):
-        raise CannotCompile(f"{name_of(final)} was fitted on a table of one target, not a column")
 
 
 def convert(graph: Graph, features: Features, mixing: Sequence[Any], final: Any) -> dict[int, np.ndarray]:
