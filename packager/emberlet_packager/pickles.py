@@ -28,7 +28,6 @@ _XGBOOST_VERSION = re.compile(
 )
 _XGBOOST_HEADER = re.compile(rb"binf.{20}([\x01-\x09])\0\0\0(.)\0\0\0", re.DOTALL)
 _LIGHTGBM_FORMAT = re.compile(rb"tree(?:\r?\n|\\+n)version=v(\d)")
-_UNNAMED_COLUMNS = re.compile(rb'feature_names(?:\[#L\0{8}|": ?\[\]|=Column_0\b)')
 # A module's name: as a string that is then memoised, after the GLOBAL opcode of the older protocols, or in skops' JSON.
 _MODULE = re.compile(
     rb'\x8c.([A-Za-z_]\w{0,60})(?=[.\x94])|c([A-Za-z_]\w{0,60})(?=[.\n])|"(?:__module__|module_path)": *"(\w{1,60})',
@@ -58,7 +57,6 @@ class Contents(NamedTuple):
     sklearn: Version | None = None
     xgboost: str | None = None  # 3.2.0, or 1.7.* where that is all that it tells
     lightgbm_format: int | None = None
-    has_unnamed_booster: bool = False
 
 
 def read_contents(file: Path) -> Contents:
@@ -85,7 +83,6 @@ def _read_once(file: Path, *stamp: int) -> Contents:
                 found.sklearn or _version_in(text),
                 found.xgboost or _xgboost_in(text),
                 found.lightgbm_format or (int(match[1]) if (match := _LIGHTGBM_FORMAT.search(text)) else None),
-                found.has_unnamed_booster or bool(_UNNAMED_COLUMNS.search(text)),
             )
     except _DAMAGE as error:
         raise ModelError(f"{file.name} cannot be read: {error}") from None

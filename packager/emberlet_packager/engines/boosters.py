@@ -25,7 +25,7 @@ def booster_requirements(
     library: str, contents: Contents, listed: Collection[str], *, is_pickled: bool
 ) -> Iterator[str]:
     """`xgboost` stands for either of its builds, one of which is chosen where it is installed."""
-    others = {"numpy", *(["scikit-learn"] * is_pickled), *(["pandas"] * (not contents.has_unnamed_booster))}
+    others = {"numpy", *(["scikit-learn", *contents.packages] * is_pickled)}
     limits: list[str] = []
     if library == "xgboost" and "xgboost" not in listed and "xgboost-cpu" not in listed:
         yield f"xgboost=={contents.xgboost}" if contents.xgboost else "xgboost"
@@ -38,4 +38,3 @@ def booster_requirements(
     elif library == "catboost":
         yield "catboost>=1.2"
     yield from (limit for limit in limits if limit.partition("<")[0] in others)
-    yield from others & {"pandas"}

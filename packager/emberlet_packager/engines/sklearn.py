@@ -21,7 +21,7 @@ class Hooks(EngineHooks):
 
     def requirements(self, model: ModelFolder, file: Path | None, listed: Collection[str]) -> list[str]:
         # Two rows have these hooks, and a handler's files are looked at only once.
-        paths = dict.fromkeys([file, *(_files_for_code(model) if self.row.name == "sklearn" else ())])
+        paths = dict.fromkeys([file, *(_files_for_code(model) if ".joblib" in self.row.suffixes else ())])
         found = [read_contents(path) for path in paths if path]
         lines = [line for contents in found for line in _others(contents, listed)]
         if file and file.suffix.lower() == ".skops":

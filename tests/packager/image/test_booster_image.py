@@ -1,0 +1,37 @@
+"""LightGBM and XGBoost, kept as libraries, in an image whose base has no libgomp."""
+
+import httpx
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+
+from support.containers import unpacked
+from support.tools import free_port
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-debian")]
+
+RANDOM = np.random.default_rng(0)
+TABLE = pd.DataFrame({"spend": RANDOM.normal(size=200), "plan": pd.Categorical(RANDOM.choice(["a", "b"], 200))})
+TARGET = TABLE.spend + (TABLE.plan == "a")
+
+
+def test_the_image_has_the_cpu_build_and_libgomp(build, debian, tmp_path):
+    models = {
+        "light": lightgbm.LGBMRegressor(n_estimators=5, n_jobs=1, verbose=-1).fit(TABLE, TARGET),
+        "extreme": xgboost.XGBRegressor(n_estimators=5, n_jobs=1, enable_categorical=True).fit(TABLE, TARGET),
+    }
+    models["light"].booster_.save_model(tmp_path / "light.txt")
+    models["extreme"].save_model(tmp_path / "extreme.ubj")
+    built = build(tmp_path / "light.txt", tmp_path / "extreme.ubj", "--base", debian, "--no-verify")
+    assert f"xgboost-cpu=={xgboost.__version__}" in built.report["packages"]
+    assert not built.packages & {"xgboost", "pandas", "scikit-learn", "onnxruntime"}
+
+    url, rows = f"http://127.0.0.1:{(port := free_port())}", TABLE[:5]
+    with unpacked(f"oci-archive:{built.path}") as image, image.start(env={"EMBERLET_PORT": port}) as container:
+        assert not list((image.root / "usr").rglob("libgomp*"))
+        container.wait_for(f"{url}/ping", 200)
+        for name, model in models.items():
+            reply = httpx.post(f"{url}/predictions/{name}", json=rows.to_dict("list"), timeout=120, trust_env=False)
+            assert reply.json() == {"prediction": pytest.approx(model.predict(rows).tolist())}
