@@ -1,4 +1,4 @@
-"""An environment for each contender, all with the same onnxruntime, tokenizers and Pillow, and with bytecode."""
+"""An environment for each contender, all with the same versions of the models' libraries, and with bytecode."""
 
 import os
 import subprocess
@@ -19,12 +19,25 @@ PACKAGES = {
     "mlserver": ["mlserver", "uvloop<0.22", "httptools"],
     "bentoml": ["bentoml", "uvloop", "httptools"],
 }
+# A peer of a table model has its one library and no more, since a booster imports whatever else it finds.
+_LIBRARIES = {"forest": "scikit-learn", "xgboost": "xgboost-cpu", "lightgbm": "lightgbm"}
+_TABLE_SERVERS = {
+    "fastapi": [*PACKAGES["fastapi"], "orjson", "pandas"],
+    "by-hand": [*PACKAGES["fastapi"], "orjson"],
+    "mlflow": ["mlflow-skinny", "pandas", "uvloop", "httptools"],
+}
+_TABLE_PACKAGES = {
+    f"{server}-{kind}": [*packages, library]
+    for server, packages in _TABLE_SERVERS.items()
+    for kind, library in _LIBRARIES.items()
+} | {"pandas": ["pandas", "pyarrow", *_LIBRARIES.values()]}
 QUIET = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "AWS_EMF_ENVIRONMENT": "local",
     "BENTOML_DO_NOT_TRACK": "true",
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
     "ORT_DISABLE_TELEMETRY": "1",
     "UV_PYTHON_DOWNLOADS": "never",
 }
@@ -35,7 +48,9 @@ def programs(name: str) -> Path:
     """The environment's `bin`."""
     folder, uv = WORK / "environments" / name, Path(sys.executable).with_name("uv")
     shared = [f"{package}=={version(package)}" for package in ("onnxruntime", "tokenizers", "pillow")]
-    install = [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", folder, *PACKAGES[name], *shared]
+    locked = ["--constraint", ROOT / "requirements.lock"]
+    packages = [*PACKAGES[name], *shared] if name in PACKAGES else [*_TABLE_PACKAGES[name], *locked]
+    install = [uv, "pip", "install", "--quiet", "--compile-bytecode", "--python", folder, *packages]
     if not folder.exists():
         subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, folder], check=True, env=os.environ | QUIET)
     subprocess.run(install, check=True, env=os.environ | QUIET)

@@ -5,11 +5,12 @@ import os
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
-from contenders import CONTENDERS, Contender, alone
+from contenders import CONTENDERS, Ask, Contender, alone
 from environments import PEERS, programs, variables
 from results import Results
 from servers import Server
@@ -17,6 +18,7 @@ from workloads import Workload, packed, workload
 
 BARE = "Bare script"
 CONNECTIONS = 32
+FUNCTION = {"AWS_LAMBDA_FUNCTION_NAME": "bench", "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": "1769"}
 
 _WORKLOADS = {"tiny": ("tiny",), "text": ("equal", "mixed"), "image": ("resnet",)}
 _WARM_INVOCATIONS = 3000
@@ -69,17 +71,16 @@ def under_load(results: Results, kind: str, contenders: Sequence[Contender], rou
 
 def on_lambda(results: Results, rounds: int) -> None:
     work = workload("tiny")
-    function = {"AWS_LAMBDA_FUNCTION_NAME": "bench", "AWS_LAMBDA_FUNCTION_MEMORY_SIZE": "1769"}
     ours = variables("emberlet") | {"EMBERLET_MODELS": str(packed("tiny"))}
     handlers = {
-        "Emberlet": ("emberlet", "emberlet.aws_lambda", ours | function),
-        "FastAPI": ("fastapi", "mangum_peer", alone("tiny").variables("fastapi", "tiny") | function),
+        "Emberlet": ("emberlet", "emberlet.aws_lambda", ours | FUNCTION),
+        "FastAPI": ("fastapi", "mangum_peer", alone("tiny").variables("fastapi", "tiny") | FUNCTION),
     }
     for turn in range(rounds + 1):
         record = results.add if turn else lambda *_: None
         record("lambda-cold tiny", BARE, "", _bare_script(work) * 1000)
         for name, handler in handlers.items():
-            first_seconds, cpu_seconds = _invoke(work, *handler)
+            first_seconds, cpu_seconds = invoke(work, *handler, CONTENDERS[0].ask, _WARM_INVOCATIONS)
             record("lambda-cold tiny", name, "", first_seconds * 1000)
             record("lambda-cpu tiny", name, "", cpu_seconds * 1e6)
 
@@ -97,31 +98,34 @@ def _bare_script(work: Workload) -> float:
     return seconds
 
 
-def _invoke(work: Workload, name: str, module: str, environment: dict[str, str]) -> tuple[float, float]:
+def invoke(
+    work: Workload, name: str, module: str, environment: dict[str, str], ask: Callable[[str, Any], Ask], warm_calls: int
+) -> tuple[float, float]:
     """The seconds until the first event is answered, and the CPU seconds of a warm one."""
     reading, writing = os.pipe()
     with tempfile.NamedTemporaryFile() as events, tempfile.TemporaryFile() as log, os.fdopen(reading) as answers:
-        Path(events.name).write_text(json.dumps([_http_event(rows) for rows in work.inputs[:32]]))
-        arguments = [PEERS / "invoke.py", module, events.name, str(writing), str(_WARM_INVOCATIONS)]
+        Path(events.name).write_text(
+            json.dumps([_http_event(ask(work.kind, rows).body.decode()) for rows in work.inputs[:32]])
+        )
+        arguments = [PEERS / "invoke.py", module, events.name, str(writing), str(warm_calls)]
         command = [programs(name) / "python", *arguments]
         started = time.perf_counter()
         with subprocess.Popen(command, env=environment, pass_fds=[writing], stdout=log, stderr=log):
             os.close(writing)
             first = answers.readline()
             seconds = time.perf_counter() - started
-            if not (rest := answers.readline()):
+            if not (rest := answers.readline() if warm_calls else first):
                 log.seek(0)
                 raise RuntimeError(f"{module} failed:\n{log.read()[-3000:].decode()}")
-    warm = json.loads(rest)
+    warm = json.loads(rest) if warm_calls else {"replies": [], "cpu_seconds": 0}
     work.check(0, json.loads(first)["body"])
     for number, reply in enumerate(warm["replies"]):
         work.check(number % 32, reply["body"])
     return seconds, warm["cpu_seconds"]
 
 
-def _http_event(rows: object) -> dict[str, object]:
+def _http_event(body: str) -> dict[str, object]:
     """As a function URL sends it."""
-    body = json.dumps({"inputs": rows})
     host = "example.lambda-url.us-east-1.on.aws"
     headers = {"content-type": "application/json", "content-length": str(len(body)), "accept": "*/*", "host": host}
     headers |= {"user-agent": "curl/8", "x-forwarded-for": "192.0.2.1", "x-forwarded-port": "443"}

@@ -6,9 +6,10 @@ from pathlib import Path
 from contenders import CONTENDERS
 from measures import BARE
 from results import Results, rounded
-from targets import judged
+from table_contenders import BY_HAND, PANDAS
+from targets import TABLE_MODELS, judged
 
-_NAMES = (*(contender.name for contender in CONTENDERS), BARE)
+_NAMES = (*(contender.name for contender in CONTENDERS), BY_HAND, "MLflow", PANDAS, BARE)
 _MODELS = {"tiny": "Tiny", "text": "MiniLM", "image": "ResNet-18"}
 _LOADS = {"tiny": "Tiny", "equal": "MiniLM, equal", "mixed": "MiniLM, mixed", "resnet": "ResNet-18"}
 _TABLES = {
@@ -19,6 +20,19 @@ _TABLES = {
     "p99 at that load, ms": {f"p99 {key}": title for key, title in _LOADS.items()},
     "Peak memory at that load, MB": {f"peak {key}": title for key, title in _LOADS.items()},
     "Median latency of one connection, ms": {f"latency {key}": title for key, title in _LOADS.items()},
+}
+_TABLES |= {
+    title: {f"{measure} {kind}": model for kind, model in TABLE_MODELS.items()}
+    for measure, title in {
+        "cpu": "Tables: CPU a request of one record, µs",
+        "cold": "Tables: cold start, ms",
+        "lambda-cold": "Tables: Lambda cold start, ms",
+        "memory": "Tables: memory after the first answer, MB",
+        "layers": "Tables: the image's own layers, unpacked, MB",
+        "rows": "Tables: 10,000 rows in a request, ms",
+        "file-time": "Tables: a large CSV, s",
+        "file-peak": "Tables: peak memory for that CSV, MB",
+    }.items()
 }
 _PANELS = {
     "cold tiny": "Cold start, tiny (ms)",

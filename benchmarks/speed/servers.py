@@ -25,6 +25,7 @@ class Load(NamedTuple):
     median_ms: float
     p99_ms: float
     peak_mb: float
+    requests: int  # with those that were under way when the time was up
 
 
 class Server:
@@ -45,7 +46,7 @@ class Server:
         return self
 
     def __exit__(self, *_: object) -> None:
-        tree = self._tree()
+        tree = _tree(self._process)
         for process in tree:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
@@ -79,7 +80,10 @@ class Server:
 
     def memory_mb(self) -> float:
         """Its proportional set size, as it would be with no other process on the machine."""
-        return self._anonymous_mb() + self._mapped_mb()
+        return anonymous_mb(self._process) + mapped_mb(self._process)
+
+    def cpu_seconds(self) -> float:
+        return sum(sum(process.cpu_times()[:2]) for process in _tree(self._process))
 
     def high_water_mb(self) -> float:
         """For a server of one process."""
@@ -87,14 +91,14 @@ class Server:
         return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
     def pause(self) -> None:
-        for process in self._tree():
+        for process in _tree(self._process):
             with suppress(psutil.NoSuchProcess):
                 process.suspend()
 
     @contextmanager
     def resumed(self) -> Iterator[None]:
         """Some servers poll when idle, so each is stopped while it is another's turn."""
-        for process in reversed(self._tree()):
+        for process in reversed(_tree(self._process)):
             with suppress(psutil.NoSuchProcess):
                 process.resume()
         try:
@@ -114,7 +118,7 @@ class Server:
 
         def watch() -> None:
             while watch_memory and not over.wait(0.5):
-                readings.append(self._anonymous_mb())
+                readings.append(anonymous_mb(self._process))
 
         (watcher := threading.Thread(target=watch)).start()
         try:
@@ -130,27 +134,31 @@ class Server:
         for answer in answers:
             index, _, body = answer.partition(b" ")
             work.check(int(index), body, self.contender.tolerance)
-        return Load(**figures, peak_mb=max(readings) + self._mapped_mb() if watch_memory else 0)
+        figures["requests"] += connections + 1
+        return Load(**figures, peak_mb=max(readings) + mapped_mb(self._process) if watch_memory else 0)
 
-    def _anonymous_mb(self) -> float:
-        kilobytes = 0
-        for process in self._tree():
-            with suppress(OSError, IndexError):
-                kilobytes += int(Path(f"/proc/{process.pid}/smaps_rollup").read_text().split("Pss_Anon:")[1].split()[0])
-        return kilobytes * 1024 / 1e6
 
-    def _mapped_mb(self) -> float:
-        resident: dict[str, int] = {}
-        for process in self._tree():
-            with suppress(psutil.NoSuchProcess):
-                for file in process.memory_maps():
-                    resident[file.path] = max(resident.get(file.path, 0), file.rss - file.anonymous)
-        return sum(resident.values()) / 1e6
+def anonymous_mb(root: psutil.Process) -> float:
+    kilobytes = 0
+    for process in _tree(root):
+        with suppress(OSError, IndexError):
+            kilobytes += int(Path(f"/proc/{process.pid}/smaps_rollup").read_text().split("Pss_Anon:")[1].split()[0])
+    return kilobytes * 1024 / 1e6
 
-    def _tree(self) -> list[psutil.Process]:
-        with suppress(psutil.NoSuchProcess):
-            return [self._process, *self._process.children(recursive=True)]
-        return []
+
+def mapped_mb(root: psutil.Process) -> float:
+    resident: dict[str, int] = {}
+    for process in _tree(root):
+        with suppress(psutil.Error):
+            for file in process.memory_maps():
+                resident[file.path] = max(resident.get(file.path, 0), file.rss - file.anonymous)
+    return sum(resident.values()) / 1e6
+
+
+def _tree(root: psutil.Process) -> list[psutil.Process]:
+    with suppress(psutil.NoSuchProcess):
+        return [root, *root.children(recursive=True)]
+    return []
 
 
 def _free_ports(count: int) -> list[int]:

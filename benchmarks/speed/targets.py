@@ -8,12 +8,13 @@ from contenders import FRAMEWORKS
 from growth import SIZES
 from measures import BARE
 from results import Results
+from table_contenders import BY_HAND, PANDAS
 
 
 class Target(NamedTuple):
     title: str
     measure: str
-    others: tuple[str, ...]  # the best of them counts
+    others: tuple[str, ...]  # the best of them counts. With none, it is our own figure that does
     at_least: float | None = None  # times better than they
     at_most: float | None = None  # times their figure
     ours: str = "Emberlet"
@@ -21,7 +22,7 @@ class Target(NamedTuple):
     def ratio(self, results: Results) -> float:
         more_is_better = self.measure.startswith("throughput")
         figures = [results.best(self.measure, other).median for other in self.others]
-        ratio = results.best(self.measure, self.ours).median / (max if more_is_better else min)(figures)
+        ratio = results.best(self.measure, self.ours).median / (max if more_is_better else min)(figures or [1])
         return ratio if more_is_better or self.at_most else 1 / ratio
 
     def row(self, results: Results) -> list[str]:
@@ -32,6 +33,20 @@ class Target(NamedTuple):
 
 
 _FASTAPI, _PEERS = ("FastAPI",), ("FastAPI", *FRAMEWORKS)
+TABLE_MODELS = {"forest": "Forest", "xgboost": "XGBoost", "lightgbm": "LightGBM"}
+
+
+def _table_targets(kind: str, model: str, peers: tuple[str, ...], against: str) -> Iterator[Target]:
+    yield Target(
+        f"{model}, one record: times less CPU than {against}", f"cpu {kind}", peers, 40 if kind == "forest" else 12
+    )
+    yield Target(f"{model}, cold start: times quicker than {against}", f"cold {kind}", peers, 5)
+    yield Target(f"{model}, Lambda cold start: times quicker than {against}", f"lambda-cold {kind}", peers[:1], 5)
+    yield Target(f"{model}, memory: times {against}", f"memory {kind}", peers, at_most=0.5)
+    yield Target(f"{model}, the image's own layers: times {against}", f"layers {kind}", peers, at_most=0.5)
+    yield Target(f"{model}, 10,000 rows in a request: times quicker than {against}", f"rows {kind}", peers, 1)
+
+
 TARGETS = (
     Target("Cold start, tiny: times the bare script", "cold tiny", (BARE,), at_most=1.8),
     Target("Cold start, tiny: times quicker than the best framework", "cold tiny", FRAMEWORKS, 3),
@@ -58,6 +73,16 @@ TARGETS = (
         )
         for what, (small, large) in SIZES.items()
         for cost in ("time", "memory")
+    ),
+    *(
+        target
+        for kind, model in TABLE_MODELS.items()
+        for target in (
+            *_table_targets(kind, model, ("FastAPI", "MLflow"), "the better peer"),
+            Target(f"{model}, a large CSV: times quicker than pandas", f"file-time {kind}", (PANDAS,), 1),
+            Target(f"{model}, a large CSV: peak memory, MB", f"file-peak {kind}", (), at_most=400),
+            *_table_targets(kind, model, (BY_HAND,), "FastAPI with categories encoded by hand"),
+        )
     ),
 )
 
