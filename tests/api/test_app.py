@@ -47,7 +47,7 @@ def test_the_front_and_the_app_give_the_same_replies(serve, folder):
             }
             assert front.headers["x-request-id"] != app.headers["x-request-id"]
             statuses.add(front.status_code)
-    assert statuses == {200, 400, 404, 405}
+    assert statuses == {200, 400, 404, 405, 422}
 
 
 def test_openapi_is_valid_and_typed_for_each_model(folder):

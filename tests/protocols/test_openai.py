@@ -23,10 +23,29 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def create(server):
+def library(server):
     http = openai.DefaultHttpxClient(trust_env=False)
     with openai.OpenAI(base_url=f"{server.url}/v1", api_key="a-key-for-this-test", http_client=http) as client:
-        yield client.embeddings.create
+        yield client
+
+
+@pytest.fixture(scope="module")
+def create(library):
+    return library.embeddings.create
+
+
+def test_the_client_lists_the_models_and_tensorflow_serving_keeps_its_routes(library):
+    assert [(model.id, model.object) for model in library.models.list()] == [
+        (n, "model") for n in ("graph", "raw", "small")
+    ]
+    assert "model_version_status" in library.get("/models/graph", cast_to=object)
+    with pytest.raises(openai.AuthenticationError):
+        library.with_options(api_key="another").models.list()
+
+
+def test_dimensions_cuts_and_then_normalises(create):
+    [short], first = create(model="small", input="bad", dimensions=2).data, embedding("bad")[:2]
+    assert_allclose(short.embedding, first / (first**2).sum() ** 0.5, atol=1e-6)
 
 
 @pytest.mark.parametrize("options", [{}, {"encoding_format": "float", "dimensions": 4, "user": "someone"}])
@@ -52,11 +71,11 @@ def test_a_lone_text_and_a_long_list_go_to_the_model_that_is_named(create):
     ("changes", "error", "words"),
     [
         ({"model": "smal"}, openai.NotFoundError, "did you mean 'small'"),
-        ({"model": ""}, openai.BadRequestError, "must name one"),
+        ({"model": ""}, openai.BadRequestError, "name one of the models"),
         ({"model": "graph"}, openai.BadRequestError, "not served with the task"),
         ({"input": [[101, 102]]}, openai.BadRequestError, "token ids are refused"),
         ({"input": []}, openai.BadRequestError, "list of strings"),
-        ({"dimensions": 2}, openai.BadRequestError, "dimensions must be 4"),
+        ({"dimensions": 5}, openai.BadRequestError, "dimensions"),
         ({"encoding_format": "hex"}, openai.BadRequestError, "encoding_format must be"),
         ({"extra_body": {"inputs": "x"}}, openai.BadRequestError, "unknown key 'inputs'"),
     ],
@@ -92,6 +111,7 @@ def test_a_model_that_loads_on_first_use_is_held_to_the_task_too(folder, tmp_pat
     with TestClient(
         emberlet.create_app([], model_store=str(tmp_path / "store"), lazy=True, metrics_write_to="none")
     ) as served:
+        assert [model["id"] for model in served.get("/v1/models").json()["data"]] == ["other", "small"]
         bodies = ({"model": name, "input": "good"} for name in ("small", "other", "absent"))
         assert [served.post("/v1/embeddings", content=json.dumps(body)).status_code for body in bodies] == [
             200,

@@ -43,7 +43,7 @@ class Cloud:
         return boto3.client(service, endpoint_url=self.moto_url)
 
     def answer(self, request):
-        if request.path.startswith(("/invocations", "/predictions/", "/endpoints/")):
+        if request.path.startswith(("/invocations", "/predictions/", "/endpoints/", "/v1/", "/v2/")):
             return self._predict(request)
         form = dict(parse_qsl(request.body.decode("latin-1"), keep_blank_values=True))
         self.calls.append(action := form["Action"])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from support.models import DOUBLE, PEOPLE, write_folder
-from support.tasks import CLASSIFIER, embedder, image_file, text_model
+from support.tasks import CLASSIFIER, CROSS_ENCODER, embedder, image_file, sigmoid, text_model, token_vectors
 
 RED_DOT = image_file(np.full((4, 4, 3), (255, 0, 0), np.uint8))
 
@@ -111,3 +111,24 @@ class Apps:
             return getattr(self._clients[name], method)(path, **options)
 
         return call
+
+
+QUERY, CANDIDATES = "good film", ["bad plot", "very good", "café", "not very good film"]
+
+
+def reranker(task="rerank"):
+    """Its own scores are logits, as ms-marco's are."""
+    config = {"id2label": {"0": "LABEL_0"}, "sbert_ce_default_activation_function": "torch.nn.Identity"}
+    return text_model(task, CROSS_ENCODER, "[text]\nmax_tokens = 16", config=config)
+
+
+def classifier():
+    return text_model("text-classification", CLASSIFIER, '[classification]\nlabels = ["a", "b", "c", "d"]')
+
+
+def assert_ranked(found, *, raw=False, top=None):
+    """`found` has an index and a score for each of the best CANDIDATES."""
+    logits = np.array([token_vectors(QUERY, text)[:, 0].sum() for text in CANDIDATES])
+    order = np.argsort(-logits)[:top]
+    assert [index for index, _ in found] == order.tolist()
+    np.testing.assert_allclose([score for _, score in found], (logits if raw else sigmoid(logits))[order], atol=1e-5)
