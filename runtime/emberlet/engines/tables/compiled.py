@@ -11,6 +11,7 @@ import numpy as np
 import orjson
 
 from emberlet.core.errors import InputError, ModelError, PredictionError
+from emberlet.core.memory import trim_heap
 from emberlet.core.signature import Column, Port, Signature
 from emberlet.engines import Engine, OnCancel, Resources
 from emberlet.engines.onnx.engine import open_session, session_options
@@ -46,6 +47,7 @@ class CompiledEngine(Engine):
     def __init__(self, file: Path, resources: Resources) -> None:
         # Onnxruntime's threads would share out the trees, and so add them in another order than the library does.
         self._session = open_session(file, session_options(resources._replace(threads=1)))
+        trim_heap()  # reading trees takes half as much again as holding them
         self._threads = resources.threads
         if not (text := self._session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)):
             raise ModelError(f"{file.name} is not a model that Emberlet compiled")
