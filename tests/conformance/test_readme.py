@@ -29,7 +29,12 @@ SERVERS = ("make run", "emberlet serve")
 GUIDE = "docs/guides/model-to-endpoint.md"
 # What a page's command must print, by a part of it.
 RESULTS = {
-    "README.md": {"seven.json": '"label":[7]', '"great"': '{"label":"positive","score":2.0}', "pack": "matching: 1"},
+    "README.md": {
+        "seven.json": '"label":[7]',
+        "customer.json": '"label":"leaves"',
+        '"great"': '{"label":"positive","score":2.0}',
+        "pack": "matching: 1",
+    },
     GUIDE: {"curl": '{"label":"setosa"', "pack": "matching: 1", "inspect": "scikit-learn=="},
 }
 
