@@ -43,17 +43,21 @@ def sample_probes(model: ModelFolder) -> list[Probe]:
 
 def made_up_probes(contract: Contract) -> Iterator[Probe]:
     random = np.random.default_rng(0)
-    symbols = list(dict.fromkeys(axis.symbol for axis in contract.axes))
+    # Inputs usually agree in their rows and their tokens, even where the program does not insist on it.
+    usual = {axis.symbol: axis.place for axis in contract.axes}
+    unlike = {symbol: number for number, symbol in enumerate(usual)}
 
-    def feeds(turn: int, most: int = 1) -> dict[str, np.ndarray]:
-        """Each free axis takes another of the sizes, so that no two can be mistaken for each other."""
-        sizes = {symbol: _SIZES[(turn + 2 * place) % len(_SIZES)] for place, symbol in enumerate(symbols)}
+    def feeds(turn: int, most: int = 1, groups: Mapping[str, int] = usual) -> dict[str, np.ndarray]:
+        """Each group of free axes takes another of the sizes, so that no two can be mistaken for each other."""
+        sizes = {symbol: _SIZES[(turn + 2 * group) % len(_SIZES)] for symbol, group in groups.items()}
         return {
             port.name: _values(random, port, _shape(contract, port, sizes), most) for port in contract.signature.inputs
         }
 
-    for turn in range(len(_SIZES) if symbols else 3):
+    for turn in range(len(_SIZES) if usual else 3):
         yield Probe("made-up inputs", feeds(turn))
+        if len(set(usual.values())) < len(usual):
+            yield Probe("made-up inputs", feeds(turn, groups=unlike))
     for port in contract.signature.inputs:
         odd: dict[str, Any] = {}
         if port.dtype.startswith("int"):

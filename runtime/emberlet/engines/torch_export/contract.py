@@ -9,7 +9,7 @@ import orjson
 from emberlet.core.errors import InputError
 from emberlet.core.signature import Port, Signature
 
-_BAD_INDEX = re.compile(r"out of (range|(data )?bounds?)", re.IGNORECASE)
+_BAD_INDEX = re.compile(r"out of (range|(data )?bounds?)|invalid index", re.IGNORECASE)
 
 
 class Axis(NamedTuple):
@@ -44,11 +44,16 @@ class Contract(NamedTuple):
                 rule += "" if axis.step == 1 else f", in steps of {axis.step}"
             else:
                 continue
-            raise self.refusal(inputs, f"it was exported for axis {axis.place} of {axis.input!r} to be {rule}")
+            raise self._error(inputs, f"it was exported for axis {axis.place} of {axis.input!r} to be {rule}")
 
     def refusal(self, inputs: Mapping[str, Any], cause: str) -> InputError:
+        """For a run that failed. torch and onnxruntime each have their own words for the same fault."""
+        return self._error(
+            inputs, "an index is out of range" if _BAD_INDEX.search(cause) else "these sizes do not fit it"
+        )
+
+    def _error(self, inputs: Mapping[str, Any], cause: str) -> InputError:
         given = ", ".join(f"{port.name!r} {list(inputs[port.name].shape)}" for port in self.signature.inputs)
-        cause = "an index is out of range" if _BAD_INDEX.search(cause) else cause
         return InputError(f"the model refused the input ({given}): {cause}")
 
     def as_text(self) -> str:
