@@ -61,6 +61,14 @@ def test_a_flat_list_is_for_every_row_and_parameters_are_options(client):
     assert shared == infer(judge, {"text": TEXTS}, candidate_labels="film,bad,good")
 
 
+@pytest.mark.parametrize(
+    "body", [{"inputs": {"texts": TEXTS}}, {"inputs": {"query": TEXTS}}, {"instances": [{"query": "a"}]}]
+)
+def test_half_of_an_item_is_not_taken_for_a_text(client, body):
+    reply = client(tiny_model("rerank")).post("/v1/models/m:predict", json=body)
+    assert (reply.status_code, "query" in reply.text) == (400, True)
+
+
 def test_texts_with_no_entities_give_empty_tensors(client):
     assert infer(client(tiny_model("token-classification")), {"text": ["", " "]})["word"] == [[], []]
 

@@ -19,9 +19,10 @@ class TaskAdapter:
         self._call = call
         # The inputs that hold a list for each item, such as the texts to rank.
         self._lists = {port.name for port in handler.signature.inputs if len(port.shape or ()) > 1}
+        self._fields = {port.name for port in handler.signature.inputs} - {"text", "image"}
 
     def take_rows(self, rows: list[Any]) -> Any:
-        return self._take([_sole_value(row) for row in rows], {})
+        return self._take([self._sole_value(row) for row in rows], {})
 
     def take_columns(self, value: Any) -> Any:
         return self._take(self._items(value), {})
@@ -51,15 +52,15 @@ class TaskAdapter:
         return self._handler.adopt(self._call, items, parameters)
 
     def _items(self, value: Any) -> list[Any]:
-        if type(value := _sole_value(value)) is not dict:
+        if type(value := self._sole_value(value)) is not dict:
             return _as_list(value)
-        if not value:
-            raise InputError("the request has no inputs")
         # A flat list, where each item takes a list, is for them all.
         shared = {
             name: value[name] for name in self._lists & value.keys() if list not in map(type, _as_list(value[name]))
         }
         columns = {name: _as_list(column) for name, column in value.items() if name not in shared}
+        if not columns:
+            raise InputError(f"the request lacks the input {self._handler.signature.inputs[0].name!r}")
         first, *others = columns
         for name in others:
             if len(columns[name]) != len(columns[first]):
@@ -67,10 +68,10 @@ class TaskAdapter:
                 raise InputError(f"{brief(first)} has {sizes[0]} rows, but {brief(name)} has {sizes[1]}")
         return [dict(zip(columns, row, strict=True)) | shared for row in zip(*columns.values(), strict=True)]
 
-
-def _sole_value(value: Any) -> Any:
-    """Where there is one input, its name makes no difference."""
-    return next(iter(value.values())) if type(value) is dict and len(value) == 1 else value
+    def _sole_value(self, value: Any) -> Any:
+        """A text or an image may go by any name, but for one that means only a part of an item."""
+        is_sole = type(value) is dict and len(value) == 1 and self._fields.isdisjoint(value)
+        return next(iter(value.values())) if is_sole else value
 
 
 def _as_list(value: Any) -> list[Any]:
