@@ -1,10 +1,11 @@
 """CSV. A reply has no header and exactly one line for each record, as SageMaker's batch transform needs."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from csv import writer
 from dataclasses import is_dataclass
 from io import BytesIO, StringIO
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,7 @@ def _joined(rows: Sequence[Sequence[str]]) -> str:
     return output.getvalue()
 
 
-def _blocks_of_rows(value: Any, cells: Callable[[Any], Iterator[str]]) -> Iterator[Sequence[Sequence[str]]]:
+def _blocks_of_rows(value: Any, cells: Callable[[Any], Iterable[str]]) -> Iterator[Sequence[Sequence[str]]]:
     if (arrays := _arrays_in(value)) and all(array.size and array.ndim for array in arrays):
         step = max(1, _BLOCK_CELLS // sum(array[:1].size for array in arrays))
         for start in range(0, len(arrays[0]), step):
@@ -106,7 +107,7 @@ def _number_texts(numbers: np.ndarray) -> list[str]:
     return texts
 
 
-def _safe_cells(value: Any) -> Iterator[str]:
+def _safe_cells(value: Any) -> Iterable[str]:
     is_numeric = type(value) is np.ndarray and value.dtype.kind in "iuf"
     return _cells(value) if is_numeric else map(_as_text, _cells(value))
 
@@ -127,27 +128,21 @@ def _aligned(item: Any, first: Any, *, in_record: bool = False) -> Any:
     raise NotAcceptable("the result's records differ in keys or lengths, so they cannot be CSV; ask for JSON Lines")
 
 
-def _cells(value: Any) -> Iterator[str]:
+def _cells(value: Any) -> Iterable[str]:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iuf":
-        yield from _number_texts(np.ravel(value))
-    elif (
-        type(value) is np.ndarray
-        and value.dtype.kind in "OU"
-        and set(map(type, items := value.ravel().tolist())) == {str}
-    ):
-        yield from items
-    elif type(value) in (dict, list):
-        for item in value.values() if type(value) is dict else value:
-            yield from _cells(item)
-    elif type(value) is bool:
-        yield "true" if value else "false"
-    elif type(value) in (str, int, float):
-        yield str(value)
-    elif value is None:
-        yield ""
-    elif type(value) is bytes:
+        return _number_texts(np.ravel(value))
+    if type(value) is np.ndarray and set(map(type, texts := value.ravel().tolist())) == {str}:
+        return list(texts)
+    if type(value) in (dict, list):
+        return chain.from_iterable(map(_cells, value.values() if type(value) is dict else value))
+    if type(value) is bool:
+        return ["true" if value else "false"]
+    if type(value) in (str, int, float):
+        return [str(value)]
+    if value is None:
+        return [""]
+    if type(value) is bytes:
         from base64 import b64encode
 
-        yield b64encode(value).decode()
-    else:
-        yield from _cells(simplify(value))
+        return [b64encode(value).decode()]
+    return _cells(simplify(value))

@@ -2,15 +2,18 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 
+from emberlet.codecs.csv_grid import Grid
 from emberlet.codecs.footprint import POINTER_BYTES, STRING_BYTES, check_footprint
 from emberlet.settings import Settings
 
 SEPARATOR = "\0"  # no CSV that is read holds one
 _BLOCK_CELLS = 1 << 16
 _FEW_ROWS = 16
+
+Block = list[str] | Grid  # gives each column as one string
 
 
 class Cells:
@@ -19,19 +22,21 @@ class Cells:
     def __init__(self, width: int, settings: Settings) -> None:
         self.width = width
         self.lines = array("I")  # where each row ends in the file
+        self.has_empty_row = False  # or had one, before `drop_after`
         self._settings = settings
-        self._blocks: list[list[str]] = []
+        self._blocks: list[Block] = []
         self._starts = [0]  # the first row of each block, and of the rest
         self._rows: list[list[str]] = []  # not yet in a block
         self._block_rows = max(1, _BLOCK_CELLS // width)
 
     def append(self, line: int, row: list[str]) -> None:
         self.lines.append(line)
+        self.has_empty_row = self.has_empty_row or not any(row)
         self._rows.append(row)
         if len(self._rows) == self._block_rows:
             self._close_block()
 
-    def extend(self, lines: range, columns: Iterable[Sequence[str]]) -> None:
+    def extend(self, lines: range, columns: Block) -> None:
         if self._rows:
             self._close_block()
         self.lines.extend(lines)
@@ -50,13 +55,19 @@ class Cells:
         """All the rows, if they are too few for sharing their values to pay."""
         return None if self._blocks or len(self._rows) > _FEW_ROWS else self._rows
 
-    def column_texts(self, column: int, start: int = 0) -> Iterator[str]:
-        """The column's cells from row `start` on, some thousands at a time, joined by SEPARATOR."""
+    def column_parts(self, column: int, start: int = 0) -> Iterator[str | Grid]:
+        """The column's cells from row `start` on, some thousands at a time: joined by SEPARATOR, or still in a grid."""
         for block, first, stop in zip(self._blocks, self._starts, self._starts[1:], strict=False):
             if stop > start:
-                yield block[column].split(SEPARATOR, start - first)[-1] if start > first else block[column]
+                skipped = max(0, start - first)
+                yield (
+                    block.from_row(skipped) if isinstance(block, Grid) else block[column].split(SEPARATOR, skipped)[-1]
+                )
         if rows := self._rows[max(0, start - self._starts[-1]) :]:
             yield SEPARATOR.join([row[column] for row in rows])
+
+    def column_texts(self, column: int, start: int = 0) -> Iterator[str]:
+        return (part if isinstance(part, str) else part[column] for part in self.column_parts(column, start))
 
     def column(self, column: int, start: int = 0) -> Iterator[str]:
         return chain.from_iterable(text.split(SEPARATOR) for text in self.column_texts(column, start))
@@ -69,10 +80,10 @@ class Cells:
         return [column.split(SEPARATOR, place + 1)[place] for column in self._blocks[block]]
 
     def _close_block(self) -> None:
-        self._add_block(zip(*self._rows, strict=True))
+        self._add_block(list(map(SEPARATOR.join, zip(*self._rows, strict=True))))
         self._rows = []
 
-    def _add_block(self, columns: Iterable[Sequence[str]]) -> None:
+    def _add_block(self, columns: Block) -> None:
         check_footprint(2 * (len(self._blocks) + 2) * self.width * (STRING_BYTES + POINTER_BYTES), self._settings)
-        self._blocks.append(list(map(SEPARATOR.join, columns)))
+        self._blocks.append(columns)
         self._starts.append(len(self.lines))

@@ -2,21 +2,27 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 from io import StringIO
 from typing import NamedTuple
 
-from emberlet.codecs.csv_blocks import Cells
+import numpy as np
+
+from emberlet.codecs.csv_blocks import Block, Cells
+from emberlet.codecs.csv_grid import Grid, grid_of
 from emberlet.codecs.footprint import POINTER_BYTES, STRING_BYTES, check_footprint
 from emberlet.core.errors import InputError
-from emberlet.settings import Settings
+from emberlet.settings import MEBIBYTE, Settings
 
 BLOCK_CHARACTERS = 1 << 16
 LINE_END = re.compile(r"\r\n?|\n")
 
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]++")
-_FEWEST_LINES = 32  # of a block that is split in one step, so that its cells outweigh its columns
+_MOST_BLOCK_CHARACTERS = 1 << 18
+_SHORT_CHARACTERS = 1 << 13  # for NumPy to repay its start
+_LONG_CHARACTERS = 1 << 23  # of a text that is not kept as grids, which take five more bytes for each cell
+_ENOUGH_LINES = re.compile(r"(?:[^\n]*+\n){32}")  # for a grid, whose cost is in its columns
+_CELL_BYTES = STRING_BYTES + 2 * POINTER_BYTES
 _IN_QUOTES = r'[^"]*+(?:""[^"]*+)*+'
 
 csv.field_size_limit(2**31 - 1)  # the body's limit is the one that counts
@@ -26,7 +32,7 @@ class Run(NamedTuple):
     """Lines that each hold one row, as wide as the file's first and not all empty."""
 
     lines: range
-    columns: Sequence[Sequence[str]]
+    columns: Block
 
 
 Rows = Iterator[tuple[int, list[str] | Run]]  # each with the line that it ends on
@@ -37,14 +43,16 @@ def split_rows(content: str, delimiter: str, settings: Settings) -> Rows:
     spaces = " " if delimiter == "\t" else " \t"
     line_count, has_begun = 0, False
     widths: set[int] = set()  # of the rows up to that one
-    for block in _blocks(content, delimiter):
-        check_footprint(block.count(delimiter) * (STRING_BYTES + 2 * POINTER_BYTES), settings)  # it may be one record
+    for block in _blocks(content, delimiter, settings):
+        if len(block) * _CELL_BYTES > settings.max_queue_mb * MEBIBYTE:
+            check_footprint(block.count(delimiter) * _CELL_BYTES, settings)  # it may be one record
         if _has_spaces(block, delimiter, spaces, at_start=False):  # those go, but those inside quotes are meant
             in_cell, space = rf"[^{delimiter}\r\n]", f"[{spaces}]"
             block = re.sub(rf'(?<!{in_cell})( *+"{_IN_QUOTES}")|(?<!{space}){space}++(?!{in_cell})', r"\1", block)
-        if has_begun and len(widths) == 1 and (columns := _columns(block, delimiter, min(widths))):
-            first, line_count = line_count + 1, line_count + len(columns[0])
-            yield line_count, Run(range(first, line_count + 1), columns)
+        if has_begun and len(widths) == 1 and (grid := _grid(block, delimiter, min(widths))):
+            first, line_count = line_count + 1, line_count + grid.row_count
+            is_long = len(content) > _LONG_CHARACTERS
+            yield line_count, Run(range(first, line_count + 1), list(grid) if is_long else grid)
             continue
         reader = csv.reader(lines_in(block), delimiter=delimiter, skipinitialspace=True, strict=True)
         try:
@@ -65,7 +73,8 @@ def padded_cells(content: str, delimiter: str, cells: Cells, settings: Settings)
         return any(_has_spaces(text, delimiter, " \t", at_start=side) for side in (True, False))
 
     quoted = rf'"(?<![^{delimiter}\r\n]"){_IN_QUOTES}"'
-    if not any(is_padded(block) and is_padded(re.sub(quoted, '""', block)) for block in _blocks(content, delimiter)):
+    blocks = _blocks(content, delimiter, settings)
+    if not any(is_padded(block) and is_padded(re.sub(quoted, '""', block)) for block in blocks):
         return cells
     padded, reader = Cells(cells.width, settings), csv.reader(lines_in(content), delimiter=delimiter)
     written: list[str] = []
@@ -98,36 +107,31 @@ def lines_in(text: str) -> Iterator[str]:
 
 def _has_spaces(text: str, delimiter: str, spaces: str, *, at_start: bool) -> bool:
     """Whether any stands at that side of a cell, taking no notice of quotes."""
-    edge = rf"(?<![^{delimiter}\r\n].)" if at_start else rf"(?![^{delimiter}\r\n])"
-    return any(space != delimiter and space in text and re.search(space + edge, text) for space in spaces)
+    edges = f"{delimiter}\r\n"
+    for space in spaces:
+        if space == delimiter or space not in text:
+            continue
+        if len(text) < _SHORT_CHARACTERS:
+            found = re.search(rf"{space}(?<![^{edges}].)" if at_start else rf"{space}(?![^{edges}])", text)
+        else:
+            data = np.frombuffer(f"\n{text}\n".encode(), np.uint8)
+            beside = data[np.flatnonzero(data == ord(space)) + (-1 if at_start else 1)].tobytes()
+            found = re.search(f"[{edges}]", beside.decode("latin-1"))
+        if found:
+            return True
+    return False
 
 
-def _columns(block: str, delimiter: str, width: int) -> Sequence[Sequence[str]] | None:
-    """None unless the block is a Run."""
-    if (count := block.count("\n")) < _FEWEST_LINES:
-        return None
+def _grid(block: str, delimiter: str, width: int) -> Grid | None:
     if "\r" in block:
         block = block.replace("\r\n", "\n")
-    if "\r" in block:
+    block += "" if block.endswith("\n") else "\n"
+    if "\r" in block or not _ENOUGH_LINES.match(block):
         return None
-    if not block.endswith("\n"):
-        block, count = block + "\n", count + 1
-    if '"' in block or _has_spaces(block, delimiter, " ", at_start=True):
-        with suppress(csv.Error):
-            rows = list(csv.reader(lines_in(block), delimiter=delimiter, skipinitialspace=True, strict=True))
-            if len(rows) == count and set(map(len, rows)) == {width} and all(map(any, rows)):
-                return list(zip(*rows, strict=True))
-        return None
-    # Each line's end becomes a cell, and they all fall in one column only if the lines are of one width.
-    cells = block.replace("\n", f"{delimiter}\n{delimiter}").split(delimiter)
-    if len(cells) != count * (width + 1) + 1 or cells[width :: width + 1].count("\n") != count:
-        return None
-    columns = [cells[place : -1 : width + 1] for place in range(width)]
-    has_empty_row = "" in columns[0] and f"\n{delimiter * (width - 1)}\n" in "\n" + block
-    return None if has_empty_row else columns
+    return grid_of(block, delimiter, width)
 
 
-def _blocks(content: str, delimiter: str) -> Iterator[str]:
+def _blocks(content: str, delimiter: str, settings: Settings) -> Iterator[str]:
     """Runs of whole records. The first is short, since it is read row by row."""
     start, size = 0, 1024
     while len(content) - start > size:
@@ -138,6 +142,6 @@ def _blocks(content: str, delimiter: str) -> Iterator[str]:
             while end < start + size:  # a line break may lie inside a cell
                 end = match.end() if (match := record.match(content, end)) else len(content)
         yield content[start:end]
-        start, size = end, BLOCK_CHARACTERS
+        start, size = end, max(BLOCK_CHARACTERS, min(int(settings.max_queue_mb * 1024), _MOST_BLOCK_CHARACTERS))
     if start < len(content):
         yield content[start:]

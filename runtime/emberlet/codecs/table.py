@@ -12,6 +12,7 @@ import numpy as np
 import orjson
 
 from emberlet.codecs.csv_blocks import SEPARATOR, Cells
+from emberlet.codecs.csv_grid import Grid
 from emberlet.codecs.footprint import NUMBER_BYTES, POINTER_BYTES, STRING_BYTES, check_footprint
 from emberlet.codecs.numbers import COMMA_NUMBER, MISSING, is_number, parse_number
 from emberlet.core.errors import InputError, brief
@@ -46,6 +47,7 @@ class Table:
         self.width = width
         self.names: list[str] | None = None
         self.has_header = False
+        self.may_have_empty_row = cells.has_empty_row
         self.settings = settings
         self._cells = cells
         self._start = 0  # the first row that is a record
@@ -89,11 +91,11 @@ class Table:
 
     def cells(self, column: int) -> list[str]:
         """Without the spaces around them; empty ones too."""
-        return self._read(self._cells, column, str, STRING_BYTES)
+        return self._strings(self._cells, column)
 
     def padded_cells(self, column: int) -> list[str]:
         """With the spaces around them, which pandas.read_csv keeps."""
-        return self._read(self._padded, column, str, STRING_BYTES)
+        return self._strings(self._padded, column)
 
     def written_cells(self, file_column: int) -> list[str]:
         """As `padded_cells`, for any of the file's columns."""
@@ -114,10 +116,9 @@ class Table:
     def numbers(self, column: int) -> list[Any]:
         """Missing values, where they are allowed, are None."""
         self._number_columns.add(column)
-        fits = len(self.lines) * NUMBER_BYTES * _UNSHARED_PART <= self.settings.max_queue_mb * MEBIBYTE
-        if fits and not self._cells.few_rows:
+        if self._has_room_for(NUMBER_BYTES) and not self._cells.few_rows:
             with suppress(ValueError):
-                values = list(chain.from_iterable(self._plain_numbers(column)))
+                values = list(chain.from_iterable(map(self._plain_numbers, self._texts(column))))
                 if max(map(abs, filter(None, values)), default=0) < _LONGEST_INTEGER:
                     return values
         return self._read(self._cells, column, self._number, NUMBER_BYTES)
@@ -126,9 +127,10 @@ class Table:
         """The same as float64, with NaN for a missing value."""
         self._number_columns.add(column)
         if not self._cells.few_rows:
+            place = self._file_columns[column]
             with suppress(ValueError):
-                blocks = self._plain_numbers(column, "NaN", "nan")
-                return np.fromiter(chain.from_iterable(blocks), np.float64, len(self.lines))
+                parts = self._cells.column_parts(place, self._start)
+                return np.concatenate([self._plain_floats(part, place) for part in parts])
         return np.array(self._read(self._cells, column, self._number, NUMBER_BYTES), np.float64)
 
     def numbers_or_texts(self, column: int) -> list[Any]:
@@ -154,6 +156,11 @@ class Table:
     @cached_property
     def _padded(self) -> Cells:
         return self._read_padded()
+
+    def _strings(self, source: Cells, column: int) -> list[str]:
+        if source.few_rows or not self._has_room_for(STRING_BYTES):
+            return self._read(source, column, str, STRING_BYTES)
+        return list(source.column(self._file_columns[column], self._start))
 
     def _read(self, source: Cells, column: int, convert: Callable[[str], Any], value_bytes: int) -> list[Any]:
         """Equal cells that are near one another are converted once, and share the value."""
@@ -181,26 +188,35 @@ class Table:
     def _texts(self, column: int) -> Iterator[str]:
         return self._cells.column_texts(self._file_columns[column], self._start)
 
-    def _plain_numbers(self, column: int, *more_gaps: str) -> Iterator[list[Any]]:
-        """Reads a block at once, as JSON. Raises ValueError if a cell is written otherwise, even validly."""
-        for text in self._texts(column):
-            has_marks = self._may_use_decimal_commas and ("," in text or "." in text)
-            has_commas = has_marks and self._has_decimal_commas()
-            if ("." if has_commas else ",") in text:
-                raise ValueError
-            listed = f"\0{text}\0".encode().translate(_AS_LIST)
+    def _has_room_for(self, value_bytes: int) -> bool:
+        """Whether a column is short enough not to need its equal values shared."""
+        return len(self.lines) * value_bytes * _UNSHARED_PART <= self.settings.max_queue_mb * MEBIBYTE
+
+    def _plain_floats(self, part: str | Grid, file_column: int) -> np.ndarray:
+        if isinstance(part, Grid):
+            if not (self._may_use_decimal_commas and self._has_decimal_commas()):
+                with suppress(ValueError):
+                    return part.floats(file_column, allow_missing=self._allow_missing)
+            part = part[file_column]
+        return np.array(self._plain_numbers(part, "NaN", "nan"), np.float64)
+
+    def _plain_numbers(self, text: str, *more_gaps: str) -> list[Any]:
+        """Reads many cells at once, as JSON. Raises ValueError if one is written otherwise, even validly."""
+        has_marks = self._may_use_decimal_commas and ("," in text or "." in text)
+        if ("." if has_marks and self._has_decimal_commas() else ",") in text:
+            raise ValueError
+        listed = f"\0{text}\0".encode().translate(_AS_LIST)
+        if listed.translate(None, _NUMERIC):
+            for gap in ("NA", *more_gaps):  # twice, since a match ends where the next begins
+                listed = listed.replace(f",{gap},".encode(), b",,").replace(f",{gap},".encode(), b",,")
             if listed.translate(None, _NUMERIC):
-                for gap in ("NA", *more_gaps):
-                    listed = listed.replace(f",{gap},".encode(), b",,").replace(f",{gap},".encode(), b",,")
-                if listed.translate(None, _NUMERIC):
-                    raise ValueError
-            if b",," in listed:
-                if not self._allow_missing:
-                    raise ValueError
-                listed = listed.replace(b",,", b",null,").replace(
-                    b",,", b",null,"
-                )  # a match ends where the next begins
-            yield orjson.loads(b"[%s]" % listed[1:-1])
+                raise ValueError
+        if b",," in listed:
+            if not self._allow_missing:
+                raise ValueError
+            listed = listed.replace(b",,", b",null,").replace(b",,", b",null,")
+        numbers: list[Any] = orjson.loads(b"[%s]" % listed[1:-1])
+        return numbers
 
     def _number(self, cell: str) -> Any:
         if self._allow_missing and cell.strip().lower() in MISSING:

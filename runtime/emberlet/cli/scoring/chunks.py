@@ -22,6 +22,7 @@ CHUNK_BYTES = 2 * MEBIBYTE
 
 _READ_BYTES = MEBIBYTE // 4
 _HEAD_RECORDS = 16  # a title's lines, the header and the record below it
+_LONG_RECORD = 1 << 16  # no title is, so two such are the header and that record
 _BLANKS = " \t,;|"  # all that a line of empty cells can hold, but for pairs of quotes
 _END = r"(?:\r\n?|\n)"
 
@@ -51,10 +52,10 @@ class TextChunks:
         self._has_ended = False
 
     def __iter__(self) -> Iterator[Chunk]:
-        self._fill(CHUNK_BYTES)
+        self._fill(_LONG_RECORD)
         delimiter = likely_delimiter(self._text) if self._is_csv else ""
-        head = self._take(_HEAD_RECORDS, delimiter) if self._is_csv else ""
-        self._line_count = head_lines = _count_lines(head)
+        head = self._take_head(delimiter) if self._is_csv else ""
+        head_lines = self._line_count
         for start in range(1, head_lines + 1, rows := self.rows):
             yield self._chunk(head, range(start, min(start + rows, head_lines + 1)), 0)
         while text := self._take(self.rows, delimiter):  # see codecs.selection for why the head comes again
@@ -65,6 +66,13 @@ class TextChunks:
     def _chunk(self, text: str, lines: range, shift: int) -> Chunk:
         source = self._source
         return Chunk(text.encode(), lines, shift, source.position / source.size if source.size else None)
+
+    def _take_head(self, delimiter: str) -> str:
+        records: list[str] = []
+        while len(records) < _HEAD_RECORDS and sum(len(record) > _LONG_RECORD for record in records) < 2:
+            records.append(self._take(1, delimiter))
+            self._line_count += _count_lines(records[-1])
+        return "".join(records)
 
     def _take(self, rows: int, delimiter: str) -> str:
         """Up to that many records. Blank lines go with the record below them, since at a CSV's end they are dropped."""
