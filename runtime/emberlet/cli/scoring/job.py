@@ -12,7 +12,7 @@ from emberlet import codecs
 from emberlet.cli.scoring.formats import DECIMAL_MARK, HEADER_BYTES, PARQUET, ROW_COUNT, ROW_FORMATS, Plan, format_of
 from emberlet.cli.scoring.output import ProgressBar
 from emberlet.cli.scoring.source import Source
-from emberlet.core.errors import EmberletError, InputError, NotAcceptable, RequestTooLarge
+from emberlet.core.errors import EmberletError, InputError, NotAcceptable, RequestTooLarge, UsageError
 from emberlet.core.messages import Failure, Reply, Request
 from emberlet.serving.offline import OfflineModel
 from emberlet.settings import MEBIBYTE
@@ -63,7 +63,9 @@ class Job:
         self._model, self._output, options = model, output, self._options
         self._settle_formats()
         can_split = format_of(self._content_type) in ROW_FORMATS and format_of(self._accept) in ROW_FORMATS
-        if not can_split:
+        if not can_split or model.service.settings.batch_transform:
+            if options.chunk_rows:
+                raise UsageError("--chunk-rows needs CSV, JSON Lines or Parquet, and no EMBERLET_BATCH_TRANSFORM")
             return self._finish(self._whole("only CSV, JSON Lines and Parquet are read and written in chunks"))
         if options.chunk_rows:
             return self._in_chunks()
@@ -114,7 +116,10 @@ class Job:
             request = Request(body, {name: value for name, value in headers.items() if value})
         else:
             request = self._request(body, self._content_type, self._plan)
-        return self._model(request, patient=not self._model.servable.model.has_code)[0]
+        [reply] = self._model(request, patient=not self._model.servable.model.has_code)
+        if why and reply.failure and reply.status == RequestTooLarge.status and self._source.is_gzip:
+            reply.failure = reply.failure._replace(message=f"{reply.failure.message}: {why}")
+        return reply
 
     def _finish(self, reply: Reply) -> int:
         if reply.failure:
@@ -140,7 +145,7 @@ class Job:
             self._plan = self._plan._replace(is_whole=True, checks_independence=False)
             return self._finish(self._whole(self._why_whole("the model")))
         if first[1].failure:
-            raise self._located(first[0], first[1].failure)
+            raise self._located(*first)
         self._plan = self._plan._replace(checks_independence=False)
         self._source.forget()
         if not chosen and self._model.servable.model.style != "task":
@@ -159,7 +164,7 @@ class Job:
                     if _is_empty(reply):
                         continue
                     if reply.failure:
-                        raise self._located(chunk, reply.failure)
+                        raise self._located(chunk, reply)
                     if mark := reply.headers.get(DECIMAL_MARK):
                         marks.setdefault(mark, self._span(chunk))
                     if len(marks) > 1:
@@ -189,14 +194,14 @@ class Job:
             yield writer.write
             writer.flush()
 
-    def _located(self, chunk: "Chunk", failure: Failure) -> EmberletError:
+    def _located(self, chunk: "Chunk", failed: Reply) -> EmberletError:
         """Few errors know of lines, so the row at fault is found as the end of the shortest run of rows that fails."""
+        assert failed.failure is not None
+        failure, kind = failed.failure, failed.failure.type
 
         def failure_of(lines: range) -> Failure | None:
             reply = self._answer(chunk._replace(lines=lines))
-            return (
-                None if _is_empty(reply) or not reply.failure or reply.failure.type != failure.type else reply.failure
-            )
+            return None if _is_empty(reply) or not reply.failure or reply.failure.type != kind else reply.failure
 
         def in_file(match: re.Match[str]) -> str:
             return match[1] or str(int(match[0]) + chunk.shift * (int(match[0]) >= chunk.lines.start))
@@ -204,7 +209,9 @@ class Job:
         lines, message = chunk.lines, failure.message
         if _names_a_line(failure):
             message = _LINE_NUMBER.sub(in_file, message)
-        elif failure.type in ("InputError", "BadValue", "PredictionError") and not failure_of(lines[:0]):
+        elif failed.status != InputError.status and kind != "PredictionError":
+            message = message if kind in ("CannotScore", "NotAcceptable") else f"{self._span(chunk)}: {message}"
+        elif not failure_of(lines[:0]):  # or it is the header's fault
             count = bisect_left(range(len(lines) - 1), True, key=lambda last: bool(failure_of(lines[: last + 1])))
             failure = failure_of(lines[count : count + 1]) or failure_of(lines[: count + 1]) or failure
             message = f"{self._chunks.unit} {lines[count] + chunk.shift}: {_FIRST_ROW.sub('', failure.message)}"

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -55,6 +56,7 @@ def _replacing(target: Path) -> Iterator[IO[bytes]]:
         file = draft.open("xb")
     except OSError as error:
         raise EmberletError(f"cannot write {target}: {error.strerror}") from None
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the draft goes
     try:
         with file:
             if place.exists():
@@ -65,6 +67,7 @@ def _replacing(target: Path) -> Iterator[IO[bytes]]:
         draft.replace(place)
     finally:
         draft.unlink(missing_ok=True)
+        signal.signal(signal.SIGTERM, before)
 
 
 class ProgressBar:

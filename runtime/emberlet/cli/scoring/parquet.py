@@ -19,6 +19,7 @@ with requires_extra("parquet", "Parquet"):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+_MOST_BATCH_ROWS = 16_384  # long texts that repeat are far larger once read than the file says
 _ROW_GROUP_BYTES = 8 * MEBIBYTE
 
 
@@ -48,9 +49,11 @@ class ParquetChunks:
     def __iter__(self) -> Iterator[Chunk]:
         done = 0
         with self._reading():
-            for batch in self._file.iter_batches(max(1, int(CHUNK_BYTES / self._row_bytes)), use_threads=False):
-                while len(batch):
-                    part, batch = batch.slice(0, self.rows), batch.slice(min(self.rows, len(batch)))
+            size = max(1, min(int(CHUNK_BYTES / self._row_bytes), _MOST_BATCH_ROWS))
+            for batch in self._file.iter_batches(size, use_threads=False):
+                fitting = max(1, 2 * CHUNK_BYTES * len(batch) // (batch.nbytes or 1))
+                while rows := min(self.rows, fitting, len(batch)):
+                    part, batch = batch.slice(0, rows), batch.slice(rows)
                     yield Chunk(_to_stream(part), range(1, len(part) + 1), done, (done + len(part)) / self._count)
                     done += len(part)
 

@@ -42,9 +42,11 @@ def postprocess(handler: Handler, call: Call) -> tuple[bytes, str]:
             header, body = answers.as_csv(table, read.kept)
     else:
         body, media_type = answers.reply_of(handler, call)
-        if must_match and format_of(media_type) != wanted:
+        if not must_match:
+            return body, media_type
+        if format_of(media_type) != wanted:
             raise _not_rows(media_type)
-        _check_count(len(body.splitlines()), read.size if must_match else None)
+        _check_count(len(body.splitlines()), read.size)
         body = answers.as_json_lines(body, read.kept) if plan.keep else body + b"\n" * (not body.endswith(b"\n"))
     call.headers |= {HEADER_BYTES: str(len(header)), ROW_COUNT: str(read.size), DECIMAL_MARK: read.decimal_mark}
     return header + body, wanted

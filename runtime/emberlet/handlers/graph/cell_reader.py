@@ -1,10 +1,12 @@
 """Reads a table's cells by what their column learned, whichever format brought them and whichever engine gets them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import cached_property
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -95,7 +97,7 @@ class CellReader:
             cells = table.padded_cells(index) if kind in ("text", "category") else table.cells(index)
             if kind == "text":
                 return self.read(cells)
-            return _once_each(cells, lambda distinct: self._read_each(list(map(self._from_text, distinct))))
+            return _once_each(cells, self._read_texts) if len(cells) > _FEW_CELLS else self._read_texts(cells)
         except BadCell as error:
             raise InputError(f"{table.place(error.index, index)}: {error}") from None
 
@@ -107,6 +109,9 @@ class CellReader:
         if self.column.kind == "unknown" and is_number(text):
             return parse_number(text)
         return text if self.column.kind == "text" else self._from_text(text)
+
+    def _read_texts(self, cells: list[str]) -> np.ndarray:
+        return self._read_each(list(map(self._from_text, cells)))
 
     def _from_text(self, cell: str) -> str | None:
         """A category that is spelt like a gap is still that category."""
@@ -192,15 +197,13 @@ def _grouped(values: Iterable[Any], key: Callable[[Any], Any]) -> dict[Any, list
 
 def _once_each(cells: list[Any], read: Callable[[list[Any]], np.ndarray]) -> np.ndarray:
     """Reads only the first of equal cells."""
-    distinct = list(dict.fromkeys(cells))
+    places: dict[Any, int] = defaultdict(count().__next__)
+    chosen = np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
+    distinct = list(places)
     try:
-        values = read(distinct)
+        return read(distinct)[chosen]
     except BadCell as error:
         raise BadCell(str(error), cells.index(distinct[error.index])) from None
-    if len(distinct) == len(cells):
-        return values
-    places = {cell: place for place, cell in enumerate(distinct)}
-    return values[np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))]
 
 
 def _are_numbers(cells: list[Any] | np.ndarray) -> bool:
