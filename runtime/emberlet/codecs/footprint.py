@@ -14,10 +14,18 @@ SHARED_FLOATS = 1 << 15
 
 EMPTY_BYTES = 32  # more for an empty list or dict: its readers' own lists of them would outgrow the estimate
 _WORST_GROWTH = 240  # a byte of MessagePack can be a dict
+_WORST_FLAT_GROWTH = 48  # of JSON's short, distinct keys, with the parser's own tree
+_BRACKET_BYTES = 2 * DICT_BYTES
 
 
 def surely_fits(data: bytes, settings: Settings) -> bool:
     return len(data) * _WORST_GROWTH <= settings.max_queue_mb * MEBIBYTE
+
+
+def json_surely_fits(data: bytes, settings: Settings) -> bool:
+    """JSON grows most by its brackets, so counting those lets a longer body go to the quicker parser."""
+    room = settings.max_queue_mb * MEBIBYTE - len(data) * _WORST_FLAT_GROWTH
+    return surely_fits(data, settings) or (room > 0 and (data.count(b"[") + data.count(b"{")) * _BRACKET_BYTES <= room)
 
 
 def check_footprint(size: float, settings: Settings) -> None:

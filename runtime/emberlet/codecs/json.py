@@ -37,7 +37,7 @@ def parse(data: bytes, settings: Settings, line: int = 1, load: Callable[[bytes]
     """`line` is where `data` starts in the body, and `load` the loader that its lines share."""
     check_limits(data, settings, shares_floats=True)
     try:
-        if load or footprint.surely_fits(data, settings):
+        if load or footprint.json_surely_fits(data, settings):
             return (load or _loads)(data)
         with footprint.gc_paused():
             return frugal_loader()(data)
@@ -99,7 +99,7 @@ def _located(message: str, data: bytes) -> json.JSONDecodeError:
 def check_limits(data: bytes, settings: Settings, *, shares_floats: bool = False) -> None:
     """For JSON that is about to be parsed."""
     check_nesting(data, settings.max_nesting_levels)
-    if not footprint.surely_fits(data, settings):
+    if not footprint.json_surely_fits(data, settings):
         json_scan.check_json(data, settings, shares_floats=shares_floats)
 
 

@@ -10,7 +10,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import replace
 from queue import SimpleQueue
 from typing import TypeVar
@@ -30,6 +29,7 @@ from emberlet.serving.workers.process import ProcessWorker
 _Item = TypeVar("_Item")
 
 _WAITING_A_CORE = 2
+_SECONDS_TO_STOP = 10
 _SWITCH_SECONDS = 0.0005  # or this process's own chunk would keep the threads that feed the others waiting for the GIL
 
 
@@ -63,29 +63,30 @@ def in_order(
             answer_jobs(lambda request: _answer_in(worker, request, model))
         worker.close()
 
-    own = [threading.Thread(target=here, daemon=True) for _ in range(cores - processes)]
-    feeders = [threading.Thread(target=elsewhere, daemon=True) for _ in range(processes)]
-    waiting: deque[tuple[_Item, Future[Reply]]] = deque()
+    threads = [threading.Thread(target=elsewhere if n < processes else here, daemon=True) for n in range(cores)]
+    log.addFilter(lambda record: record.module != "process")  # a dead worker is the job's error, and is not replaced
+    waiting: deque[tuple[_Item, Request, Future[Reply]]] = deque()
     sys.setswitchinterval(_SWITCH_SECONDS)
     try:
-        for thread in (*own, *feeders):
+        for thread in threads:
             thread.start()
         for item in items:
-            waiting.append((item, Future()))
-            jobs.put((request_of(item), waiting[-1][1]))
+            waiting.append((item, request_of(item), Future()))
+            jobs.put(waiting[-1][1:])
             if len(waiting) > _WAITING_A_CORE * cores:
-                done, future = waiting.popleft()
-                yield done, future.result()
-        for done, future in waiting:
-            yield done, future.result()
+                yield waiting[0][0], waiting[0][2].result()
+                waiting.popleft()
+        for item, _, future in waiting:
+            yield item, future.result()
     finally:
         sys.setswitchinterval(interval)
         abort.set()
-        for _ in range(cores):
+        for _, request, _ in waiting:
+            request.cancellation.cancel()
+        for _ in threads:
             jobs.put(None)
-        for thread in feeders:
-            with suppress(RuntimeError):  # it never started
-                thread.join()
+        for thread in filter(threading.Thread.is_alive, threads):  # one that is in an engine at the exit would abort it
+            thread.join(_SECONDS_TO_STOP)
 
 
 def _gains_by_processes(model: OfflineModel) -> bool:
