@@ -229,6 +229,11 @@ def test_a_graph_whose_rows_depend_on_each_other_gets_them_all(predict, folder, 
     assert "pass --chunk-rows" in predict(model, "in.csv", None, status=1)
 
 
+def test_a_graph_that_takes_one_number_of_rows_gets_them_all(predict, folder):
+    model = folder({"model.onnx": DOUBLE.replace("[n,", f"[{ROWS},")})
+    assert predict(model, "in.csv", NUMBERS) == DOUBLED
+
+
 def test_a_handler_gets_all_the_rows_unless_the_user_says_that_it_need_not(predict, folder, monkeypatch):
     model, text = folder({"handler.py": CENTRED}), "id,a\n" + "".join(f"r{n},{n}\n" for n in range(101))
     centred = "".join(f"r{n},{n - 50.0}\n" for n in range(101))

@@ -38,7 +38,7 @@ def test_a_cell_means_the_same_below_many_rows_as_below_one(row, end, allow_miss
     for cell in CELLS:
         last = row[1].join(["1", cell, "3"]) + end + row + end
         short, long = end * 299 + row + end + last, (row + end) * 300 + last
-        expected = repr(readings(short, allow_missing)).replace("line 300 has", "line 1 has")
+        expected = repr(readings(short, allow_missing)).replace("line 300", "line 1")
         assert repr(readings(long, allow_missing)) == expected, cell
 
 

@@ -52,7 +52,7 @@ class Grid:
         lengths = self._lengths[column]
         width = max(1, int(lengths.max())) + 1
         windows = np.ndarray(len(self._data) - width + 1, f"V{width}", self._data, strides=(1,))
-        cells = windows[self._starts[column]].view(np.uint8)
+        cells: np.ndarray = windows[self._starts[column]].view(np.uint8)
         masks, fillers = _templates(width, filler, end, empty)
         cells &= masks.take(lengths).view(np.uint8)
         cells |= fillers.take(lengths).view(np.uint8)

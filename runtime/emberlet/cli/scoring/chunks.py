@@ -32,12 +32,15 @@ class Chunk(NamedTuple):
     lines: range  # of the body, which this chunk is to answer
     shift: int = 0  # from one of those lines to the file's
     progress: float | None = None  # the share of the file that has been read, if its size is known
+    unit: str = "line"
+
+    @property
+    def place(self) -> str:
+        return f"{self.unit}s {self.lines[0] + self.shift} to {self.lines[-1] + self.shift}"
 
 
 class TextChunks:
     """Iterate it once. `rows` may be changed meanwhile."""
-
-    unit = "line"
 
     def __init__(self, source: Source, content_type: str, rows: int, settings: Settings) -> None:
         self.rows = rows

@@ -1,19 +1,18 @@
 """Decides whether a file is one request or many, and turns their replies into one result."""
 
 import json
-import re
-from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from emberlet import codecs
+from emberlet.cli.scoring.bad_rows import error_of, located, names_a_line
 from emberlet.cli.scoring.formats import DECIMAL_MARK, HEADER_BYTES, PARQUET, ROW_COUNT, ROW_FORMATS, Plan, format_of
 from emberlet.cli.scoring.output import ProgressBar
 from emberlet.cli.scoring.source import Source
 from emberlet.core.errors import EmberletError, InputError, NotAcceptable, RequestTooLarge, UsageError
-from emberlet.core.messages import Failure, Reply, Request
+from emberlet.core.messages import Reply, Request
 from emberlet.serving.offline import OfflineModel
 from emberlet.settings import MEBIBYTE
 
@@ -26,8 +25,6 @@ _MOST_ROWS = 32_768
 _REPLY_BYTES = 2 * MEBIBYTE
 _IF_INDEPENDENT = "If it never does, pass --chunk-rows 10000"
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
-_LINE_NUMBER = re.compile(r"""(?<!\w)('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")|(?<=\bline )\d+""")  # outside quotes
-_FIRST_ROW = re.compile(r"^(?:record|item|row) 0: |(?<= in )row 0, | in row 0\b| at \[0\]")
 
 
 class Options(NamedTuple):
@@ -74,7 +71,7 @@ class Job:
         if not self._source.is_small:
             return self._in_chunks()
         reply = self._whole("")
-        has_no_line = reply.failure and reply.status in (400, 413, 500) and not _names_a_line(reply.failure)
+        has_no_line = reply.failure and reply.status in (400, 413, 500) and not names_a_line(reply.failure)
         return self._in_chunks() if has_no_line else self._finish(reply)
 
     def _settle_formats(self) -> None:
@@ -90,13 +87,8 @@ class Job:
         wants_header = (options.to_file or options.columns or given == PARQUET) and style in ("graph", "task", "native")
         names_answers = wanted == PARQUET or (wanted == codecs.CSV and bool(options.keep or wants_header))
         self._plan = Plan(options.keep, options.columns, wanted, names_answers)
-        self._is_plain = not (
-            names_answers
-            or options.keep
-            or options.columns
-            or given == PARQUET
-            or (style, given) == ("task", codecs.CSV)
-        )
+        needs_columns = given == PARQUET or (style, given) == ("task", codecs.CSV)
+        self._is_plain = not (names_answers or options.keep or options.columns or needs_columns)
 
     def _why_whole(self, who: str) -> str:
         return f"{who} gets all the rows at once, since it may let one change another's answer. {_IF_INDEPENDENT}"
@@ -123,7 +115,7 @@ class Job:
 
     def _finish(self, reply: Reply) -> int:
         if reply.failure:
-            raise _error(reply.failure)
+            raise error_of(reply.failure)
         if reply.status >= 400 and self._options.to_file:
             raise EmberletError(f"the handler answered {reply.status}: {reply.body[:1000].decode(errors='replace')}")
         with self._writing() as write:
@@ -145,7 +137,7 @@ class Job:
             self._plan = self._plan._replace(is_whole=True, checks_independence=False)
             return self._finish(self._whole(self._why_whole("the model")))
         if first[1].failure:
-            raise self._located(*first)
+            raise located(*first, self._answer)
         self._plan = self._plan._replace(checks_independence=False)
         self._source.forget()
         if not chosen and self._model.servable.model.style != "task":
@@ -164,20 +156,19 @@ class Job:
                     if _is_empty(reply):
                         continue
                     if reply.failure:
-                        raise self._located(chunk, reply)
+                        raise located(chunk, reply, self._answer)
                     if mark := reply.headers.get(DECIMAL_MARK):
-                        marks.setdefault(mark, self._span(chunk))
+                        marks.setdefault(mark, chunk.place)
                     if len(marks) > 1:
                         raise InputError(
                             f"{marks[',']} have decimal commas, so a point in {marks['.']} could be a decimal mark or "
                             "a thousands separator; write all numbers as 1234.5"
                         )
-                    start = 0 if header is None else int(reply.headers.get(HEADER_BYTES, 0))
-                    if header is None:
-                        header = reply.body[: int(reply.headers.get(HEADER_BYTES, 0))]
-                    elif reply.body[:start] != header:
-                        raise NotAcceptable(f"the answers to {self._span(chunk)} have other columns; write JSON Lines")
-                    write(reply.body[start:])
+                    size = int(reply.headers[HEADER_BYTES])
+                    if header not in (None, reply.body[:size]):
+                        raise NotAcceptable(f"the answers to {chunk.place} have other columns; write JSON Lines")
+                    write(reply.body if header is None else reply.body[size:])
+                    header = reply.body[:size]
                     bar.show(rows := rows + int(reply.headers[ROW_COUNT]), chunk.progress)
             total = rows
         finally:
@@ -194,32 +185,6 @@ class Job:
             yield writer.write
             writer.flush()
 
-    def _located(self, chunk: "Chunk", failed: Reply) -> EmberletError:
-        """Few errors know of lines, so the row at fault is found as the end of the shortest run of rows that fails."""
-        assert failed.failure is not None
-        failure, kind = failed.failure, failed.failure.type
-
-        def failure_of(lines: range) -> Failure | None:
-            reply = self._answer(chunk._replace(lines=lines))
-            return None if _is_empty(reply) or not reply.failure or reply.failure.type != kind else reply.failure
-
-        def in_file(match: re.Match[str]) -> str:
-            return match[1] or str(int(match[0]) + chunk.shift * (int(match[0]) >= chunk.lines.start))
-
-        lines, message = chunk.lines, failure.message
-        if _names_a_line(failure):
-            message = _LINE_NUMBER.sub(in_file, message)
-        elif failed.status != InputError.status and kind != "PredictionError":
-            message = message if kind in ("CannotScore", "NotAcceptable") else f"{self._span(chunk)}: {message}"
-        elif not failure_of(lines[:0]):  # or it is the header's fault
-            count = bisect_left(range(len(lines) - 1), True, key=lambda last: bool(failure_of(lines[: last + 1])))
-            failure = failure_of(lines[count : count + 1]) or failure_of(lines[: count + 1]) or failure
-            message = f"{self._chunks.unit} {lines[count] + chunk.shift}: {_FIRST_ROW.sub('', failure.message)}"
-        return _error(failure._replace(message=message))
-
-    def _span(self, chunk: "Chunk") -> str:
-        return f"{self._chunks.unit}s {chunk.lines[0] + chunk.shift} to {chunk.lines[-1] + chunk.shift}"
-
     def _answer(self, chunk: "Chunk") -> Reply:
         return self._model(self._request_for(chunk), patient=True)[0]
 
@@ -234,11 +199,3 @@ class Job:
 
 def _is_empty(reply: Reply) -> bool:
     return bool(reply.failure and reply.failure.type == "EmptySelection")
-
-
-def _names_a_line(failure: Failure) -> bool:
-    return any(not match[1] for match in _LINE_NUMBER.finditer(failure.message))
-
-
-def _error(failure: Failure) -> EmberletError:
-    return EmberletError(failure.message).with_details(failure.traceback)

@@ -24,9 +24,8 @@ _ROW_GROUP_BYTES = 8 * MEBIBYTE
 
 
 class ParquetChunks:
-    """As TextChunks. A chunk's lines are its rows."""
+    """As TextChunks."""
 
-    unit = "row"
     content_type = PARQUET
 
     def __init__(self, source: Source, rows: int) -> None:
@@ -54,7 +53,9 @@ class ParquetChunks:
                 fitting = max(1, 2 * CHUNK_BYTES * len(batch) // (batch.nbytes or 1))
                 while rows := min(self.rows, fitting, len(batch)):
                     part, batch = batch.slice(0, rows), batch.slice(rows)
-                    yield Chunk(_to_stream(part), range(1, len(part) + 1), done, (done + len(part)) / self._count)
+                    yield Chunk(
+                        _to_stream(part), range(1, len(part) + 1), done, (done + len(part)) / self._count, "row"
+                    )
                     done += len(part)
 
     def whole(self) -> bytes:

@@ -18,9 +18,12 @@ class RowsMayDepend(EmberletError):
 
 def preprocess(handler: Handler, call: Call) -> Any:
     plan = Plan(*json.loads(call.request.parameters["plan"]))
+    graph = handler if plan.checks_independence and isinstance(handler, GraphHandler) else None
+    if graph and any(port.shape and type(port.shape[0]) is int for port in graph.engine.signature.inputs):
+        raise RowsMayDepend  # it would refuse a chunk for its length
     call.value, read = rows.read(handler, call, plan)
     call.protocol_state = plan, read
-    if plan.checks_independence and isinstance(handler, GraphHandler) and not _are_independent(handler, call):
+    if graph and not _are_independent(graph, call):
         raise RowsMayDepend
     return call.value
 
