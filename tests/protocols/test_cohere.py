@@ -1,95 +1,108 @@
+import json
+import os
 import re
+import subprocess
 
-import cohere
-import httpx
 import pytest
 
 from support.cloud import Cloud
 from support.ecr import serving
-from support.models import write_folder
 from support.protocol_models import CANDIDATES, QUERY, assert_ranked, reranker
-from support.servers import Server
 from support.tasks import embedder
-from support.tools import ROOT
+from support.tools import ROOT, missing
 
-KEY = "a-key-for-this-test"
+CLIENT = """
+import json, os, sys, cohere
+url, body = os.environ["URL"], json.loads(sys.argv[1])
+v1, v2 = cohere.Client("key", base_url=url), cohere.ClientV2("key", base_url=url)
+replies = v1.rerank(**body, return_documents=True), v2.rerank(**body, model="rerank-v3.5", top_n=2)
+errors = []
+for client, model in ((v2, "embedder"), (cohere.ClientV2("another", base_url=url), "reranker")):
+    try:
+        client.rerank(**body, model=model)
+    except cohere.core.ApiError as error:
+        errors.append(type(error).__name__)
+print(json.dumps([*(reply.dict() for reply in replies), errors]))
+"""
 
 
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    root = tmp_path_factory.mktemp("cohere")
-    folders = write_folder(root / "embedder", embedder()), write_folder(root / "reranker", reranker())
-    server = Server([*folders, "--api-keys", KEY], root / "process")
-    yield server.wait_ready().url
-    server.kill()
-
-
-@pytest.fixture(scope="module")
-def connect(url):
-    with httpx.Client(trust_env=False) as http:
-        yield lambda kind, key=KEY: kind(key, base_url=url, httpx_client=http)
+@pytest.fixture
+def rerank(client):
+    http = client(reranker())
+    return lambda **changes: http.post("/v1/rerank", json={"query": QUERY, "documents": CANDIDATES} | changes)
 
 
 def pairs(reply):
-    return [(each.index, each.relevance_score) for each in reply.results]
+    return [(each["index"], each["relevance_score"]) for each in reply["results"]]
 
 
-@pytest.mark.parametrize("kind", [cohere.Client, cohere.ClientV2])
-def test_the_clients_rerank_under_the_vendors_model_name(connect, kind):
-    rerank = connect(kind).rerank
-    reply = rerank(model="rerank-v3.5", query=QUERY, documents=CANDIDATES)
-    assert_ranked(pairs(reply))
-    assert (reply.model, reply.meta.warnings, reply.results[0].dict().get("document")) == ("reranker", None, None)
-    assert reply.usage["total_tokens"] == reply.meta.tokens.input_tokens == 29
-    assert_ranked(pairs(rerank(model="reranker", query=QUERY, documents=CANDIDATES, top_n=2)), top=2)
-    with pytest.raises(cohere.UnauthorizedError):
-        connect(kind, "another").rerank(model="reranker", query=QUERY, documents=CANDIDATES)
+@pytest.mark.slow
+def test_the_real_clients_and_the_retrieval_guides_program(serve, folder):
+    def run(program, url, *arguments):
+        done = subprocess.run(
+            [python, "-I", "-c", program, *arguments],
+            env=os.environ | {"URL": url},
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def with_key(request):
+        request.headers["x-api-key"] = "key"
+        return cloud.answer(request)
+
+    if not (python := ROOT / ".tools/triton/bin/python").exists():
+        missing("the triton environment is not installed: run .ci/install-tools")
+    url = serve(folder(embedder(), "embedder"), folder(reranker(), "reranker"), "--api-keys", "key").url
+    v1, v2, errors = json.loads(run(CLIENT, url, json.dumps({"query": QUERY, "documents": CANDIDATES})))
+    assert_ranked(pairs(v1))
+    assert_ranked(pairs(v2), top=2)
+    assert [each["document"]["text"] for each in v1["results"]] == [CANDIDATES[index] for index, _ in pairs(v1)]
+    assert (v2["meta"]["tokens"]["input_tokens"], errors) == (29, ["BadRequestError", "UnauthorizedError"])
+
+    [program] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/retrieval.md").read_text(), re.DOTALL)
+    cloud = Cloud(url, server_url=url)  # it checks each signature
+    with serving(with_key) as front:
+        assert re.fullmatch(r"([01]\.\d{3} .+\n){2}", run(program, f"http://{front}/"))
+    assert cloud.calls == ["predict"] * 3
 
 
-def test_documents_may_be_objects_and_come_back(connect):
-    rerank = connect(cohere.Client).rerank
-    reply = rerank(query=QUERY, documents=[{"text": CANDIDATES[0]}, *CANDIDATES[1:]], return_documents=True)
-    assert_ranked(pairs(reply))
-    assert [each.document.text for each in reply.results] == [CANDIDATES[each.index] for each in reply.results]
+def test_a_reply_has_both_vendors_fields(rerank):
+    reply = rerank(model="jina-reranker-v2", top_n=3)
+    body, usage = reply.json(), {"meta": {"tokens": {"input_tokens": 29}}, "usage": {"total_tokens": 29}}
+    assert_ranked(pairs(body), top=3)
+    assert [list(each) for each in body.pop("results")] == [["index", "relevance_score"]] * 3
+    assert body == {"id": reply.headers["x-request-id"], "model": "m", **usage}
+
+
+def test_documents_may_be_objects_and_come_back(rerank):
     objects = [{"body": text, "text": "bad"} for text in CANDIDATES]
-    assert_ranked(pairs(rerank(query=QUERY, documents=objects, rank_fields=["body"])))
-    joined = rerank(query=QUERY, documents=objects[:1], rank_fields=["text", "body"])
-    assert pairs(joined) == pairs(rerank(query=QUERY, documents=["text: bad\nbody: bad plot"]))
+    reply = rerank(documents=objects, rank_fields=["body"], return_documents=True).json()
+    assert_ranked(pairs(reply))
+    assert [each["document"] for each in reply["results"]] == [objects[index] for index, _ in pairs(reply)]
+    assert_ranked(pairs(rerank(documents=[{"text": CANDIDATES[0]}, *CANDIDATES[1:]]).json()))
+    joined = rerank(documents=objects[:1], rank_fields=["text", "body"]).json()
+    assert pairs(joined) == pairs(rerank(documents=["text: bad\nbody: bad plot"]).json())
 
 
-def test_the_reply_warns_of_what_was_cut_or_ignored(connect):
-    reply = connect(cohere.ClientV2).rerank(
-        model="reranker", query=QUERY, documents=["bad " * 50], max_tokens_per_doc=9
-    )
-    assert reply.meta.warnings == ["ignored: 'max_tokens_per_doc'", "documents cut to the model's length: 1"]
+def test_the_reply_warns_of_what_was_cut_or_ignored(rerank):
+    warnings = rerank(documents=["bad " * 50], max_tokens_per_doc=9).json()["meta"]["warnings"]
+    assert warnings == ["ignored: 'max_tokens_per_doc'", "documents cut to the model's length: 1"]
 
 
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"model": "embedder"}, "embedder is not served with the task rerank"),
         ({"documents": []}, "at least one"),
         ({"documents": ["good", {"title": "bad"}]}, "document 1 must be a string, or have one as 'text'"),
+        ({"documents": ["bad " * 50], "truncation": False}, "truncate is false"),
         ({"top_n": 0}, "top_n must be"),
         ({"query": 1}, "query must be a string"),
     ],
 )
-def test_errors_reach_the_client(connect, changes, words):
-    with pytest.raises(cohere.BadRequestError) as raised:
-        connect(cohere.Client).rerank(**{"query": QUERY, "documents": CANDIDATES} | changes)
-    assert words in raised.value.body["message"]
-
-
-def test_the_retrieval_guides_program_signs_its_calls(url, monkeypatch, capsys):
-    [program] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/retrieval.md").read_text(), re.DOTALL)
-    cloud = Cloud(url, server_url=url)
-
-    def with_key(request):
-        request.headers["x-api-key"] = KEY
-        return cloud.answer(request)
-
-    with serving(with_key) as front:
-        monkeypatch.setenv("URL", f"http://{front}/")
-        exec(program, {})
-    assert cloud.calls == ["predict"] * 3
-    assert re.fullmatch(r"([01]\.\d{3} .+\n){2}", capsys.readouterr().out)
+def test_a_bad_request_names_its_fault(rerank, changes, words):
+    reply = rerank(**changes)
+    assert (reply.status_code, list(reply.json())) == (400, ["id", "message"])
+    assert words in reply.json()["message"]

@@ -8,7 +8,7 @@ import pytest
 from huggingface_hub import InferenceClient
 from huggingface_hub.errors import HfHubHTTPError
 
-from support.models import DOUBLE, write_folder
+from support.models import DOUBLE, GATED, write_folder
 from support.protocol_models import CANDIDATES, GRAPHS, QUERY, RED_DOT, assert_ranked, classifier, reranker
 from support.servers import Server
 from support.tasks import close, embedder, embedding, scores, sigmoid, softmax, tiny_model, token_vectors
@@ -149,6 +149,15 @@ def test_errors_have_its_form(client, path, body, status, kind):
         kind,
         ["error", "error_type"],
     )
+
+
+def test_a_full_queue_is_overloaded(serve, folder, gate):
+    server = serve(folder({"handler.py": GATED}), "--max-queue-requests", 1)
+    held = gate.hold(server, path="/")
+    reply = server.http.post("/", json={"value": 1})
+    assert (reply.status_code, reply.json()["error_type"], reply.headers["retry-after"]) == (429, "Overloaded", "1")
+    gate.open()
+    assert held.result().status_code == 200
 
 
 def test_invocations_keeps_its_envelope_unless_the_dialect_is_tei(client):
