@@ -216,6 +216,8 @@ def with_kinds(ports: tuple[Port, ...], kinds: Mapping[str, Any]) -> tuple[Port,
 
 
 def _has_empty_row(table: "Table") -> bool:
+    if not table.may_have_empty_row:
+        return False
     empty = np.ones(len(table.lines), bool)
     for index in range(table.width):
         empty &= np.array(table.cells(index), object) == ""
