@@ -109,7 +109,7 @@ class Features:
         return values
 
     def is_coded(self, features: np.ndarray) -> np.ndarray:
-        return np.array([bool(slot.categories) for slot in self.slots] + [False])[self.source[features]]
+        return np.take([bool(slot.categories) for slot in self.slots] + [False], self.source[features])
 
     def at_gaps(self) -> np.ndarray:
         """Each number's features where it is missing, if it may be."""

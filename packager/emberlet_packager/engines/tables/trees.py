@@ -80,7 +80,7 @@ def _with_a_split(tree: Tree) -> Tree:
     if tree.left[0] != LEAF:
         return tree
     children = np.array([[1, LEAF, LEAF], [2, LEAF, LEAF]])
-    return Tree(*children, np.zeros(3, int), np.zeros(3), np.zeros(3, bool), tree.value[[0, 0, 0]], tree.target)  # type: ignore[call-arg, arg-type]
+    return Tree(*children, np.zeros(3, int), np.zeros(3), np.zeros(3, bool), tree.value[[0, 0, 0]], tree.target)  # type: ignore[call-arg]
 
 
 def convert(graph: Graph, features: Features, ensemble: Ensemble) -> dict[int, np.ndarray]:
