@@ -14,6 +14,7 @@ MLMODEL = "MLmodel"
 PYFUNC = "python_function"
 
 _MOST_MB = 16
+_OLDEST_PYTHON = (3, 11)  # that Emberlet runs on
 _HOLDS_BYTECODE = rb"(?s)\x8c\x0d_builtin_type.{0,40}\x8c\x08CodeType"  # as cloudpickle rebuilds a function
 
 
@@ -76,13 +77,14 @@ def saved_by(folder: Path, key: str) -> tuple[int, int] | None:
 
 def check_python(folder: Path, version: tuple[int, ...], remedy: str = "Run it on Python {}") -> None:
     """cloudpickle saves a script's own functions as bytecode, which crashes any other Python or misleads it."""
-    if (needed := saved_by(folder, "python_version")) in (None, version[:2]):
+    if not (needed := saved_by(folder, "python_version")) or needed == version[:2]:
         return
     for file in (file for file in sorted(folder.glob("*.pkl")) if file.stat().st_size):
         with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
             if re.search(_HOLDS_BYTECODE, data):
-                saved, given = (".".join(map(str, each or ())) for each in (needed, version[:2]))
+                saved, given = ("{}.{}".format(*each) for each in (needed, version))
+                first = remedy.format(saved) if needed >= _OLDEST_PYTHON else f"Save it again with Python {given}"
                 raise ModelError(
                     f"{file.name} holds bytecode of Python {saved}, which Python {given} cannot run. "
-                    f"{remedy.format(saved)}, or save the model with its code in a module that `code_paths` names"
+                    f"{first}, or save the model with its code in a module that `code_paths` names"
                 )

@@ -1,5 +1,6 @@
 """LightGBM and XGBoost, kept as libraries, in an image whose base has no libgomp."""
 
+import cloudpickle
 import httpx
 import lightgbm
 import numpy as np
@@ -35,3 +36,11 @@ def test_the_image_has_the_cpu_build_and_libgomp(build, debian, tmp_path):
         for name, model in models.items():
             reply = httpx.post(f"{url}/predictions/{name}", json=rows.to_dict("list"), timeout=120, trust_env=False)
             assert reply.json() == {"prediction": pytest.approx(model.predict(rows).tolist())}
+
+
+def test_an_image_is_refused_for_another_pythons_bytecode(refused, skeleton, folder):
+    described = "flavors:\n  python_function:\n    loader_module: mlflow.pyfunc.model\n    python_version: 3.12.4\n"
+    model = folder({"MLmodel": described, "python_model.pkl": cloudpickle.dumps(lambda rows: rows)})
+    said = refused(model, "--base", skeleton, "--no-verify")
+    assert "holds bytecode of Python 3.12, which Python 3.11 cannot run" in said
+    assert "python:3.12-slim" in said
