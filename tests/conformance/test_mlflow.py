@@ -122,6 +122,10 @@ def test_pyfunc_takes_mlflows_bodies_and_emberlets(saved, pyfunc):
         assert post(bare).json() == answer
     assert post(records[0]).json() == answer[:1]
     assert post({"instances": records}, "/v1/models/scaled:predict").json() == {"predictions": answer}
+    types = {"age": "INT64", "monthly spend": "FP64", "zip": "BYTES"}
+    tensors = [{"name": name, "datatype": types[name], "shape": [8], "data": table[name].tolist()} for name in table]
+    outputs = post({"inputs": tensors}, "/v2/models/scaled/infer").json()["outputs"]
+    assert {output["name"]: output["data"] for output in outputs} == pd.DataFrame(answer).to_dict("list")
     spreadsheet = table[table.columns[::-1]].to_csv(index=False, sep=";", decimal=",").encode("utf-8-sig")
     assert post(content=spreadsheet, headers=CSV).json() == answer
 
@@ -156,3 +160,8 @@ def test_a_predict_fn_is_honoured(saved, pyfunc):
 def test_each_packs_in_an_environment_of_its_own(saved, tmp_path, name):
     assert "Samples run: 1" in emberlet("pack", saved / name, "-o", tmp_path / "m.mar").stderr
     assert "Samples run: 1" in emberlet("pack", tmp_path / "m.mar", "-o", tmp_path / "again.mar").stderr
+
+
+@pytest.mark.skipif(not FULL, reason="it installs all of MLflow")
+def test_pyfunc_runs_with_no_home_and_a_read_only_disk(saved):
+    assert "failure" not in emberlet("check", saved / "scaled", "--target", "lambda").stdout

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import tempfile
 from collections.abc import Iterable
 from io import StringIO
 from types import SimpleNamespace
@@ -37,6 +38,8 @@ class PyfuncHandler:
         self._reader = RequestReader(described, model.config.features)
         search_first([model.path / CODE_FOLDER])
         os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+        if os.path.expanduser("~") == "~":  # Lambda's user has no home, and importing MLflow fails without one
+            os.environ["HOME"] = tempfile.gettempdir()
         import mlflow.pyfunc
         from mlflow.exceptions import MlflowException
         from mlflow.pyfunc import scoring_server
