@@ -205,6 +205,13 @@ def test_ids_stay_as_written_and_are_kept_from_a_model_that_has_no_use_for_them(
     assert "did you mean 'y.0'" in predict(double, "in.csv", None, "--keep", "y0", status=1)
 
 
+def test_a_kept_column_is_matched_as_the_models_are_and_never_blamed_for_a_missing_one(predict, folder):
+    model = folder({"model.onnx": PEOPLE})
+    text = "Customer ID,Age,City\n01,30,Oslo\n"
+    assert predict(model, "in.csv", text, "--keep", "customer_id") == "customer_id,next_age,town\n01,31,Oslo\n"
+    assert "lacks the column 'city'" in predict(model, "in.csv", "id,age\n01,30\n", "--keep", "id", status=1)
+
+
 def test_parquet_columns_fill_inputs_by_name(predict, folder):
     rows = parquet_of({"city": pa.array(["Oslo", "=A1"]).dictionary_encode(), "other": [0, 0], "age": [30, 2**60]})
     expected = f"next_age,town\n31,Oslo\n{2**60 + 1},'=A1\n"

@@ -19,10 +19,11 @@ class Header(NamedTuple):
     cells: Literal["numbers", "text", "mixed"] = "mixed"  # what the records hold
     expected: bool = False  # with no `names`, any first line without numbers is the header
     gives_order: bool = False  # the file is where the names are learned, so they may come in any order
+    ignored: Sequence[str] = ()  # columns that are known to be meant for others
 
     def is_line(self, row: list[str], below: list[str] | None) -> bool:
         if self.names:
-            return sum(name is not None for name in self._matches(row)) * 2 > min(len(row), len(self.names))
+            return sum(name is not None for name in self.matches(row)) * 2 > min(len(row), len(self.names))
         return self.is_above_numbers(row, below) or (self.expected and not any(map(is_number, row)))
 
     def is_above_numbers(self, row: list[str], below: list[str] | None) -> bool:
@@ -39,11 +40,11 @@ class Header(NamedTuple):
             if len(set(cells)) < len(cells) or "" in cells[start:]:
                 raise InputError(f"CSV line {line} looks like a header, but a name is empty or repeated")
             return {name: column for column, name in enumerate(cells) if column >= start}
-        found = self._matches(cells)
+        found = self.matches(cells)
         places = {name: column for column, name in enumerate(found) if name is not None}
         if absent := [name for name in self.names if name not in places]:  # else an id or a label does no harm
             for cell, name in list(zip(cells, found, strict=True))[has_index(cells) :]:
-                if name is None:
+                if name is None and cell not in self.ignored:
                     raise InputError(f"CSV line {line}: {unknown_name('column', cell, self.names)}")
         if len(places) < len(found) - found.count(None):
             raise InputError(f"CSV line {line} names a column twice")
@@ -52,7 +53,8 @@ class Header(NamedTuple):
             raise InputError(f"CSV line {line} lacks the column {listing(required)}")
         return {name: places[name] for name in self.names if name in places}
 
-    def _matches(self, row: list[str]) -> list[str | None]:
+    def matches(self, row: list[str]) -> list[str | None]:
+        """The name that each cell stands for."""
         if is_number(row[0]) and is_number(row[-1]) and row[0] not in self.names:  # the usual case, and a hot one
             return [None] * len(row)
         exact, by_folded = _index(tuple(self.names))

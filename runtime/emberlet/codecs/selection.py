@@ -24,26 +24,34 @@ class Selection:
         self.table: Table | None = None  # once it has been read
         self._lines = lines
         self._names: list[str] = []  # the file's
+        self._places: dict[str, int] = {}
 
     def find(self, header_row: list[str]) -> None:
+        if not any(header_row):
+            raise InputError("the CSV is empty")
         self._names = header_row
         for name in (*self.keep, *self.columns):
-            if name not in header_row:
+            found = header_row if name in header_row else Header([name]).matches(header_row)
+            if name not in found:
                 raise InputError(f"the CSV's header: {unknown_name('column', name, header_row)}")
-            if header_row.count(name) > 1:
+            if found.count(name) > 1:
                 raise InputError(f"the CSV's header has {name!r} twice")
+            self._places[name] = found.index(name)
 
     def header_for(self, header: Header | None, width: int | None) -> Header | None:
         """A model whose columns have no names reads the file's in order, less those that are only to be kept."""
-        header = header or (Header() if self._names else None)
-        if header and self.columns:
+        if not self._names:
+            return header
+        header = header or Header()
+        if self.columns:
             if (wanted := len(header.names) or width) not in (None, len(self.columns)):
                 raise InputError(f"--column names {len(self.columns)} of the columns, but the model takes {wanted}")
-            return Header(self.columns, cells=header.cells)
+            return Header([self._names[self._places[name]] for name in self.columns], cells=header.cells)
+        kept = [self._names[self._places[name]] for name in self.keep]
         names = list(filter(None, self._names[has_index(self._names) :]))
-        others = [name for name in names if name not in self.keep]
-        if not header or header.names or header.expected or len(names) == width or is_out_of_order(others):
-            return header
+        others = [name for name in names if name not in kept]
+        if header.names or header.expected or len(names) == width or is_out_of_order(others):
+            return header._replace(ignored=kept)
         return header._replace(names=others)
 
     def narrow(self, table: Table) -> Table:
@@ -55,4 +63,4 @@ class Selection:
 
     def kept(self) -> dict[str, list[str]]:
         assert self.table is not None
-        return {name: self.table.written_cells(self._names.index(name)) for name in self.keep}
+        return {name: self.table.written_cells(self._places[name]) for name in self.keep}
