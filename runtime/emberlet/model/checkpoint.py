@@ -22,7 +22,7 @@ VOCABULARIES = {  # what transformers builds a tokenizer from
 _EMBEDDING = TASKS["text-embedding"]
 _WEIGHTS = re.compile(r"model(-\d+-of-\d+)?\.safetensors")
 _PICKLED_WEIGHTS = re.compile(r"pytorch_model(-\d+-of-\d+)?\.bin")
-_MODULE_FILE = re.compile(r"\d+_\w+/(config\.json|model\.safetensors)", re.ASCII)
+_MODULE_FILE = re.compile(r"\d+_\w+/((cnn_)?config\.json|model\.safetensors)", re.ASCII)
 _OTHER_FILES = ("added_tokens.json", "merges.txt", "special_tokens_map.json", "model.safetensors.index.json")
 
 _MODULES_OF_THE_TASK = {"Transformer", "Pooling", "Normalize"}
