@@ -10,7 +10,7 @@ from support.tools import emberlet
 
 ENTRIES = (
     *("environments/a/lib/x", "images/blobs/b", "graphs/c/0", "pythons/d/bin/x"),
-    *("exporters/e/x", "copies/f", "images/records/g"),
+    *("exports/e/x", "copies/f", "images/records/g"),
 )
 _USER = (
     "import pathlib, sys; from emberlet_packager.caches import use; use(pathlib.Path(sys.argv[1])); print(); input()"
