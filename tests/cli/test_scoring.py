@@ -187,6 +187,13 @@ def test_the_input_is_never_the_output(predict, double, tmp_path):
     assert (tmp_path / "in.csv").read_text() == NUMBERS
 
 
+def test_a_file_that_is_open_for_appending_keeps_what_it_has(predict, double, tmp_path):
+    (tmp_path / "all.csv").write_text("earlier\n")
+    with open("all.csv", "a") as file:
+        predict(double, "in.csv", "1,2,3\n", "-o", f"/dev/fd/{file.fileno()}")
+    assert (tmp_path / "all.csv").read_text() == "earlier\ny.0,y.1,y.2\n2.0,4.0,6.0\n"
+
+
 def test_ids_stay_as_written_and_are_kept_from_a_model_that_has_no_use_for_them(predict, double):
     ids = ["007", "1e3", " x ", "", "NA", "=1+1", "a,\r\nb", "12345678901234567890.10"] * 9
     csv.writer(text := io.StringIO()).writerows([["a", "y.0", "b", "c"], *([1, each, 2, 3] for each in ids)])

@@ -21,9 +21,8 @@ _REDRAW_SECONDS = 0.2
 @contextmanager
 def whole_output(target: Path | None) -> Iterator[IO[bytes]]:
     """Nothing reaches the target, or with none stdout, unless the block succeeds."""
-    is_stream = target is None or (target.exists() and not (target.is_file() or target.is_dir()))
     with ExitStack() as stack:
-        output = stack.enter_context(_spooled(target) if is_stream or not target else _replacing(target))
+        output = stack.enter_context(_replacing(target) if target and not _is_stream(target) else _spooled(target))
         if target and target.suffix.lower() == ".gz":
             from gzip import GzipFile
 
@@ -31,12 +30,18 @@ def whole_output(target: Path | None) -> Iterator[IO[bytes]]:
         yield output
 
 
+def _is_stream(target: Path) -> bool:
+    """/dev/stdout may lead to a file that the shell is appending to, which must not be replaced."""
+    is_descriptor = os.path.abspath(target).startswith(("/dev/std", "/dev/fd/", "/proc/"))
+    return is_descriptor or (target.exists() and not (target.is_file() or target.is_dir()))
+
+
 @contextmanager
 def _spooled(device: Path | None) -> Iterator[IO[bytes]]:
     with SpooledTemporaryFile(8 * MEBIBYTE) as spool, ExitStack() as stack:
         yield spool
         spool.seek(0)
-        stream = stack.enter_context(device.open("wb")) if device else sys.stdout.buffer
+        stream = stack.enter_context(device.open("ab")) if device else sys.stdout.buffer
         try:
             shutil.copyfileobj(spool, stream)
             stream.flush()
