@@ -109,7 +109,7 @@ class Features:
         return values
 
     def is_coded(self, features: np.ndarray) -> np.ndarray:
-        return np.take([bool(slot.categories) for slot in self.slots] + [False], self.source[features])
+        return np.isin(self.source[features], [place for place, slot in enumerate(self.slots) if slot.categories])
 
     def at_gaps(self) -> np.ndarray:
         """Each number's features where it is missing, if it may be."""
