@@ -1,5 +1,7 @@
 """Puts a graph in the place of a model's file, where its engine can make one that is proved to answer alike."""
 
+from collections.abc import Collection
+
 from packaging.utils import canonicalize_name
 
 from emberlet.core.registry import EXTRAS, SERVER_EXTRAS, TASK_FILES, load_from_packager
@@ -18,8 +20,8 @@ from emberlet_packager.requirements import parse_requirement, requirements_of
 _FOR_THE_SERVER = {parse_requirement(line).name for extra in SERVER_EXTRAS for line in EXTRAS[extra]}
 
 
-def compile_in_place(model: ModelFolder) -> CompiledFrom | None:
-    """Rewrites a scratch copy of the folder. None if the model keeps its library."""
+def compile_in_place(model: ModelFolder, included: Collection[str]) -> CompiledFrom | None:
+    """Rewrites a scratch copy of the folder. None if the model keeps its library. `included` files stay."""
     if not (file := engine_file(model)) or not (row := engine_of(file)).compiler:
         return None
     requirements = requirements_of(model)
@@ -35,7 +37,7 @@ def compile_in_place(model: ModelFolder) -> CompiledFrom | None:
     kept.update(model.path / name for name in TASK_FILES if model.config.task)
     kept.update(path for sample in model.config.samples for path in (sample.input, sample.expect) if path)
     for relative, path in files_in(model.path).items():
-        if path not in kept and not is_licence_or_card(relative):
+        if path not in kept and relative not in included and not is_licence_or_card(relative):
             path.unlink()
     with editing(model.path) as config:
         config["model"] = graph.relative_to(model.path).as_posix()

@@ -79,7 +79,7 @@ def stage_model(
             keep_recordings(plain, source)
         _check_references(plain)
         compiled_from = source.manifest.compiled_from if source.manifest else None
-        if compile and (found := compile_in_place(plain)):
+        if compile and (found := compile_in_place(plain, selection.included)):
             compiled_from, plain = found, _reopen(plain.path, plain.name)
             _remove_empty_folders(plain.path)
         requirements = requirements_of(plain)

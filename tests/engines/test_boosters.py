@@ -9,10 +9,24 @@ import numpy as np
 import pandas as pd
 import pytest
 import xgboost
+from sklearn.ensemble import VotingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 from emberlet.core.errors import ModelError
 from support.models import scaled
-from support.tables import NEW, NEW_SCORE, TABLE, TARGETS, WORDS, as_categories, assert_answers_as, pickled, records
+from support.tables import (
+    NEW,
+    NEW_SCORE,
+    TABLE,
+    TARGETS,
+    WORDS,
+    as_categories,
+    assert_answers_as,
+    columns,
+    pickled,
+    records,
+)
 from support.tools import emberlet
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -103,6 +117,31 @@ def test_lightgbms_categories_are_refused_where_their_columns_are_in_doubt(clien
     model = lightgbm.LGBMRegressor(n_estimators=2, verbose=-1, n_jobs=1).fit(table, TARGETS["score"])
     with pytest.raises(ModelError, match="does not say which columns its lists of categories are for"):
         client({"m.txt": model.booster_.model_to_string()})
+
+
+def test_lightgbms_ordered_numbers_are_not_given_to_a_column_that_was_only_declared(client):
+    table = pd.DataFrame(
+        {"level": TABLE.calls.clip(0, 2), "band": pd.cut(TABLE.age, [0, 30, 50, 99], labels=[1, 2, 3])}
+    )
+    model = lightgbm.LGBMRegressor(n_estimators=2, verbose=-1, n_jobs=1)
+    with pytest.raises(ModelError, match="does not say which columns"):
+        client({"m.pkl": pickled(model.fit(table, TARGETS["score"], categorical_feature=["level"]))})
+
+
+def test_catboost_takes_booleans_and_the_texts_that_filled_its_gaps(client):
+    table = TABLE[["owner", "city", "plan"]].fillna("None").replace({"plan": {"max": ""}})
+    model = catboost.CatBoostRegressor(20, cat_features=list(table), verbose=0, allow_writing_files=False)
+    served = client({"m.pkl": pickled(model.fit(table, TARGETS["score"]))})
+    assert_answers_as(served.post("/invocations", json=records(table)).json(), model, table)
+    found = served.post("/invocations", content=table.to_csv(index=False), headers=CSV).json()
+    np.testing.assert_allclose(found, model.predict(table))
+
+
+def test_a_booster_votes_beside_a_one_hot_pipeline(client):
+    line = make_pipeline(columns(), LogisticRegression())
+    model = VotingClassifier([("line", line), ("trees", xgboost.XGBClassifier(enable_categorical=True))], voting="soft")
+    served = client({"m.pkl": pickled(model.fit(TRAIN, TARGETS["two"]))})
+    assert_answers_as(served.post("/invocations", json=records(LATER)).json(), model, LATER)
 
 
 def test_xgboosts_categories_that_are_not_ascii_are_never_mistaken(client):

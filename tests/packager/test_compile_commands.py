@@ -19,6 +19,8 @@ FILES = {
     "requirements.txt": "scipy\ngrpcio\n",
     "rows.csv": NEW.to_csv(index=False),
     "README.md": "Who leaves",
+    "notes.txt": "Kept by name",
+    ".emberletignore": "!notes.txt",
     "emberlet.toml": '[[samples]]\ninput = "rows.csv"\n',
 }
 
@@ -33,7 +35,7 @@ def test_pack_compiles_and_the_archive_needs_no_library(folder, tmp_path, serve)
     assert json.loads(done.stdout)["compiled_from"] == "model.pkl"
     assert "rows as the library does" in done.stderr
     assert {file.name for file in source.iterdir()} == FILES.keys()
-    kept = {"MAR-INF/MANIFEST.json", "README.md", "emberlet.toml", "model.compiled", "rows.csv"}
+    kept = {"MAR-INF/MANIFEST.json", "README.md", "emberlet.toml", "model.compiled", "notes.txt", "rows.csv"}
     assert set(zipfile.ZipFile(archive).namelist()) == kept
     report = inspected(archive)
     assert (report["engine"], report["compiled_from"], report["requirements"]) == ("compiled", "model.pkl", ["grpcio"])

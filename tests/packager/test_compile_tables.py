@@ -72,7 +72,22 @@ def scaled_beside_categories():
     return steps.set_output(transform="pandas")
 
 
+def narrow(table):
+    return table.astype(dict.fromkeys(NUMBERS, "float32")).assign(floor=(table.floor / 100).astype("float32"))
+
+
+def imputed_then_encoded(column, last):
+    """The logarithm has no names for its outputs, so the column cannot be followed to its encoder."""
+    logarithm = pipe(SimpleImputer(), FunctionTransformer(np.log1p))
+    first = make_column_transformer((logarithm, ["income"]), (SimpleImputer(strategy="most_frequent"), [column]))
+    return pipe(first, make_column_transformer((last, [1]), remainder="passthrough"), logistic())
+
+
 EXACT = {
+    "float32": (pipe(columns([SimpleImputer(), StandardScaler()]), xgboost.XGBClassifier(**XGBOOST)), "two", narrow),
+    "float32 line": (pipe(columns(), logistic()), "two", narrow),
+    "a far encoder": (imputed_then_encoded("city", OneHotEncoder(handle_unknown="ignore")), "two", as_is),
+    "a far, strict encoder": (imputed_then_encoded("city", OneHotEncoder()), "two", as_is),
     "forest": (pipe(columns(), forest()), "words", as_is),
     "forest with mixed leaves": (pipe(columns(), forest(min_samples_leaf=3)), "grades", as_is),
     "forest with gaps": (forest(), "truth", matrix),
@@ -193,6 +208,11 @@ def in_branch(step):
 
 
 KEPT = {
+    "could not be followed": (imputed_then_encoded("floor", OneHotEncoder(handle_unknown="ignore")), as_is),
+    "bins that are then encoded": (
+        pipe(columns([SimpleImputer(), preprocessing.KBinsDiscretizer(encode="ordinal"), OneHotEncoder()]), forest()),
+        as_is,
+    ),
     "FunctionTransformer(double) has no exact graph": (pipe(in_branch(FunctionTransformer(double)), forest()), as_is),
     "PCA inside a ColumnTransformer has no exact graph": (pipe(in_branch(PCA(2)), logistic()), as_is),
     "KNNImputer has no exact graph": (pipe(KNNImputer(), logistic()), numbers),
@@ -213,8 +233,11 @@ def compile_(folder, tmp_path, monkeypatch):
     """The compiler in this process and on fewer rows: test_compile_commands.py runs it as `pack` does."""
     monkeypatch.setattr(proof_rows, "_ROWS", 500)
 
-    def run(model):
-        source, graph = folder({"model.joblib": pickled(model)}, "source"), tmp_path / "model.compiled"
+    def run(model, config=""):
+        source, graph = (
+            folder({"model.joblib": pickled(model), "emberlet.toml": config}, "source"),
+            tmp_path / "model.compiled",
+        )
         result = child.main({"model": source, "file": "model.joblib", "output": graph}, tmp_path)
         return result.get("obstacle") or {graph.name: graph.read_bytes()}
 
@@ -258,6 +281,24 @@ def test_the_proof_sees_thresholds_that_are_off_by_the_last_bit(compile_, monkey
     exact = trees.Features.largest_at_most
     monkeypatch.setattr(trees.Features, "largest_at_most", lambda *given: np.nextafter(exact(*given), direction))
     assert compile_(pipe(columns(), forest()).fit(TABLE, TARGETS["two"])).startswith("the proof failed: for {'age': ")
+
+
+def test_columns_that_are_declared_float32_are_scaled_as_in_training(compile_, client):
+    """StandardScaler keeps no trace of it, and XGBoost's thresholds lie exactly on its results."""
+    table = numbers(narrow(TABLE))
+    model = pipe(StandardScaler(), xgboost.XGBRegressor(**XGBOOST)).fit(table, TARGETS["score"])
+    config = "column_kinds = {" + ", ".join(f'{name} = "float32"' for name in NUMBERS) + "}\n"
+    assert not np.allclose(model.predict(table), model.predict(numbers(TABLE)))
+    for files in (compile_(model, config), {"model.joblib": pickled(model)}):
+        served = client(files | {"emberlet.toml": f'{config}model = "{next(iter(files))}"'})
+        assert_answers_as(ask(served, numbers(TABLE)), model, table)
+
+
+def test_an_overflow_between_steps_is_refused_as_the_library_refuses_it(compile_, client):
+    model, target, form = EXACT["polynomial"]
+    served = client(compile_(model.fit(form(TABLE), TARGETS[target])))
+    reply = served.post("/invocations", json=records(form(NEW))[0] | {"age": 1e200})
+    assert reply.json()["message"] == "column 'age' has 1e+200 in row 0, which the model cannot take"
 
 
 def test_a_graph_that_no_longer_gives_its_proved_answers_does_not_load(compile_, client):

@@ -44,7 +44,7 @@ _KEYS = {
     "entities": dict,
     "answers": dict,
 }
-_COLUMN_KINDS = ("number", "integer", "boolean", "category", "datetime")
+_COLUMN_KINDS = ("number", "float32", "integer", "boolean", "category", "datetime")
 _BATCH_KEYS = {"max_size": int, "max_delay_ms": float, "allowed_sizes": list, "pad_value": float}
 _SAMPLE_KEYS = {"input": str, "expect": str, "content_type": str, "tolerance": float}
 
@@ -120,7 +120,7 @@ class Config(NamedTuple):
     model: Path | None = None
     requirements: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
-    column_kinds: Mapping[str, Any] = {}  # for the columns that only a pipeline's own code reads
+    column_kinds: Mapping[str, Any] = {}  # for what a pipeline does not show of its columns
     allow_missing: bool = False
     samples: tuple[Sample, ...] = ()
     batch: BatchConfig | None = None

@@ -12,7 +12,9 @@ from emberlet.engines import Resources, load_engine
 from emberlet.engines.tables.compiled import METADATA_KEY, CompiledEngine
 from emberlet.engines.tables.engine import LibraryEngine
 from emberlet.engines.tables.table import first_line
+from emberlet.handlers.graph.inputs import InputReader
 from emberlet.model.config import read_config
+from emberlet.settings import Settings
 from emberlet_packager.engines.tables import smooth, trees
 from emberlet_packager.engines.tables.ensembles import read_ensemble
 from emberlet_packager.engines.tables.features import Features
@@ -48,7 +50,9 @@ def _compile(library: LibraryEngine, model: Path, output: Path) -> int:
         raise CannotCompile(f"{name_of(mixing[0])} comes before trees, and rounding it otherwise could change a branch")
     if not ensemble:
         smooth.check(mixing, final)
-    features = Features(library, by_column, ensemble)
+    config = read_config(model)
+    narrow = InputReader(library.signature.inputs, config, Settings()).float32_inputs
+    features = Features(library, by_column, ensemble, narrow)
     answer, *_ = library.run(features.feeds(features.rows(1)), lambda _: None).values()
     graph = Graph(len(features.slots), is_flat=answer.ndim == 1)
     landmarks = trees.convert(graph, features, ensemble) if ensemble else smooth.convert(graph, features, mixing, final)
@@ -65,6 +69,7 @@ def _compile(library: LibraryEngine, model: Path, output: Path) -> int:
         "classes": list(map(str, classes)) if library.signature.outputs[1:] else [],
         "block_rows": max(16, graph.block_cells // graph.widest),
         "values": graph.values,
+        "may_overflow": bool(mixing),
     }
 
     def saved(**more: Any) -> CompiledEngine:
@@ -74,7 +79,7 @@ def _compile(library: LibraryEngine, model: Path, output: Path) -> int:
 
     rows = Rows(features, landmarks, has_trees=bool(ensemble))
     compiled = saved(witness=saved().witness(rows.with_gaps(_WITNESS_ROWS)))
-    return prove(library, compiled, features, rows, sample_rows(library, read_config(model)))
+    return prove(library, compiled, features, rows, sample_rows(library, config))
 
 
 def _plain(value: Any) -> list[Any]:

@@ -5,9 +5,10 @@ the very input at which the library's result crosses it. So no rounding can diff
 """
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
+from itertools import chain, compress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from emberlet.engines.tables.compiled import UNKNOWN_CODE, Slot
 from emberlet.engines.tables.engine import LibraryEngine
 from emberlet.engines.tables.refusals import Cells, cells_of, feeds_of
 from emberlet_packager.engines.tables.ensembles import Ensemble
+from emberlet_packager.engines.tables.steps import encoded_values
 from emberlet_packager.hooks import CannotCompile
 
 LARGEST = sys.float_info.max
@@ -29,13 +31,17 @@ Key = str | int
 
 
 class Features:
-    def __init__(self, library: LibraryEngine, steps: Sequence[Any], ensemble: Ensemble | None) -> None:
+    def __init__(
+        self, library: LibraryEngine, steps: Sequence[Any], ensemble: Ensemble | None, narrow: Collection[str]
+    ) -> None:
+        """`narrow` names the inputs that a request's reader makes float32."""
         self._library, self._table, self._ensemble = library, library.table, ensemble
         self._steps = [step.transform for step in steps] + ([ensemble.prepare] if ensemble else [])
         columns = [column for column in library.signature.inputs[0].table if column.kind != "unused"]
         self.kinds: dict[Key, str] = {
             place if self._table.takes_matrix else column.name: column.kind for place, column in enumerate(columns)
         }
+        self._narrow = {key for key in self.kinds if key in narrow or (self._table.takes_matrix and narrow)}
         self._fillers = {key: self._table.filler(key) for key in self.kinds}
         self.slots = [self._slot(key, kind) for key, kind in self.kinds.items()]
         if not self.accepts(self.rows(1)):
@@ -48,12 +54,15 @@ class Features:
 
         takes_gap = self._accepted({slot.column: None for slot in self.slots})
         self.slots = [slot._replace(takes_gap=slot.column in takes_gap) for slot in self.slots]
+        encoded = encoded_values([*steps, getattr(ensemble and ensemble.prepare, "__self__", None)])
         if self.numbers:
             self._trace_numbers()
         for place in [place for place, slot in enumerate(self.slots) if slot.categories]:
+            self._complete(place, encoded)
             self._tabulate(place)
         if self.numbers:
             self._find_ranges()
+            self._check_rising(encoded)
 
     @property
     def numbers(self) -> list[int]:
@@ -63,7 +72,7 @@ class Features:
         """Rows that the model takes, as a request's are read, but for the changed columns."""
         cells = {}
         for key, kind in self.kinds.items():
-            cells[key] = np.empty(count, float if kind == "number" else object)
+            cells[key] = np.empty(count, object if kind != "number" else np.float32 if key in self._narrow else float)
             value = changes.get(key, self._fillers[key])
             if kind != "number" and isinstance(value, np.ndarray) and value.dtype == float:
                 value = np.where(np.isnan(value), np.array(None), value)
@@ -160,7 +169,7 @@ class Features:
         if not (kind in _NUMERIC or (known and kind in ("category", "boolean"))):
             what = {"unknown": "has no known type", "category": "has no list of categories"}.get(kind, f"is {kind}")
             raise CannotCompile(f"column {key!r} {what}")
-        return Slot(key, self._fillers[key], known or None)
+        return Slot(key, self._fillers[key], known or None, self._table.narrow_dtype(key))
 
     def _transformed(self, cells: Cells) -> Any:
         """With no check for NaN and infinity, so that one run shows which rows have them."""
@@ -187,6 +196,39 @@ class Features:
             changes = {slot.column: np.array([-1e30, 1e30, np.nan if slot.takes_gap else 0.5]) for slot in chosen}
             found |= _differs(self.read(self.rows(3, changes)), self.base).any(axis=0) << bit
         self.source[found > 0] = places[found[found > 0] - 1]
+
+    def _complete(self, place: int, encoded: list[list[Any]]) -> None:
+        """Adds the categories of any encoder that the column reaches by a way that could not be followed."""
+        slot = self.slots[place]
+        known, is_text = set(slot.categories or ()), self.kinds[slot.column] == "category"
+        lists = ([value for value in values if isinstance(value, str) == is_text] for values in encoded)
+        lists_left = [values for values in lists if not known.issuperset(values)]
+        if self.kinds[slot.column] == "boolean" or not lists_left:
+            return
+        if self._accepted({slot.column: self.unknown(slot)}):
+            others = [value for value in dict.fromkeys(chain(*lists_left)) if value not in known]
+            unknown = [self.unknown(slot._replace(categories=[*known, *others]), number) for number in (0, 1)]
+            first, second = self.read(self.rows(2, {slot.column: unknown}))
+            steady = np.flatnonzero(~_differs(first, second))  # the rest follow the number itself
+            values = self.read(self.rows(len(others), {slot.column: others}), steady)
+            found = list(compress(others, _differs(values, first[steady]).any(axis=1)))
+        else:
+            likely = (values for values in lists_left if slot.filler in values)
+            found = list(chain(*(each for each in likely if self.accepts(self.rows(len(each), {slot.column: each})))))
+        self.slots[place] = slot._replace(categories=list(dict.fromkeys([*(slot.categories or ()), *found])))
+
+    def _check_rising(self, encoded: list[list[Any]]) -> None:
+        """A number that reaches an encoder unseen would have features that jump at its categories and fall back."""
+        marks = np.unique([value for value in chain(*encoded) if not isinstance(value, str)]).astype(float)
+        if len(marks):
+            inputs = np.sort(np.concatenate([marks, marks - 0.5, marks + 0.5]))
+            low, high = self.ranges()
+            changes = {self.slots[place].column: inputs.clip(low[place], high[place]) for place in self.numbers}
+            own = np.flatnonzero(~self.is_coded(np.arange(self.count)))
+            values = self.read(self.rows(len(inputs), changes), own)
+            falls = (np.diff(values, axis=0) < 0) | np.diff(np.isnan(values), axis=0)
+            if (falls | (_differs(values[1:], self.base[own]) & (self.source[own] < 0))).any():
+                raise CannotCompile("an encoder takes a column of numbers that could not be followed to it")
 
     def _tabulate(self, place: int) -> None:
         slot = self.slots[place]
@@ -235,9 +277,12 @@ class Features:
             return np.column_stack([~is_refused[:, self.source[own] == place].any(axis=1) for place in places])
 
         start = np.array([float(self._fillers[key]) for key in keys])
+        largest = np.array(
+            [_largest("float32" if key in self._narrow else self._table.narrow_dtype(key)) for key in keys]
+        )
         for end, sign in (("low", -1), ("high", 1)):
-            found = sign * _last(partial(are_taken, sign), sign * start, np.full(len(keys), LARGEST), _ROWS_A_RUN)
-            unbounded = {key: sign * np.inf for key, value in zip(keys, found, strict=True) if abs(value) == LARGEST}
+            found = sign * _last(partial(are_taken, sign), sign * start, largest, _ROWS_A_RUN)
+            unbounded = dict.fromkeys(compress(keys, abs(found) == largest), sign * np.inf)
             endless = self._accepted(unbounded)
             for place, key, value in zip(places, keys, found.tolist(), strict=True):
                 limit: dict[str, Any] = {end: sign * np.inf if key in endless else value}
@@ -251,6 +296,14 @@ def _as_matrix(table: Any) -> np.ndarray:
     columns = (table.iloc[:, place] for place in range(table.shape[1]))
     coded = (column.cat.codes.replace(-1, np.nan) if hasattr(column, "cat") else column for column in columns)
     return np.column_stack([np.asarray(column, float) for column in coded])
+
+
+def _largest(dtype: str | None) -> float:
+    """The last float64 that a narrower float holds as a finite number."""
+    if not dtype:
+        return LARGEST
+    most = np.finfo(dtype).max
+    return float(np.nextafter(float(most) + float(most - np.nextafter(most, -most)) / 2, 0))
 
 
 def _differs(values: np.ndarray, other: np.ndarray) -> np.ndarray:

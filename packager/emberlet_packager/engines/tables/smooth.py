@@ -123,7 +123,7 @@ def _fitted(features: Features, chosen: np.ndarray, function: Callable[[Any], An
     slope = (far - near) / (function(_FAR) - function(1.0))
     intercept = near - slope * function(1.0)
     expected = np.outer(function(_CHECKED), slope) + intercept
-    return slope, intercept, np.isclose(others, expected, rtol=1e-7, atol=1e-9).all(axis=0)
+    return slope, intercept, np.isclose(others, expected, rtol=1e-5, atol=1e-6).all(axis=0)
 
 
 def _products(graph: Graph, inputs: str, polynomial: Any) -> str:

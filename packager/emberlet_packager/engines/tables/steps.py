@@ -19,6 +19,7 @@ CURVES = {np.log1p: "Log1p", np.log: "Log", np.sqrt: "Sqrt"}
 
 def split(estimator: Any) -> tuple[list[Any], list[Any], Any]:
     *steps, final = _flat(estimator)
+    _check_bins(steps)
     count = next((place for place, step in enumerate(steps) if _mixing_part(step)), len(steps))
     for step in steps[count:]:
         if _parts(step) is not None or not _is_own(step):
@@ -26,6 +27,18 @@ def split(estimator: Any) -> tuple[list[Any], list[Any], Any]:
             place = "" if part is step or not _is_own(part) else f" inside a {name_of(step)}"
             raise CannotCompile(f"{name_of(part or steps[count])}{place} has no exact graph")
     return steps[:count], steps[count:], final
+
+
+def encoded_values(steps: list[Any]) -> list[list[Any]]:
+    """The texts and numbers that any encoder in them learned, for each of its columns."""
+    found = []
+    for step in steps:
+        found += encoded_values(_parts(step) or [])
+        for categories in getattr(step, "categories_", ()):
+            found.append(
+                [value for value in categories.tolist() if isinstance(value, str | int | float) and value == value]
+            )
+    return found
 
 
 def name_of(step: Any) -> str:
@@ -36,6 +49,20 @@ def name_of(step: Any) -> str:
 
 def is_from_sklearn(step: Any) -> bool:
     return type(step).__module__.startswith("sklearn.")
+
+
+def _check_bins(steps: list[Any]) -> None:
+    """A bin's one-hot feature rises and then falls, so no one input stands for a threshold on it."""
+    for place, step in enumerate(steps):
+        is_chain = hasattr(step, "steps")
+        for parts in [_parts(step) or []] if is_chain else ([part] for part in _parts(step) or ()):
+            _check_bins(parts)
+        if _makes_bins(step) and encoded_values(steps[place + 1 :]):
+            raise CannotCompile("bins that are then encoded have no exact graph")
+
+
+def _makes_bins(step: Any) -> bool:
+    return type(step).__name__ in ("KBinsDiscretizer", "Binarizer") or any(map(_makes_bins, _parts(step) or ()))
 
 
 def _is_own(step: Any) -> bool:

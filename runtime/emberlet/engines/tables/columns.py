@@ -26,6 +26,7 @@ class Learned(NamedTuple):
     is_formatted: bool = False  # the user's step makes text of it, in which 1, 1.0 and True differ
     categories: tuple[Any, ...] | None = None  # of the pandas Categorical that a booster takes it as
     refuses_others: bool = False  # otherwise a value that is not among those is missing
+    aliases: tuple[tuple[str, str], ...] = ()  # categories as a request spells them, and as the model does
     problem: str | None = None  # why it cannot be fed as it was in training
 
     def as_column(self, name: str) -> Column:
@@ -59,6 +60,8 @@ def learned_by(step: Any, width: int, names: Sequence[str] = ()) -> list[Learned
         return list(map(_from_categories, categories))
     if len(statistics := getattr(step, "statistics_", ())) == width:
         return [_from_imputer(step, value) for value in statistics]
+    if (dtype := _narrow_dtype(step)) is not None:
+        return [Learned("number", dtype=dtype)] * width
     parts = [part for part in parts_of(step) if getattr(part, "n_features_in_", width) == width]
     return _merged(width, [(part, list(range(width))) for part in parts]) if parts else [Learned("number")] * width
 
@@ -154,8 +157,17 @@ def _from_imputer(imputer: Any, statistic: Any) -> Learned:
     is_evidence = imputer.strategy != "constant"  # a constant says nothing of the column that it fills
     values = [value for value in (statistic if is_evidence else None, marker) if isinstance(value, str | bool)]
     if not values:
-        return Learned("number", gaps=gaps, is_passed_on=not is_evidence)
+        return Learned("number", dtype=_narrow_dtype(imputer), gaps=gaps, is_passed_on=not is_evidence)
     return Learned(_kind_of(values), tuple(values), np.dtype(object), gaps)
+
+
+def _narrow_dtype(step: Any) -> Any:
+    """That of a step that was fitted on floats under 64 bits. It rounds otherwise for them, and a tree may tell."""
+    for name in ("_fit_dtype", "data_min_", "center_", "max_abs_", "lambdas_"):
+        dtype = getattr(fitted := getattr(step, name, None), "dtype", fitted)
+        if isinstance(dtype, np.dtype) and dtype in (np.float32, np.float16):
+            return dtype
+    return None
 
 
 def _is_gap(value: Any) -> bool:
@@ -187,7 +199,8 @@ def _joined(first: Learned, second: Learned) -> Learned:
     best = max(first, second, key=_weight)
     values = first.values + second.values if first.kind == second.kind else best.values
     gaps = first.gaps + tuple(gap for gap in second.gaps if all(gap is not known for known in first.gaps))
-    return best._replace(values=values, gaps=gaps)
+    booster = second if first.categories is None else first
+    return best._replace(values=values, gaps=gaps, categories=booster.categories, refuses_others=booster.refuses_others)
 
 
 def _weight(learned: Learned) -> tuple[int, bool, bool]:
@@ -216,7 +229,7 @@ def _followed(steps: list[Any], width: int) -> list[Learned]:
 
 def _is_encoded(learned: Learned) -> bool:
     """Later steps then see its codes. An imputer's column has objects, or no dtype."""
-    return learned.dtype is not None and learned.dtype.kind != "O"
+    return bool(learned.values) and learned.dtype is not None and learned.dtype.kind != "O"
 
 
 def in_pipeline(steps: list[Any], width: int, names: Sequence[str] = ()) -> list[Learned]:
@@ -229,7 +242,8 @@ def in_pipeline(steps: list[Any], width: int, names: Sequence[str] = ()) -> list
     names = list(getattr(steps[0], "feature_names_in_", names))
     later_names = columns_of(steps[1])[1]
     later = in_pipeline(steps[1:], columns_of(steps[1])[0] or width)
-    later = [learned._replace(categories=None, problem=None) for learned in later]  # the step makes its Categoricals
+    # It is the step that makes any Categoricals, or narrows any floats.
+    later = [each._replace(categories=None, problem=None, dtype=each.dtype if each.values else None) for each in later]
     if names and later_names:
         by_name = dict(zip(later_names, later, strict=True))
         later = [by_name.get(name, unknown) for name in names]

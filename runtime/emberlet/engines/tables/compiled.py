@@ -35,6 +35,7 @@ class Slot(NamedTuple):
     column: str | int  # an input's name, or a place in the sole input's matrix
     filler: Any  # a cell that the model takes
     categories: list[Any] | None = None
+    dtype: str | None = None  # a narrower float, which a number is cast to before it is looked up among those
     # What the library takes. An infinity is text, since this is kept as JSON.
     low: float | str = "-inf"
     high: float | str = "inf"
@@ -60,12 +61,14 @@ class CompiledEngine(Engine):
         self._slots = slots = [Slot(*slot) for slot in about["slots"]]
         self._is_matrix = type(slots[0].column) is int
         self._codes = {place: _codes_of(slot.categories) for place, slot in enumerate(slots) if slot.categories}
+        self._casts = {place: slots[place].dtype for place in self._codes if slots[place].dtype}
         self._low, self._high = (np.array([float(getattr(slot, end)) for slot in slots]) for end in ("low", "high"))
         self._needs_value = np.array([not slot.takes_gap for slot in slots])
         dtype = self.signature.outputs[0].dtype
         self._labels = np.array(about["labels"], object if dtype == "string" else dtype)
         self._classes: list[str] = about["classes"]
-        self._asked = [CLASS, VALUES] if self._classes else [CLASS] if len(self._labels) else [VALUES]
+        self._asked = [CLASS, VALUES] if len(self._labels) else [VALUES]
+        self._may_overflow: bool = about["may_overflow"]  # in a step that mixes columns, where no range shows it
         self._block_rows: int = about["block_rows"]
         self.row_bytes = 8 * (1 + about["values"])
         if witness := about.get("witness"):
@@ -117,11 +120,13 @@ class CompiledEngine(Engine):
     def _run_block(self, inputs: Mapping[str, Any]) -> Outputs | None:
         """None if the library would refuse any of the rows."""
         matrix = self._from_matrix(inputs["input"]) if self._is_matrix else self._from_columns(inputs)
-        return self._session.run(self._asked, {INPUT: matrix}) if self._takes(matrix) else None
+        return self._run_matrix(matrix)
 
-    def _takes(self, matrix: np.ndarray) -> bool:
-        is_refused = (matrix < self._low) | (matrix > self._high) | ((matrix != matrix) & self._needs_value)
-        return not np.count_nonzero(is_refused)
+    def _run_matrix(self, matrix: np.ndarray) -> Outputs | None:
+        if np.count_nonzero((matrix < self._low) | (matrix > self._high) | ((matrix != matrix) & self._needs_value)):
+            return None
+        outputs: Outputs = self._session.run(self._asked, {INPUT: matrix})
+        return None if self._may_overflow and not np.isfinite(outputs[-1]).all() else outputs
 
     def _from_matrix(self, given: np.ndarray) -> np.ndarray:
         matrix = given.take(self._places, axis=1)
@@ -135,7 +140,7 @@ class CompiledEngine(Engine):
 
     def _from_columns(self, inputs: Mapping[Any, Any]) -> np.ndarray:
         columns = [inputs[slot.column] for slot in self._slots]
-        if columns[0].size == 1:  # Python's own values are quicker than twenty arrays
+        if columns[0].size == 1 and not self._casts:  # Python's own values are quicker than twenty arrays
             row = [cells.item() for cells in columns]
             for place, codes in self._codes.items():
                 row[place] = codes.get(cell if (cell := row[place]) == cell else None, UNKNOWN_CODE)
@@ -147,12 +152,15 @@ class CompiledEngine(Engine):
 
     def _encoded(self, place: int, cells: np.ndarray) -> np.ndarray:
         known = self._codes[place]
+        if dtype := self._casts.get(place):
+            with np.errstate(over="ignore"):
+                cells = cells.astype(dtype)
         codes = np.fromiter(map(known.get, cells.tolist(), repeat(UNKNOWN_CODE)), np.float64, len(cells))
         return codes if cells.dtype == object else np.where(cells != cells, known[None], codes)
 
     def _refusal(self, cells: Cells) -> InputError:
         def accepts(tried: Cells) -> bool:
-            return self._takes(self._from_columns(tried))
+            return self._run_matrix(self._from_columns(tried)) is not None
 
         row = first_refused_row(cells, accepts)
         fillers = {slot.column: slot.filler for slot in self._slots}

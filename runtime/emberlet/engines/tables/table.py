@@ -67,6 +67,7 @@ class EstimatorTable:
                 self._columns = refined(estimator, self._columns)
         self.takes_matrix = not has_names and all(map(_fits_a_float, learned))
         self._has_objects = any(column.dtype == np.dtype(object) for column in learned)
+        self._dtypes = {column.dtype for column in learned}
         self._originals = {name: _originals(column) for name, column in self._columns.items()}
         self._codes_of = {
             name: {str(value) if each.kind == "category" else value: code for code, value in enumerate(each.categories)}
@@ -103,6 +104,13 @@ class EstimatorTable:
         """Its categories, as a request's cells are read."""
         return self._learned(column).as_column("").values
 
+    def narrow_dtype(self, column: str | int) -> str | None:
+        """The float under 64 bits that the column is cast to, if any."""
+        if self._takes_codes:
+            return None
+        dtypes = self._dtypes if self.takes_matrix else {self._learned(column).dtype}
+        return next((name for name in ("float32", "float16") if dtypes == {np.dtype(name)}), None)
+
     def _learned(self, column: str | int) -> Learned:
         return self._columns[column if isinstance(column, str) else f"x{column}"]
 
@@ -119,6 +127,7 @@ class EstimatorTable:
         shape = (_ROWS,) if len(used) > 1 or self._takes_documents else (_ROWS, 1)
         return tuple(Port(column.name, _NUMERIC.get(column.kind, "string"), shape, table) for column in used)
 
+    @np.errstate(over="ignore")  # a number that is too large for its column becomes infinite
     def build(self, feeds: Mapping[str, np.ndarray]) -> Any:
         """A copy: a step with copy=False would change the feeds."""
         first = next(iter(feeds.values()))
@@ -126,7 +135,7 @@ class EstimatorTable:
             cells = cells_of(feeds, is_matrix=self.takes_matrix).values()
             return np.column_stack(list(map(self._coded, self._columns, cells)))
         if self.takes_matrix:
-            return first.astype(object if self._has_objects else first.dtype)
+            return first.astype(object if self._has_objects else self.narrow_dtype(0) or first.dtype)
         columns = {
             name: np.full(len(first), np.nan) if learned.kind == "unused" else self._column(name, feeds[name].ravel())
             for name, learned in self._columns.items()
@@ -140,11 +149,13 @@ class EstimatorTable:
 
     def _column(self, name: str, cells: np.ndarray) -> Any:
         learned, gaps = self._columns[name], gaps_in(cells)
-        dtype = learned.dtype or np.dtype(float)
+        dtype = learned.dtype or np.dtype(np.float32 if cells.dtype == np.float32 else float)
         if learned.categories is not None:
             # Always with the categories of training, so that a code does not depend on the other rows.
             codes = np.nan_to_num(self._coded(name, cells), nan=-1).astype(int)
             return import_module("pandas").Categorical.from_codes(codes, learned.categories)
+        if learned.kind == "unknown" and cells.dtype == np.float32:
+            return cells
         if learned.is_formatted:
             return self._formatted(cells, learned)
         if learned.kind == "datetime":
@@ -270,7 +281,7 @@ def _is_long_integer(cell: Any) -> bool:
 def _originals(learned: Learned) -> dict[str, Any]:
     """Categories that are not strings, such as pandas.cut's intervals, by their text."""
     values = learned.values if learned.kind == "category" else ()
-    return {str(value): value for value in values if not isinstance(value, str)}
+    return {str(value): value for value in values if not isinstance(value, str)} | dict(learned.aliases)
 
 
 def _gap_of(learned: Learned) -> Any:

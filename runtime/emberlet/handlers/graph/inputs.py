@@ -38,6 +38,7 @@ class InputReader:
         self._columns = _columns_of(ports, config, settings)
         self.features = self._columns.features
         self._names = {*self._ports, *self.features}
+        self.float32_inputs = _float32_inputs(ports, self.features, config)
         self._frame_keys = {"dataframe_records", "dataframe_split"} - self._names
         takes_text = self._sole is not None and self._sole.dtype == "string"
         self.formats = (
@@ -68,7 +69,7 @@ class InputReader:
 
     def read_value(self, value: Any) -> tuple[Feeds, Layout]:
         if type(value) is dict and (feeds := self._columns.from_plain_records([value])):
-            return feeds, _ONE_RECORD
+            return self._narrowed(feeds) if self.float32_inputs else feeds, _ONE_RECORD
         envelope: str | None
         if is_frame := type(value) is dict and len(value) == 1 and (key := next(iter(value))) in self._frame_keys:
             value, envelope = self._frame(key, value[key]), "predictions"
@@ -208,7 +209,11 @@ class InputReader:
         if shapes != self._last_good_shapes:
             self._check_shapes(feeds)
             self._last_good_shapes = shapes
-        return feeds, layout
+        return self._narrowed(feeds) if self.float32_inputs else feeds, layout
+
+    @np.errstate(over="ignore")
+    def _narrowed(self, feeds: Feeds) -> Feeds:
+        return feeds | {name: feeds[name].astype(np.float32) for name in self.float32_inputs}
 
     def _check_shapes(self, feeds: Feeds) -> None:
         sizes: dict[str, tuple[str, int]] = {}
@@ -241,6 +246,16 @@ def _columns_of(ports: tuple[Port, ...], config: Config, settings: Settings) -> 
             with suppress(ModelError):  # the sample does not fit the model, as running it will show
                 return kind(ports, names, from_sample=True)
     return columns
+
+
+def _float32_inputs(ports: tuple[Port, ...], features: tuple[str, ...], config: Config) -> list[str]:
+    """A table's columns that were float32 in training. A matrix is only if all of its columns were."""
+    named = {name for name, kind in config.column_kinds.items() if kind == "float32"}
+    table = ports[0].table if named and ports else ()
+    if table and not any(column.name == ports[0].name for column in table):
+        return [ports[0].name] if named.issuperset(features or (column.name for column in table)) else []
+    numbers = {column.name for column in table if column.kind in ("number", "unknown")}
+    return [port.name for port in ports if port.name in named & numbers]
 
 
 def _is_column(value: Any) -> bool:

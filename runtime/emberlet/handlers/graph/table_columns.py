@@ -209,7 +209,9 @@ class TableColumns(Columns):
 def with_kinds(ports: tuple[Port, ...], kinds: Mapping[str, Any]) -> tuple[Port, ...]:
     """What the model itself learned of a column stands."""
     table = tuple(
-        column._replace(kind=kinds.get(column.name, "unknown")) if column.kind == "unknown" else column
+        column._replace(kind=kinds.get(column.name, "unknown").replace("float32", "number"))
+        if column.kind == "unknown"
+        else column
         for column in ports[0].table
     )
     return tuple(port._replace(table=table) for port in ports)

@@ -19,7 +19,7 @@ PYFUNC_HANDLER = "mlflow.pyfunc"
 _FILE_KEYS = {"sklearn": "pickled_model", "xgboost": "data", "lightgbm": "data", "catboost": "data", "onnx": "data"}
 _IN_EVERY_REPLY = ("predict", "predict_proba")
 _KINDS = {"string": "category", "boolean": "boolean", "datetime": "datetime"}
-_KINDS |= {"integer": "integer", "long": "integer", "float": "number", "double": "number"}
+_KINDS |= {"integer": "integer", "long": "integer", "float": "float32", "double": "number"}
 
 
 def adopt(model: ModelFolder, settings: Settings) -> ModelFolder:

@@ -70,7 +70,7 @@ def describe(model: Any) -> tuple[list[str] | None, list[Learned]]:
     names = booster.feature_name()
     columns = [Learned("number")] * len(names)
     if lists := booster.pandas_categorical:
-        places = _categorical_places(booster, list(map(len, lists)))
+        places = _categorical_places(booster, lists)
         if places is None:
             columns = [Learned("number", problem=_AMBIGUOUS)] * len(names)
         for place, categories in zip(places or (), lists, strict=False):
@@ -78,8 +78,11 @@ def describe(model: Any) -> tuple[list[str] | None, list[Learned]]:
     return None if names == [f"Column_{place}" for place in range(len(names))] else names, columns
 
 
-def _categorical_places(booster: Any, counts: list[int]) -> tuple[int, ...] | None:
-    """It keeps the categories of pandas' columns in order, but not their places. The codes that it saw show those."""
+def _categorical_places(booster: Any, lists: list[list[Any]]) -> tuple[int, ...] | None:
+    """It keeps the categories of pandas' columns in order, but not their places. The codes that it saw show those.
+
+    An ordered category is a number to it, and a column that was declared categorical may have had no list.
+    """
     listed = re.search(r"\[categorical_feature: ([\d,]*)\]", booster.model_to_string(num_iteration=1))
     declared = set(map(int, filter(None, listed[1].split(",")))) if listed else set()
     # A number's range is "[0:8]", a category's codes "-1:2:0:1", and a constant column's "none".
@@ -87,20 +90,28 @@ def _categorical_places(booster: Any, counts: list[int]) -> tuple[int, ...] | No
     seen = [[float(end) for end in text.strip("[]").split(":") if end != "none"] for text in ranges]
     declared |= {place for place, text in enumerate(ranges) if text[0] not in "[n"}
 
-    def fits(place: int, count: int) -> bool:
-        if place in declared:
-            return max(seen[place], default=0) < count
-        return seen[place] == [0, count - 1]  # an ordered category is a number to it
+    def fits_declared(place: int, values: list[Any]) -> bool:
+        return max(seen[place], default=-1) < len(values)
 
-    if len(declared) == len(counts) and all(map(fits, sorted(declared), counts)):
-        return tuple(sorted(declared))
+    has_one_each = len(declared) == len(lists) and all(map(fits_declared, sorted(declared), lists))
+
+    def fits(place: int, values: list[Any]) -> bool:
+        if place in declared:
+            return fits_declared(place, values)
+        if not values:
+            return not (has_one_each or seen[place])
+        # Text in the wrong column is refused by each request, but numbers there would go unnoticed.
+        is_text, has_all_codes = isinstance(values[0], str), seen[place] == [0, len(values) - 1]
+        if has_one_each:
+            return has_all_codes and values != (sorted(values, key=str) if is_text else list(range(len(values))))
+        return has_all_codes if is_text else bool(seen[place]) and set(seen[place]) <= set(range(len(values)))
 
     @cache
     def ways(index: int, first: int) -> tuple[tuple[int, ...], ...]:
         """Up to two, for the lists from `index` on."""
-        if index == len(counts):
+        if index == len(lists):
             return ((),)
-        places = (place for place in range(first, len(seen)) if fits(place, counts[index]))
+        places = (place for place in range(first, len(seen)) if fits(place, lists[index]))
         return tuple([(place, *rest) for place in places for rest in ways(index + 1, place + 1)][:2])
 
     return found[0] if len(found := ways(0, 0)) == 1 else None

@@ -20,7 +20,7 @@ from emberlet.engines.tables.columns import Learned, from_categorical
 from emberlet.engines.tables.engine import LibraryEngine
 from emberlet.engines.tables.table import first_line
 
-_CLASSIFIERS = ("binary:logistic", "binary:logitraw", "binary:hinge", "multi:softprob", "multi:softmax")
+_CLASSIFIERS = ("binary:logistic", "binary:hinge", "multi:softprob", "multi:softmax")
 _VERSION = re.compile(rb'(?s)"version"\s*:\s*\[\s*(\d+),\s*(\d+)|version\[#L\0{7}\x03i(.)i(.)')  # JSON, or UBJSON
 _KEEPS_CATEGORIES, _KEEPS_ACCENTS = (3, 1), (3, 4)
 _INSTALLED = tuple(map(int, xgboost.__version__.split(".")[:2]))
@@ -52,7 +52,7 @@ class Booster(BareBooster):
             self.has_probabilities = int(sizes.get("num_target", 1)) == 1
 
     def answer(self, table: Any) -> tuple[np.ndarray, Any]:
-        is_raw = self.classes_ is not None and self.objective in ("binary:logitraw", "multi:softmax")
+        is_raw = self.classes_ is not None and self.objective == "multi:softmax"
         if self.kind == "gblinear":
             matrix = xgboost.DMatrix(table, missing=self.missing)
             scores = self.model.predict(matrix, output_margin=is_raw, validate_features=False)
@@ -62,9 +62,9 @@ class Booster(BareBooster):
         if self.classes_ is None:
             return scores, None
         if is_raw:
-            from scipy.special import expit, softmax
+            from scipy.special import softmax
 
-            scores = expit(scores) if self.objective == "binary:logitraw" else softmax(scores, axis=1)
+            scores = softmax(scores, axis=1)
         return self.classified(scores) if self.has_probabilities else ((scores > 0.5).astype(int), None)
 
 
