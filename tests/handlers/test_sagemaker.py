@@ -143,7 +143,7 @@ def test_variables_say_where_the_script_is(client, monkeypatch, path, program, d
         ({SCRIPT: "def model_fn(model_dir): return {}"}, {}, "needs a predict_fn: model_fn returned a dict"),
         ({SCRIPT: TRIPLE + "def input_fn(data): ..."}, {}, r"input_fn must take \(data, content_type\)"),
         ({SCRIPT: TRIPLE + "transform_fn = output_fn = print"}, {}, "transform_fn, which cannot be used with output"),
-        ({SCRIPT: "import pyod", "code/requirements.txt": "tiny"}, {}, "pip install -r .*requirements.txt pyod"),
+        ({SCRIPT: "import torch", "code/requirements.txt": "tiny"}, {}, "pip install -r .*requirements.txt torch"),
         ({SCRIPT: "from sagemaker_inference import model_server"}, {}, "Emberlet has only sagemaker_inference's"),
     ],
 )

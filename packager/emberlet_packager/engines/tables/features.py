@@ -211,7 +211,7 @@ class Features:
             first, second = self.read(self.rows(2, {slot.column: unknown}))
             steady = np.flatnonzero(~_differs(first, second))  # the rest follow the number itself
             values = self.read(self.rows(len(others), {slot.column: others}), steady)
-            found = list(compress(others, _differs(values, first[steady]).any(axis=1)))
+            found = [others[row] for row in np.flatnonzero(_differs(values, first[steady]).any(axis=1))]
         else:
             likely = (values for values in lists_left if slot.filler in values)
             found = list(chain(*(each for each in likely if self.accepts(self.rows(len(each), {slot.column: each})))))

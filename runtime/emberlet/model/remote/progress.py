@@ -1,7 +1,6 @@
 """What a download tells the user, on stderr: a live bar on a terminal, whole lines elsewhere."""
 
 import logging
-import shutil
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -50,6 +49,8 @@ def downloading(name: str, size: int) -> Iterator[Callable[[int], None]]:
 
 
 def _draw(name: str, done: int, size: int) -> None:
+    import shutil
+
     bar = ("#" * (_BAR_CELLS * done // size)).ljust(_BAR_CELLS, "-")
     line = f"{name} [{bar}] {100 * done // size:3}% of {_amount(size)}"
     columns = shutil.get_terminal_size().columns

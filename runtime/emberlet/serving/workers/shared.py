@@ -10,7 +10,7 @@ from emberlet.serving.queue import Job, JobQueue
 from emberlet.serving.workers import Runner, Worker, WorkerStatus
 from emberlet.serving.workers.threads import ThreadPool
 
-_INLINE_SECONDS = 0.0002  # about what the hand-over to a thread costs
+_INLINE_SECONDS = 0.0005  # about what the hand-over to a thread costs under load
 _INLINE_BYTES = 16_384
 _QUICK_CALLS_TO_INLINE = 3
 
