@@ -52,7 +52,7 @@ def test_a_key_guards_every_route_but_the_health_check(serve, folder):
         for method, path in routes:
             for headers in ({}, {"x-api-key": "firs"}, {"authorization": "Basic first"}, {"x-api-key": "first,second"}):
                 reply = server.http.request(method, base + re.sub(r"{\w+}", "m", path), headers=headers)
-                assert reply.status_code == (200 if path == "/ping" else 401), (method, path)
+                assert reply.status_code == (200 if path in ("/ping", "/health") else 401), (method, path)
     assert (reply.json()["type"], reply.headers["www-authenticate"]) == ("Unauthorized", "Bearer")
     for headers in ({"x-api-key": "second"}, {"authorization": "bearer first"}):
         assert server.http.post("/invocations", json=ROW, headers=headers).json() == [2, 4, 6]

@@ -287,6 +287,14 @@ def test_a_text_task_reads_the_named_column(predict, folder, given):
         assert "--column" in predict(model, name, None, status=1)
 
 
+@pytest.mark.parametrize("count", [1, 30])
+def test_texts_that_were_cut_are_counted(folder, tmp_path, count):
+    (tmp_path / "in.jsonl").write_text(f'"{"good film " * 9}"\n"film"\n' * count)
+    flags = ["--chunk-rows", "8"] * (count > 1)
+    done = emberlet("predict", folder(embedder("[text]\nmax_tokens = 5")), tmp_path / "in.jsonl", *flags)
+    assert f"warning: {count} of the texts" in done.stderr
+
+
 def test_a_classifiers_labels_are_columns_best_first(predict, folder):
     model = folder(text_model("text-classification", CLASSIFIER, config={"id2label": dict(enumerate("abcd"))}))
     [answer] = json.loads(predict(model, "in.json", '["good film"]'))

@@ -178,7 +178,10 @@ def test_a_missing_number_is_refused_where_the_estimator_cannot_take_one(post):
         ({"model.joblib": saved(LinearRegression())}, "does not say which columns it takes: fit it"),
         ({"model.joblib": saved(LinearRegression())[:60]}, "It may be damaged"),
         ({"model.joblib": b"cpyod.core\nBooster\n."}, "it needs pyod, which is not installed"),
-        ({"model.keras": b"{", "emberlet.toml": 'model = "model.keras"'}, "handler.py and list its package in `requirem"),
+        (
+            {"model.keras": b"{", "emberlet.toml": 'model = "model.keras"'},
+            "handler.py and list its package in `requirem",
+        ),
     ],
 )
 def test_a_file_that_cannot_be_served_is_explained(client, files, cause):

@@ -17,7 +17,7 @@ from support.tasks import embedding, encoder
 from support.tools import emberlet
 
 NLI = ("CONTRADICTION", "NEUTRAL", "ENTAILMENT")
-TIMM = {"config.json": '{"architecture": "resnet18"}', "model.safetensors": ""}
+TIMM = {"config.json": '{"architecture": "resnet18", "pretrained_cfg": {}}', "model.safetensors": ""}
 GRAPH = {"onnx/model.onnx": encoder()}
 
 
@@ -94,7 +94,12 @@ def test_a_folders_own_graph_is_served_and_packed_with_its_task(client, tmp_path
 
 @pytest.mark.parametrize(
     "others",
-    [{"emberlet.toml": ""}, checkpoint("BertForMaskedLM"), {"config.json": "[not transformers']"}],
+    [
+        {"emberlet.toml": ""},
+        checkpoint("BertForMaskedLM"),
+        {"config.json": "[not transformers']"},
+        {"config.json": '{"architecture": "mlp"}'},
+    ],
 )
 def test_a_graph_that_is_configured_or_fits_no_task_takes_tensors(folder, others):
     assert opened(folder(checkpoint("BertModel") | GRAPH | others)) == (None, False)

@@ -94,6 +94,31 @@ def test_the_client_classifies_an_image(serve, folder):
     assert classify(RED_DOT, top_k=2) == found[:2]
 
 
+def test_options_count_at_the_top_and_under_parameters(client):
+    post, long = client(prompted()).post, "good film " * 9
+    for path in ("/", "/embed"):
+        nested = post(path, json={"inputs": "film", "parameters": {"prompt_name": "query"}}).json()
+        assert nested == post(path, json={"inputs": "query film"}).json() != post(path, json={"inputs": "film"}).json()
+        assert post(path, json={"inputs": long, "parameters": {"truncate": False}}).status_code == 422
+    inputs = {"source_sentence": long, "sentences": ["film"]}
+    assert post("/similarity", json={"inputs": inputs, "truncate": False}).status_code == 422
+
+
+def test_parameters_do_not_change_the_scale_of_a_score(client):
+    post, pair = client(reranker()).post, [[QUERY, CANDIDATES[0]]]
+    assert (
+        post("/predict", json={"inputs": pair, "parameters": {}}).json()
+        == post("/predict", json={"inputs": pair}).json()
+    )
+
+
+def test_an_nli_model_gets_the_pairs_and_the_labels_in_a_query(serve, folder):
+    post = serve(*(folder(tiny_model(task), task) for task in OTHER_TASKS)).http.post
+    assert {each["label"] for each in post("/predict", json={"inputs": ["good", "film"]}).json()} > {"neutral"}
+    answer = post("/invocations?candidate_labels=good,bad", json={"inputs": "film"}).json()["outputs"]
+    assert {each["label"] for each in answer} == {"good", "bad"}
+
+
 def test_health_needs_no_key_and_the_rest_do(url):
     info = InferenceClient(url, provider="hf-inference", token=KEY).get_endpoint_info()
     assert (info["model_id"], info["max_input_length"]) == ("embedder", 5)

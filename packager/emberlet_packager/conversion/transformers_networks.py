@@ -53,8 +53,13 @@ class Network(torch.nn.Module):  # type: ignore[misc]
 def _load_transformer(checkpoint: Checkpoint, task: TaskRow) -> Any:
     has_decoder = not task.architecture and checkpoint.config.values.get("model_type") in ("t5", "mt5", "umt5")
     kind = getattr(transformers, "AutoModelForTextEncoding" if has_decoder else task.auto_class)
+    config = transformers.AutoConfig.from_pretrained(checkpoint.path, **LOCAL)
+    (getattr(config, "model_args", None) or {}).pop(
+        "num_classes", None
+    )  # timm saves it, and transformers passes it too
     network, report = kind.from_pretrained(
         checkpoint.path,
+        config=config,
         use_safetensors=True,
         dtype=torch.float32,
         attn_implementation="eager",  # config.json could otherwise name a kernel to download and run

@@ -250,7 +250,7 @@ ENGINES = (
         compiler="engines.torch_export.compile:compile_model",
     ),
     _TORCHSCRIPT,
-    _TORCHSCRIPT._replace(name="torch_pickle", suffixes=(".pth",), is_last_resort=True),
+    _TORCHSCRIPT._replace(name="torch_pickle", suffixes=(".pth", ".safetensors"), is_last_resort=True),
     _SKLEARN,
     EngineRow("compiled", "engines.tables.compiled", (".compiled",), cpu_only="a table model's graph runs on the CPU"),
     _SKLEARN._replace(suffixes=(".pkl", ".pickle", ".skops"), is_last_resort=True),

@@ -67,7 +67,8 @@ class Checkpoint:
 
     @property
     def is_timm(self) -> bool:
-        return "architecture" in self.config.values
+        values = self.config.values
+        return "architecture" in values and ("pretrained_cfg" in values or "crop_pct" in values)
 
     @property
     def has_weights(self) -> bool:

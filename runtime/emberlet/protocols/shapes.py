@@ -1,5 +1,6 @@
 """Tells what a JSON body is from its keys, on a route that takes every kind, as SageMaker's only route must."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +11,7 @@ from emberlet.handlers.base import Call
 EMBEDDERS = ("text-embedding",)
 RERANKERS = ("rerank", "text-classification")  # a cross-encoder may be served as either
 CLASSIFIERS = ("text-classification", "rerank")
+TAKE_PAIRS = (*CLASSIFIERS, "zero-shot-classification")
 # The tasks that a bare text is never meant for.
 KEYS_OF_TASKS = {
     "rerank": ({"query", "texts"}, {"query", "documents"}),
@@ -20,16 +22,17 @@ KEYS_OF_TASKS = {
 _EMBEDDING_KEYS = {"input", "source_sentence", "normalize", "dimensions", "prompt_name"}
 
 
-def tasks_of(document: dict[str, Any]) -> tuple[str, ...]:
+def tasks_of(document: dict[str, Any], query: Iterable[str]) -> tuple[str, ...]:
     """The tasks that it must be meant for, in order of preference, if it shows that."""
     item = document.get("inputs", document.get("instances"))
     item = item[0] if type(item) is list and item else item
     keys = {key for part in (document, item, document.get("parameters")) if type(part) is dict for key in part}
+    keys.update(query)
     for task, forms in KEYS_OF_TASKS.items():
         if any(keys >= form for form in forms):
             return RERANKERS if task == "rerank" else (task,)
     if "text_pair" in keys or (type(item) is list and len(item) == 2 and type(item[0]) is str):
-        return CLASSIFIERS
+        return TAKE_PAIRS
     return EMBEDDERS if keys & _EMBEDDING_KEYS else ()
 
 

@@ -11,6 +11,7 @@ from emberlet import codecs
 from emberlet.codecs.body import Body
 from emberlet.codecs.compression import GZIP_MAGIC
 from emberlet.codecs.footprint import DICT_BYTES, STRING_BYTES
+from emberlet.codecs.form import parse_fields
 from emberlet.core import registry
 from emberlet.core.errors import InputError, WrongTask, brief, listing
 from emberlet.core.messages import Request
@@ -76,7 +77,11 @@ def _choose(manager: Manager, settings: Settings, request: Request, tasks: Seque
     if tasks and not isinstance(wanted, str | None):
         raise InputError(f"model must be a string, not {brief(wanted)}")
     wanted = wanted if type(wanted) is str else None
-    name = choose_model(manager, settings, wanted, tasks) if tasks else _for_any_body(manager, settings, wanted, fields)
+    name = (
+        choose_model(manager, settings, wanted, tasks)
+        if tasks
+        else _for_any_body(manager, settings, wanted, fields, request.query)
+    )
     if manager.style_of(name) == "task":
         request.parsed_body = document
         objects = body.data.count(b"{") + body.data.count(b"[")
@@ -90,12 +95,16 @@ def _choose(manager: Manager, settings: Settings, request: Request, tasks: Seque
     return name, 0
 
 
-def _for_any_body(manager: Manager, settings: Settings, wanted: str | None, fields: dict[str, Any]) -> str:
+def _for_any_body(
+    manager: Manager, settings: Settings, wanted: str | None, fields: dict[str, Any], query: bytes
+) -> str:
     if not wanted:
         with suppress(InputError):
             return manager.resolve(None)[0]
     try:
-        return choose_model(manager, settings, wanted, registry.load("protocols.shapes:tasks_of")(fields))
+        return choose_model(
+            manager, settings, wanted, registry.load("protocols.shapes:tasks_of")(fields, parse_fields(query, settings))
+        )
     except WrongTask:  # a handler's inputs may have the same names
         return choose_model(manager, settings, wanted, ())
 

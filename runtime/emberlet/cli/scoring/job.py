@@ -1,6 +1,7 @@
 """Decides whether a file is one request or many, and turns their replies into one result."""
 
 import json
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from itertools import chain
@@ -120,6 +121,7 @@ class Job:
             raise EmberletError(f"the handler answered {reply.status}: {reply.body[:1000].decode(errors='replace')}")
         with self._writing() as write:
             write(reply.body + b"\n" * (reply.content_type == codecs.JSON))
+        _report_cut(_count_cut(reply))
         return int(reply.status >= 400)
 
     def _in_chunks(self) -> int:
@@ -148,7 +150,7 @@ class Job:
         return 0
 
     def _write_all(self, replies: Iterator[tuple["Chunk", Reply]]) -> None:
-        rows, total, header, bar = 0, None, None, ProgressBar()
+        rows, cut, total, header, bar = 0, 0, None, None, ProgressBar()
         marks: dict[str, str] = {}  # where each decimal mark was first read
         try:
             with self._writing() as write:
@@ -168,11 +170,13 @@ class Job:
                     if header not in (None, reply.body[:size]):
                         raise NotAcceptable(f"the answers to {chunk.place} have other columns; write JSON Lines")
                     write(reply.body if header is None else reply.body[size:])
+                    cut += _count_cut(reply)
                     header = reply.body[:size]
                     bar.show(rows := rows + int(reply.headers[ROW_COUNT]), chunk.progress)
             total = rows
         finally:
             bar.close(total)
+        _report_cut(cut)
 
     @contextmanager
     def _writing(self) -> Iterator[Callable[[bytes], object]]:
@@ -195,6 +199,15 @@ class Job:
     def _request(self, body: bytes, content_type: str, plan: Plan) -> Request:
         headers = {"content-type": content_type, "accept": codecs.JSON if plan.names_answers else self._accept}
         return Request(body, headers, protocol="scoring", parameters={"plan": json.dumps(plan)})
+
+
+def _count_cut(reply: Reply) -> int:
+    return int(reply.headers.get("x-truncated-count", 0))
+
+
+def _report_cut(count: int) -> None:
+    if count:
+        print(f"warning: {count:,} of the texts had more tokens than the model takes, and were cut", file=sys.stderr)
 
 
 def _is_empty(reply: Reply) -> bool:

@@ -7,7 +7,7 @@ from emberlet import codecs
 from emberlet.codecs.json import encode
 from emberlet.core.errors import EmptyInput, InputError, brief
 from emberlet.handlers.base import Call, Handler
-from emberlet.protocols.shapes import CLASSIFIERS, EMBEDDERS
+from emberlet.protocols.shapes import CLASSIFIERS, EMBEDDERS, TAKE_PAIRS
 from emberlet.protocols.texts import flag, ranking, read_object, served_as, start_ranking, text, texts
 from emberlet.tasks.handler import TaskHandler
 
@@ -45,7 +45,7 @@ def _route_for(handler: Handler, document: Document) -> str:
 
 
 def _embed(handler: Handler, call: Call, document: Document) -> _Started:
-    options = _options(document, "prompt_name", "dimensions") | {"normalize": flag(document, "normalize") is not False}
+    options = {"normalize": True} | _options(document, "prompt_name", "dimensions", "normalize")
     rows = served_as(handler, call, EMBEDDERS).adopt(call, texts(document, "inputs"), options)
     return rows, lambda handler: handler.answers(call)
 
@@ -58,7 +58,7 @@ def _similarity(handler: Handler, call: Call, document: Document) -> _Started:
     if type(inputs := document.get("inputs")) is not dict:
         raise InputError(f"inputs must be an object with source_sentence and sentences, not {brief(inputs)}")
     items = [text(inputs, "source_sentence"), *texts(inputs, "sentences")]
-    options = _options(_parameters(document), "prompt_name") | {"normalize": True}
+    options = _options(document, "prompt_name") | {"normalize": True}
     return served_as(handler, call, EMBEDDERS).adopt(call, items, options), cosines
 
 
@@ -74,11 +74,15 @@ def _rerank(handler: Handler, call: Call, document: Document) -> _Started:
 
 
 def _predict(handler: Handler, call: Call, document: Document) -> _Started:
-    handler, inputs = served_as(handler, call, CLASSIFIERS), document.get("inputs")
+    handler, inputs = served_as(handler, call, TAKE_PAIRS), document.get("inputs")
     if "parameters" in document:  # which TEI's own body never has
+        if "raw_scores" in handler.task.options and _parameters(document).get("function_to_apply") is None:
+            document = {"raw_scores": False} | document  # from 0 to 1, as without them
         return _pipeline(handler, call, document)
     if inputs == []:
         raise EmptyInput("inputs is an empty list")
+    if flag(document, "raw_scores") and "raw_scores" not in handler.task.options:
+        raise InputError("raw_scores needs the model to be served with --task text-classification")
     is_batch = type(inputs) is list and type(inputs[0]) is list
     items = [_text_or_pair(each) for each in (inputs if is_batch and inputs else [inputs])]
     rows = handler.adopt(call, items, _options(document) | {"raw_scores": bool(flag(document, "raw_scores"))})
@@ -98,7 +102,11 @@ _ROUTES = {"embed": _embed, "similarity": _similarity, "rerank": _rerank, "predi
 
 
 def _options(document: Document, *more: str) -> Document:
-    return {name: document[name] for name in (*_CUTTING, *more) if document.get(name) is not None}
+    """Clients differ on whether they go under `parameters`."""
+    given = {
+        key: value for part in (document, _parameters(document)) for key, value in part.items() if value is not None
+    }
+    return {name: given[name] for name in (*_CUTTING, *more) if name in given}
 
 
 def _parameters(document: Document) -> Document:

@@ -8,7 +8,7 @@ from emberlet.api.exchange import Exchange
 from emberlet.api.routes import ping
 from emberlet.core.messages import Reply
 from emberlet.protocols.routing import error_reply, predict_by_task
-from emberlet.protocols.shapes import CLASSIFIERS, EMBEDDERS, RERANKERS
+from emberlet.protocols.shapes import EMBEDDERS, RERANKERS, TAKE_PAIRS
 from emberlet.serving.service import Service
 
 _BY_TYPE = {"EmptyInput": (400, "Empty"), "WrongTask": (424, "Backend")}
@@ -40,7 +40,7 @@ async def _answer(route: str, tasks: Sequence[str], service: Service, exchange: 
 embed = partial(_answer, "embed", EMBEDDERS)
 similarity = partial(_answer, "similarity", EMBEDDERS)
 rerank = partial(_answer, "rerank", RERANKERS)
-predict = partial(_answer, "predict", CLASSIFIERS)
+predict = partial(_answer, "predict", TAKE_PAIRS)
 root = partial(_answer, "", ())  # the model's task and the body's form decide
 
 

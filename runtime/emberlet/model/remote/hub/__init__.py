@@ -11,7 +11,7 @@ import orjson
 from emberlet.core.registry import TASK_FILES
 from emberlet.model.checkpoint import VOCABULARIES, Checkpoint
 from emberlet.model.config import name_from
-from emberlet.model.manifest import FORMAT_VERSION, MANIFEST_FILE, Origin
+from emberlet.model.manifest import MANIFEST_FILE, Origin
 from emberlet.model.remote.errors import DownloadError, retrying
 from emberlet.model.remote.hub.address import DEFAULT_REVISION, WRONG_FORM, Address, parse_address
 from emberlet.model.remote.hub.client import Commit, Repository, endpoint
@@ -107,6 +107,6 @@ def _copy(repository: Repository, address: Address, commit: Commit, transfer: Tr
             transfer.admit(Checkpoint(address.repository, transfer.target, forms.checkpoint))
         copy_each(forms.checkpoint)
     # A manifest that lists no files carries the name and the origin to whoever opens or packs the folder.
-    ours = {"formatVersion": FORMAT_VERSION, "origin": origin._asdict(), "files": {}}
+    ours = {"formatVersion": 1, "origin": origin._asdict(), "files": {}}
     manifest = {"model": {"modelName": name_from(address.name)}, "emberlet": ours}
     transfer.write(transfer.place(MANIFEST_FILE), [orjson.dumps(manifest)])
