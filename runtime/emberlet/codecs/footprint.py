@@ -15,6 +15,9 @@ SHARED_FLOATS = 1 << 15
 EMPTY_BYTES = 32  # more for an empty list or dict: its readers' own lists of them would outgrow the estimate
 _WORST_GROWTH = 240  # a byte of MessagePack can be a dict
 _WORST_FLAT_GROWTH = 48  # of JSON's short, distinct keys, with the parser's own tree
+_TEXT_GROWTH = 16  # of long strings, at four bytes a character, with that tree
+_WORST_MEMBER_BYTES = 320
+_NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
 _BRACKET_BYTES = 2 * DICT_BYTES
 
 
@@ -23,9 +26,15 @@ def surely_fits(data: bytes, settings: Settings) -> bool:
 
 
 def json_surely_fits(data: bytes, settings: Settings) -> bool:
-    """JSON grows most by its brackets, so counting those lets a longer body go to the quicker parser."""
-    room = settings.max_queue_mb * MEBIBYTE - len(data) * _WORST_FLAT_GROWTH
-    return surely_fits(data, settings) or (room > 0 and (data.count(b"[") + data.count(b"{")) * _BRACKET_BYTES <= room)
+    """JSON grows by its brackets and its members, so counting those lets a longer body go to the quicker parser."""
+    if surely_fits(data, settings):
+        return True
+    if (room := settings.max_queue_mb * MEBIBYTE - len(data) * _TEXT_GROWTH) < 0:
+        return False
+    marks = data.translate(None, _NOT_MARKS)
+    commas = marks.count(b",")
+    members = min(commas * _WORST_MEMBER_BYTES, len(data) * (_WORST_FLAT_GROWTH - _TEXT_GROWTH))
+    return members + (len(marks) - commas) * _BRACKET_BYTES <= room
 
 
 def check_footprint(size: float, settings: Settings) -> None:

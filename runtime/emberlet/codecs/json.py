@@ -35,9 +35,9 @@ def as_utf8(data: bytes, media: MediaType, settings: Settings) -> bytes:
 
 def parse(data: bytes, settings: Settings, line: int = 1, load: Callable[[bytes], Any] | None = None) -> Any:
     """`line` is where `data` starts in the body, and `load` the loader that its lines share."""
-    check_limits(data, settings, shares_floats=True)
+    is_small = check_limits(data, settings, shares_floats=True)
     try:
-        if load or footprint.json_surely_fits(data, settings):
+        if load or is_small:
             return (load or _loads)(data)
         with footprint.gc_paused():
             return frugal_loader()(data)
@@ -96,11 +96,12 @@ def _located(message: str, data: bytes) -> json.JSONDecodeError:
     return json.JSONDecodeError(cause.replace("trailing characters", "content after the document"), before, len(before))
 
 
-def check_limits(data: bytes, settings: Settings, *, shares_floats: bool = False) -> None:
-    """For JSON that is about to be parsed."""
+def check_limits(data: bytes, settings: Settings, *, shares_floats: bool = False) -> bool:
+    """For JSON that is about to be parsed. True if any parser's result would fit."""
     check_nesting(data, settings.max_nesting_levels)
-    if not footprint.json_surely_fits(data, settings):
+    if not (is_small := footprint.json_surely_fits(data, settings)):
         json_scan.check_json(data, settings, shares_floats=shares_floats)
+    return is_small
 
 
 def check_nesting(data: bytes, limit: int) -> None:

@@ -14,6 +14,7 @@ from emberlet.core.errors import PredictionError
 MANY_ROWS = 4096
 
 _PLAIN = (str, int, float, bool, bytes, type(None))
+_AS_PYTHON = ("float64", "int64")
 _BLOCK_VALUES = 16_384
 
 
@@ -39,8 +40,9 @@ def records_of(columns: Mapping[str, Any], count: int) -> Sequence[dict[str, Any
 
 
 def _records(columns: Mapping[Any, Any]) -> list[dict[Any, Any]]:
-    cells = (column.tolist() if getattr(column, "dtype", None) == "float64" else column for column in columns.values())
-    return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
+    # A float32 stays NumPy's, whose digits are fewer.
+    cells = (column.tolist() if getattr(column, "dtype", None) in _AS_PYTHON else column for column in columns.values())
+    return list(map(dict, map(zip, repeat(tuple(columns)), zip(*cells, strict=True))))
 
 
 def as_columns(maps: list[Any]) -> dict[Any, np.ndarray] | None:

@@ -68,8 +68,8 @@ class InputReader:
         return self.read_value(value)
 
     def read_value(self, value: Any) -> tuple[Feeds, Layout]:
-        if type(value) is dict and (feeds := self._columns.from_plain_records([value])):
-            return self._narrowed(feeds) if self.float32_inputs else feeds, _ONE_RECORD
+        if type(value) is dict and len(value) > 1 and (feeds := self._columns.from_plain_records([value])):
+            return self._narrowed(feeds), _ONE_RECORD
         envelope: str | None
         if is_frame := type(value) is dict and len(value) == 1 and (key := next(iter(value))) in self._frame_keys:
             value, envelope = self._frame(key, value[key]), "predictions"
@@ -209,11 +209,13 @@ class InputReader:
         if shapes != self._last_good_shapes:
             self._check_shapes(feeds)
             self._last_good_shapes = shapes
-        return self._narrowed(feeds) if self.float32_inputs else feeds, layout
+        return self._narrowed(feeds), layout
 
-    @np.errstate(over="ignore")
     def _narrowed(self, feeds: Feeds) -> Feeds:
-        return feeds | {name: feeds[name].astype(np.float32) for name in self.float32_inputs}
+        if not self.float32_inputs:
+            return feeds
+        with np.errstate(over="ignore"):
+            return feeds | {name: feeds[name].astype(np.float32) for name in self.float32_inputs}
 
     def _check_shapes(self, feeds: Feeds) -> None:
         sizes: dict[str, tuple[str, int]] = {}
