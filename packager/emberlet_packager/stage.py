@@ -31,6 +31,7 @@ from emberlet_packager.model_code import engine_file
 from emberlet_packager.requirements import requirements_of
 from emberlet_packager.samples.checking import check_samples
 from emberlet_packager.samples.recording import keep_recordings, record_samples
+from emberlet_packager.samples.reduced_decoding import reduced_decoding_error
 
 
 class StagedModel(NamedTuple):
@@ -41,6 +42,7 @@ class StagedModel(NamedTuple):
     int8_errors: Errors | None = None
     compiled_from: CompiledFrom | None = None
     engine: str | None = None
+    reduced_decoding_error: float | None = None
 
 
 def stage_model(
@@ -93,12 +95,13 @@ def stage_model(
             Columns(signature.inputs, staged.config.features)  # raises if the features do not fit
         if verify:
             check_samples(staged, plain.path if optimised else None)
+        decoding_error = reduced_decoding_error(staged) if verify else None
         errors = None if int8_tolerance is None else quantize(staged, int8_tolerance)
         origin = source.manifest.origin if source.manifest else None
         write_manifest(staged, signature, origin, compiled_from, selection.included)
     may_read_images = staged.has_code or bool(staged.config.task and staged.task.reads_images)
     engine = engine_of(file).name if (file := engine_file(staged)) else None
-    return StagedModel(staged.name, into, requirements, may_read_images, errors, compiled_from, engine)
+    return StagedModel(staged.name, into, requirements, may_read_images, errors, compiled_from, engine, decoding_error)
 
 
 def _select(source: ModelFolder, output: Path | None, *, to_convert: bool) -> tuple[Selection, bool]:

@@ -9,6 +9,7 @@ from PIL import Image
 from emberlet.core.errors import ModelError
 from emberlet.tasks.images import ImagePreprocessor
 from support.tasks import image_file, scores, softmax
+from support.tools import emberlet
 
 PLAIN = '[image]\nsize = [4, 6]\nscale = 1\n[classification]\nactivation = "none"\ntop_k = 999'
 COLOUR = Image.new("RGB", (30, 20), (200, 100, 50))
@@ -211,3 +212,35 @@ def test_the_config_can_stand_in_for_a_processor_that_is_not_built_in(client):
 def test_a_model_that_would_need_a_guess_does_not_load(client, files, words):
     with pytest.raises(ModelError, match=words):
         client(files)
+
+
+def photo(size, **options):
+    """Smooth waves, with a finer grain that no model sees."""
+    y, x = np.indices(size[::-1])
+    waves = np.stack([np.sin(x / 90), np.cos(y / 70), np.sin((x + y) / 150)], axis=-1)
+    return image_file((128 + 100 * waves + x[..., np.newaxis] % 2 * 9).astype(np.uint8), "JPEG", **options)
+
+
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_reduced_decoding_gives_nearly_the_same_crop_and_is_off_by_default(client, orientation):
+    (exif := Image.Exif())[0x0112] = orientation
+    large, small = photo((1203, 805), exif=exif), photo((60, 41), exif=exif)
+    toml = PLAIN.replace("size = [4, 6]", "size = 14\nresize = 16\nKEY")
+    full, reduced = (client(model(toml.replace("KEY", key))) for key in ("", "reduced_decoding = true"))
+    assert 0 < abs(seen_by(full, large) - seen_by(reduced, large)).max() <= 4
+    assert (seen_by(full, small) == seen_by(reduced, small)).all()
+
+
+@pytest.mark.slow
+def test_check_suggests_reduced_decoding_and_pack_reports_its_error(folder, tmp_path):
+    (sample := tmp_path / "photo.jpg").write_bytes(photo((4000, 3000)))
+
+    def codes(source):
+        report = json.loads(emberlet("check", source, "--sample", sample, "--target", "fargate", "--json").stdout)
+        return [finding["code"] for finding in report["findings"]]
+
+    assert "slow-decoding" in codes(folder(model()))
+    source = folder(model(PLAIN.replace("scale = 1", 'scale = "1/255"\nreduced_decoding = true')))
+    assert "slow-decoding" not in codes(source)
+    report = json.loads(emberlet("pack", source, "--sample", sample, "-o", tmp_path / "m.mar", "--json").stdout)
+    assert 0 < report["reduced_decoding_error"] < 0.02

@@ -9,7 +9,7 @@ from emberlet.core.errors import EmberletError
 from emberlet.core.paths import BAKED_MODELS
 from emberlet.model.config import read_config
 from emberlet_packager.archive.files import link_or_copy
-from emberlet_packager.check import compatibility, variables
+from emberlet_packager.check import compatibility, decoding, variables
 from emberlet_packager.check.emulator import ServedModel
 from emberlet_packager.check.evaluate import evaluate
 from emberlet_packager.check.interpreter import Interpreter, make_interpreter
@@ -78,7 +78,10 @@ def check_models(models: Sequence[StagedModel], options: CheckOptions, scratch: 
     served = [
         ServedModel(model.name, str(inside), read_config(model.folder).samples) for inside, model in places.items()
     ]
-    return evaluate(subject, measure(container, served, options, scratch), options, findings)
+    measured = measure(container, served, options, scratch)
+    report = evaluate(subject, measured, options, findings)
+    report.findings += (found for model in models for found in decoding.findings(model, measured.runs, report.samples))
+    return report
 
 
 def _mounts(places: Mapping[Path, StagedModel], interpreter: Interpreter, rules: Rules, scratch: Path) -> list[str]:

@@ -66,6 +66,8 @@ def run(args: argparse.Namespace) -> int:
     report = {"name": staged.name, "output": str(output), "format": archive_format, "files": len(sizes)}
     if staged.compiled_from:
         report |= {"compiled_from": staged.compiled_from.file}
+    if staged.reduced_decoding_error:
+        report |= {"reduced_decoding_error": staged.reduced_decoding_error}
     if staged.int8_errors:
         report |= {"quantization_error": staged.int8_errors._asdict()}
     if output.is_file():

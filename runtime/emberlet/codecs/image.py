@@ -24,6 +24,17 @@ def decode_image(data: bytes | str, settings: Settings) -> Image.Image:
     return image
 
 
+def decode_reduced(data: bytes | str, settings: Settings, least_side: int) -> tuple[Image.Image, tuple[int, int]]:
+    """As `decode_image`, but a JPEG may come at a half, a quarter or an eighth of its size. Also gives that in full."""
+    with opening(data, settings) as image:
+        width, height = image.size
+        image.draft(None, (least_side, least_side))
+        image.load()
+        stored = image.size
+        turn_upright(image)
+    return image, (width, height) if image.size == stored else (height, width)
+
+
 def turn_upright(image: Image.Image) -> None:
     """The pixels must be loaded. An odd EXIF block is no reason to refuse them."""
     try:

@@ -70,6 +70,7 @@ def _one_or_list(test: Callable[[Any], bool], *lengths: int) -> Callable[[Any], 
 _COUNT: _Rule = "a whole number from 1 up", _is_count
 _SIDES: _Rule = "a number of pixels, or [height, width]", _one_or_list(_is_count, 2)
 _OUTPUT: _Rule = "the name of one of the model's outputs", lambda value: type(value) is str
+_FLAG: _Rule = "true or false", lambda value: type(value) is bool
 _LABELS: _Rule = "a list of strings", lambda value: type(value) is list and set(map(type, value)) == {str}
 _TASK_KEYS: dict[str, dict[str, _Rule]] = {
     "image": {
@@ -80,6 +81,7 @@ _TASK_KEYS: dict[str, dict[str, _Rule]] = {
         "mean": ("a number, or one for each channel", _one_or_list(_is_number, 1, 3)),
         "std": ("a number above 0, or one for each channel", _one_or_list(lambda x: _is_number(x) and x > 0, 1, 3)),
         "channel_order": _one_of("rgb", "bgr"),
+        "reduced_decoding": _FLAG,
     },
     "text": {"max_tokens": _COUNT},
     "classification": {
@@ -90,7 +92,7 @@ _TASK_KEYS: dict[str, dict[str, _Rule]] = {
     },
     "embedding": {
         "pooling": _one_of("mean", "cls", "max", "last"),
-        "normalize": ("true or false", lambda value: type(value) is bool),
+        "normalize": _FLAG,
         "output": _OUTPUT,
     },
     "entities": {"labels": _LABELS, "output": _OUTPUT},

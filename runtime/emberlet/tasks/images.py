@@ -11,7 +11,7 @@ from PIL import Image
 
 from emberlet import codecs
 from emberlet.codecs.body import Body
-from emberlet.codecs.image import as_seen, decode_image
+from emberlet.codecs.image import as_seen, decode_image, decode_reduced
 from emberlet.core.errors import InputError, ModelError, brief
 from emberlet.core.messages import Cancellation
 from emberlet.core.signature import Port, Signature
@@ -55,6 +55,8 @@ class ImagePreprocessor:
         self._resize = keys.get("resize", size)
         if any(side < least for side, least in zip(_pair(self._resize), size, strict=True)):
             raise ModelError(f"resize is {self._resize}, which is too small to crop {size} from")
+        # At twice the size, the resize still does most of the smoothing, as it did in training.
+        self._least_side = 2 * max(_pair(self._resize)) if keys.get("reduced_decoding") else None
         self._resample = Image.Resampling[keys.get("resample", "bilinear").upper()]
         self._rounds_crop_down = keys.get("rounds_crop_down", False)
         self._reversed = keys.get("channel_order") == "bgr"
@@ -117,12 +119,16 @@ class ImagePreprocessor:
             raise InputError(
                 f'expected an image, as the body, an upload or {{"inputs": BASE64}}, but got {brief(item)}'
             )
-        image = as_seen(decode_image(file, self._settings), "RGB" if self._channels == 3 else "L")
-        return np.asarray(self._resize_and_crop(image)).reshape(self._height, self._width, -1)
+        if self._least_side:
+            image, size = decode_reduced(file, self._settings, self._least_side)
+        else:
+            size = (image := decode_image(file, self._settings)).size
+        image = as_seen(image, "RGB" if self._channels == 3 else "L")
+        return np.asarray(self._resize_and_crop(image, size)).reshape(self._height, self._width, -1)
 
-    def _resize_and_crop(self, image: Image.Image) -> Image.Image:
+    def _resize_and_crop(self, image: Image.Image, full_size: tuple[int, int]) -> Image.Image:
         if type(self._resize) is int:
-            width, height = (int(self._resize * side / min(image.size)) for side in image.size)
+            width, height = (int(self._resize * side / min(full_size)) for side in full_size)
         else:
             height, width = self._resize
         # With an odd number of pixels to spare, transformers and torchvision put the crop one pixel apart.
