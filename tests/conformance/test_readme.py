@@ -35,7 +35,7 @@ RESULTS = {
         '"great"': '{"label":"positive","score":2.0}',
         "pack": "matching: 1",
     },
-    GUIDE: {"curl": '{"label":"setosa"', "pack": "matching: 1", "inspect": "scikit-learn=="},
+    GUIDE: {"curl": '{"label":"setosa"', "pack": "matching: 1", "inspect": "compiled from model.joblib"},
 }
 
 

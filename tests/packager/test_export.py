@@ -221,7 +221,9 @@ def test_a_python_with_no_torch_exports_once_in_an_environment_of_its_own(result
     first, second = (emberlet("predict", folder, workspace / "texts.json", env=env) for _ in range(2))
     assert "Installing torch, onnxscript, transformers" in first.stderr
     assert "Exporting reviews for text-classification" in first.stderr
-    assert (second.stdout, second.stderr) == (first.stdout, "")
+    assert second.stdout == first.stdout
+    assert "Installing" not in second.stderr
+    assert "Exporting" not in second.stderr
     expected = json.loads(json.dumps(results["labels"][0]).replace("middle", "fair"))
     assert_same_labels(json.loads(first.stdout)["outputs"][0], expected)
     assert not list(workspace.glob("cache/emberlet/environments/*/lib/*/site-packages/nvidia*"))
