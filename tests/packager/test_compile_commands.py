@@ -49,7 +49,10 @@ def test_pack_compiles_and_the_archive_needs_no_library(folder, tmp_path, serve)
     assert_answers_as(graph.http.post("/invocations", json=records(NEW)).json(), FOREST, NEW)
     assert graph.http.get("/v2/models/m").json() == library.http.get("/v2/models/m").json()
     rows = {"instances": records(NEW[:3])}
-    assert graph.http.post("/v1/models/m:predict", json=rows).text == library.http.post("/v1/models/m:predict", json=rows).text
+    assert (
+        graph.http.post("/v1/models/m:predict", json=rows).text
+        == library.http.post("/v1/models/m:predict", json=rows).text
+    )
 
 
 @pytest.mark.parametrize("flag", ["--no-compile", "--no-verify"])
