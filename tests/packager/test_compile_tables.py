@@ -294,6 +294,16 @@ def test_columns_that_are_declared_float32_are_scaled_as_in_training(compile_, c
         assert_answers_as(ask(served, numbers(TABLE)), model, table)
 
 
+def test_a_matrix_that_is_declared_float32_compiles(compile_, client):
+    rows = numbers(TABLE).to_numpy(np.float32)
+    model = pipe(StandardScaler(), xgboost.XGBRegressor(**XGBOOST)).fit(rows, TARGETS["score"])
+    config = "column_kinds = {" + ", ".join(f'x{place} = "float32"' for place in range(4)) + "}\n"
+    files = compile_(model, config)
+    assert type(files) is dict, files
+    served = client(files | {"emberlet.toml": f'{config}model = "model.compiled"'})
+    assert_answers_as(ask(served, numbers(TABLE).to_numpy(float)), model, rows)
+
+
 def test_an_overflow_between_steps_is_refused_as_the_library_refuses_it(compile_, client):
     model, target, form = EXACT["polynomial"]
     served = client(compile_(model.fit(form(TABLE), TARGETS[target])))

@@ -129,7 +129,7 @@ class CompiledEngine(Engine):
         return None if self._may_overflow and not np.isfinite(outputs[-1]).all() else outputs
 
     def _from_matrix(self, given: np.ndarray) -> np.ndarray:
-        matrix = given.take(self._places, axis=1)
+        matrix = given.take(self._places, axis=1).astype(np.float64, copy=False)
         for place in self._codes:
             matrix[:, place] = self._encoded(place, matrix[:, place])
         return matrix
