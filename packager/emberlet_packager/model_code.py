@@ -6,12 +6,17 @@ from pathlib import Path
 
 from emberlet.core.errors import ModelError
 from emberlet.handlers.importing import STEPS
+from emberlet.model.engine_files import engine_of
 from emberlet.model.folder import ModelFolder
 
 
 def engine_file(model: ModelFolder) -> Path | None:
     """The model file that Emberlet itself will open. None where the model's own code may do the predicting."""
     return None if may_predict_itself(model) else model.model_file()
+
+
+def engine_name(model: ModelFolder) -> str | None:
+    return engine_of(file).name if (file := engine_file(model)) else None
 
 
 def may_predict_itself(model: ModelFolder) -> bool:

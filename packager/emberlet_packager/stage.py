@@ -10,7 +10,6 @@ from emberlet.core.errors import ModelError, UsageError, listing
 from emberlet.core.signature import Signature
 from emberlet.model import remote
 from emberlet.model.config import Overrides, read_config
-from emberlet.model.engine_files import engine_of
 from emberlet.model.folder import ModelFolder, open_model
 from emberlet.model.manifest import CompiledFrom
 from emberlet.model.specs import parse_spec
@@ -27,7 +26,7 @@ from emberlet_packager.conversion import convert_to_onnx
 from emberlet_packager.engines.onnx.graph_cache import prepare_once
 from emberlet_packager.engines.onnx.quantize import Errors, quantize
 from emberlet_packager.hooks import is_onnx, style_hooks
-from emberlet_packager.model_code import engine_file
+from emberlet_packager.model_code import engine_file, engine_name
 from emberlet_packager.requirements import requirements_of
 from emberlet_packager.samples.checking import check_samples
 from emberlet_packager.samples.recording import keep_recordings, record_samples
@@ -100,7 +99,7 @@ def stage_model(
         origin = source.manifest.origin if source.manifest else None
         write_manifest(staged, signature, origin, compiled_from, selection.included)
     may_read_images = staged.has_code or bool(staged.config.task and staged.task.reads_images)
-    engine = engine_of(file).name if (file := engine_file(staged)) else None
+    engine = engine_name(staged)
     return StagedModel(staged.name, into, requirements, may_read_images, errors, compiled_from, engine, decoding_error)
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 from emberlet.cli.model_options import add_model_options, overrides_from
 from emberlet.core.signature import Port
-from emberlet.model.engine_files import engine_of
 from emberlet.model.folder import ModelFolder, open_model
 from emberlet.model.manifest import Origin
 from emberlet.model.specs import parse_spec
@@ -33,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
 def _report(model: ModelFolder, style: StyleHooks) -> dict[str, Any]:
     from emberlet_packager.archive.manifest import handler_of, included_in, signature_of
     from emberlet_packager.archive.selection import Selection
-    from emberlet_packager.model_code import engine_file
+    from emberlet_packager.model_code import engine_name
     from emberlet_packager.requirements import requirements_of
 
     if model.is_bare_file:
@@ -49,7 +48,7 @@ def _report(model: ModelFolder, style: StyleHooks) -> dict[str, Any]:
         "origin": origin and origin._asdict(),
         "handler": handler_of(model),
         "task": model.config.task,
-        "engine": engine_of(file).name if (file := engine_file(model)) else None,
+        "engine": engine_name(model),
         "compiled_from": compiled_from and compiled_from.file,
         "requirements": requirements_of(model),
         "features": model.config.features,

@@ -1,18 +1,16 @@
 """Has a table model compiled in the environment that has its own versions, once for the same files."""
 
 import json
-from importlib import metadata
 from pathlib import Path
 
-from emberlet import engines
 from emberlet.core.errors import EmberletError
 from emberlet.core.scratch import scratch_folder
 from emberlet.model.folder import ModelFolder
 from emberlet_packager import progress
 from emberlet_packager.archive.config_edits import unused_path
-from emberlet_packager.archive.files import files_in, link_or_copy, sha256_of_each
+from emberlet_packager.archive.files import link_or_copy
 from emberlet_packager.atomic import atomic_output
-from emberlet_packager.caches import entry_for
+from emberlet_packager.engines.compiled_cache import compiled_entry
 from emberlet_packager.hooks import CannotCompile
 from emberlet_packager.requirements import requirements_of
 from emberlet_packager.samples.environment import environment_for
@@ -24,7 +22,7 @@ _GRAPH, _RESULT = "model.compiled", "result.json"
 
 def compile_model(model: ModelFolder) -> Path:
     requirements = requirements_of(model)
-    entry = entry_for("graphs", _key(model, requirements))
+    entry = compiled_entry(model, requirements, "tables")
     if not (entry / _RESULT).is_file():
         try:
             _compile(model, requirements, entry)
@@ -52,10 +50,3 @@ def _compile(model: ModelFolder, requirements: tuple[str, ...], entry: Path) -> 
         job |= {"output": str(draft.absolute() / _GRAPH)}
         result = run_script(Path(__file__).with_name("child.py"), job, folder, environment, "the compiler crashed")
         (draft / _RESULT).write_text(json.dumps(result))
-
-
-def _key(model: ModelFolder, requirements: tuple[str, ...]) -> list[str]:
-    files = files_in(model.path)
-    sources = [*Path(__file__).parent.glob("*.py"), *Path(engines.__file__).parent.glob("tables/**/*.py")]
-    checksums = sha256_of_each([*files.values(), *sorted(sources)])
-    return [metadata.version("onnxruntime"), *requirements, *files, *checksums.values()]

@@ -1,16 +1,14 @@
 """Has a .pt2 file compiled where there is a torch, once for the same files."""
 
-from importlib import metadata
 from pathlib import Path
 
-from emberlet import engines
 from emberlet.core.errors import EmberletError
 from emberlet.model.folder import ModelFolder
 from emberlet_packager import progress
 from emberlet_packager.archive.config_edits import unused_path
-from emberlet_packager.archive.files import files_in, link_or_copy, sha256_of_each
+from emberlet_packager.archive.files import link_or_copy
 from emberlet_packager.atomic import atomic_output
-from emberlet_packager.caches import entry_for
+from emberlet_packager.engines.compiled_cache import compiled_entry
 from emberlet_packager.hooks import CannotCompile
 from emberlet_packager.requirements import requirements_of
 from emberlet_packager.samples.isolation import isolated
@@ -23,10 +21,7 @@ def compile_model(model: ModelFolder) -> Path:
     requirements = [*requirements_of(model), ONNX_EXPORTER]
     graph = unused_path(model.model_file().with_suffix(".onnx"))
     data = graph.with_name(f"{graph.name}.data")
-    files = files_in(model.path)
-    sources = [*Path(__file__).parent.glob("*.py"), *Path(engines.__file__).parent.glob("torch_export/*.py")]
-    checksums = sha256_of_each([*files.values(), *sorted(sources)]).values()
-    entry = entry_for("graphs", [metadata.version("onnxruntime"), *requirements, *files, *checksums])
+    entry = compiled_entry(model, requirements, "torch_export")
     if not ((entry / _OBSTACLE).is_file() or all((entry / file.name).is_file() for file in (graph, data))):
         try:
             tool_environment(requirements)

@@ -66,7 +66,6 @@ class EstimatorTable:
             with catching_warnings, warnings.catch_warnings(action="ignore"):
                 self._columns = refined(estimator, self._columns)
         self.takes_matrix = not has_names and all(map(_fits_a_float, learned))
-        self._has_objects = any(column.dtype == np.dtype(object) for column in learned)
         self._dtypes = {column.dtype for column in learned}
         self._originals = {name: _originals(column) for name, column in self._columns.items()}
         self._codes_of = {
@@ -135,7 +134,7 @@ class EstimatorTable:
             cells = cells_of(feeds, is_matrix=self.takes_matrix).values()
             return np.column_stack(list(map(self._coded, self._columns, cells)))
         if self.takes_matrix:
-            return first.astype(object if self._has_objects else self.narrow_dtype(0) or first.dtype)
+            return first.astype(object if np.dtype(object) in self._dtypes else self.narrow_dtype(0) or first.dtype)
         columns = {
             name: np.full(len(first), np.nan) if learned.kind == "unused" else self._column(name, feeds[name].ravel())
             for name, learned in self._columns.items()

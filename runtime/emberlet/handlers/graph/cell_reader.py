@@ -24,7 +24,7 @@ NA_SPELLINGS = frozenset(
     | {"1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"}
 )
 _RARE_SPELLINGS = frozenset(text for text in NA_SPELLINGS if text.lower() not in MISSING and not is_number(text))
-_PLAIN_NUMBERS = {int, float, bool, type(None)}
+PLAIN_NUMBERS = {int, float, bool, type(None)}
 _SINGLE_VALUES = (str, int, float, datetime, type(None))
 _EXACT_KEYS = {str, int, type(None)}  # no two of these are equal unless they are the same, as 1, 1.0 and True are
 _FEW_CELLS = 16
@@ -209,7 +209,7 @@ def _once_each(cells: list[Any], read: Callable[[list[Any]], np.ndarray]) -> np.
 def _are_numbers(cells: list[Any] | np.ndarray) -> bool:
     if isinstance(cells, np.ndarray) and cells.dtype.kind in "biuf":
         return True
-    return _PLAIN_NUMBERS.issuperset(map(type, cells))
+    return PLAIN_NUMBERS.issuperset(map(type, cells))
 
 
 def _numbers(table: "Table", index: int) -> Any:

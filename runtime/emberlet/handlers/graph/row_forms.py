@@ -1,5 +1,6 @@
 """The graph handler for each `RowForm`, which adds to the forms that any model file takes."""
 
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -29,9 +30,9 @@ class RowFormHandler(GraphHandler):
         super().__init__(engine, config, settings)
         self.form = form
 
+    @abstractmethod
     def feeds_of(self, values: Sequence[Any]) -> Feeds:
         """From the values of instances."""
-        raise NotImplementedError
 
     def instance(self, item: Any) -> Instance:
         """From one of its JSON forms."""
@@ -150,4 +151,4 @@ class VectorHandler(RowFormHandler):
         return any(key in item and key not in self.features for key in (*SPARSE_KEYS, "values"))
 
 
-HANDLERS = {"sparse": VectorHandler, "fields": PmmlHandler, "libsvm": LibsvmHandler}
+HANDLERS: dict[str, type[RowFormHandler]] = {"sparse": VectorHandler, "fields": PmmlHandler, "libsvm": LibsvmHandler}

@@ -12,7 +12,7 @@ import numpy as np
 from emberlet.core.errors import InputError, ModelError, listing
 from emberlet.core.signature import Port
 from emberlet.handlers.arrays import BadValue
-from emberlet.handlers.graph.cell_reader import BadCell, CellReader
+from emberlet.handlers.graph.cell_reader import PLAIN_NUMBERS, BadCell, CellReader
 from emberlet.handlers.graph.columns import Columns, column_of, split_columns
 
 if TYPE_CHECKING:
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from emberlet.codecs.table import Table
 
 _BLOCK_ROWS = 1024
-_PLAIN_NUMBERS = {int, float, bool, type(None)}
 _INDEX = "Unnamed: 0"  # what read_csv calls the index that to_csv wrote
 
 
@@ -62,14 +61,14 @@ class TableColumns(Columns):
             self.header = self.header._replace(names=bare if len(set(bare)) == len(bare) else self._short_row)
         self._underscored = frozenset(name for name in names if "_" in name)
         # Numbers that need no more than a cast are read together.
-        plain = [
-            reader.column.name
-            for reader in self._readers
-            if reader.column.kind == "number" and not reader.column.values
+        self._others = [
+            (name, reader)
+            for name, reader in self._by_port.items()
+            if reader.column.kind != "number" or reader.column.values
         ]
-        self._plain = plain if len(plain) > 1 and not (features or self._is_matrix) else []
-        self._get_plain = itemgetter(*plain) if self._plain else None
-        self._others = [(name, reader) for name, reader in self._by_port.items() if name not in set(plain)]
+        others = dict(self._others)
+        self._plain = [] if features else [name for name in self._by_port if name not in others]
+        self._get_plain = itemgetter(*self._plain) if len(self._plain) > 1 else None
         self._in_order = dict.fromkeys(self._by_port)
         if self.header.cells == "text" and any(column.kind not in ("text", "category") for column in fitted):
             self.header = self.header._replace(cells="mixed")
@@ -117,7 +116,7 @@ class TableColumns(Columns):
         try:
             for start in range(0, len(records), _BLOCK_ROWS):
                 cells = list(chain.from_iterable(map(self._get_plain, records[start : start + _BLOCK_ROWS])))
-                if not _PLAIN_NUMBERS.issuperset(map(type, cells)):
+                if not PLAIN_NUMBERS.issuperset(map(type, cells)):
                     return None
                 numbers[:, start : start + _BLOCK_ROWS] = np.array(cells, np.float64).reshape(-1, len(numbers)).T
             for name, reader in self._others:
