@@ -387,3 +387,18 @@ def test_it_is_packed_and_runs_on_lambda(tmp_path, function):
     assert fn.invoke(sparse({2: 1}))["pred"] == -3.5
     event = http_event("url", "/v1/models/lr:predict", b'{"instances": [[1, 0, 0]]}')
     assert json.loads(body_of(fn.invoke(event)))["predictions"][0]["pred"] == "1.5"
+
+
+def test_numbers_may_be_written_as_java_reads_them(tmp_path):
+    http = connect(write_linear(tmp_path))
+
+    def send(instance):
+        body = f'{{"instances": [{instance}]}}'
+        return http.post("/v1/models/m:predict", content=body, headers={"content-type": "application/json"})
+
+    for written, meant in {"1.": 1, "-2.e1": -20, ".5": 0.5, "-.5": -0.5, "+3": 3, "007": 7, "00.25": 0.25}.items():
+        expected = predict(http, {"key": 'a "1." b', "values": [meant, 0, 1]})
+        assert send(f'{{"key": "a \\"1.\\" b", "values": [{written},0,1.]}}').json() == {"predictions": expected}
+    for wrong in (".", "1..", "1.2.3", "1.5+1", "--1", "1.e", "1. 2", "1.e999"):
+        assert send(f"[{wrong}, 0, 0]").status_code == 400, wrong
+    assert send("[1., 2., x]").json() == send("[10, 20, x]").json()

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from emberlet import codecs
+from emberlet.compat.angel import lenient_json
 from emberlet.compat.angel.status import status as status
 from emberlet.core.errors import InputError, brief
 from emberlet.handlers.base import Call
@@ -22,7 +23,7 @@ from emberlet.handlers.graph.row_forms import RowFormHandler
 def preprocess(handler: RowFormHandler, call: Call) -> Any:
     if call.body.format != codecs.JSON:
         raise call.body.unsupported((codecs.JSON,))
-    items, envelope, _ = unwrap(document := call.body.decode(), ["instances"])
+    items, envelope, _ = unwrap(document := lenient_json.decode(call.body, call.settings), ["instances"])
     if not envelope or type(items) is not list:
         raise InputError(f'expected {{"instances": […]}}, but got {brief(document)}')
     return adopt(handler, call, [handler.instance(item) for item in items])
