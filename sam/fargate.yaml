@@ -1,6 +1,6 @@
 AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
-Description: An Emberlet model on Fargate, behind an internal load balancer.
+Description: An Emberlet model on Fargate, behind a load balancer.
 
 Parameters:
   Name:
@@ -21,7 +21,7 @@ Parameters:
     Description: Two or more of its subnets, each in a different Availability Zone.
   AllowedCidr:
     Type: String
-    Description: The addresses that may reach the load balancer, such as the VPC's own range.
+    Description: The addresses that may reach the load balancer, such as the VPC's own range or, if Public, 0.0.0.0/0.
     AllowedPattern: ^([0-9]{1,3}\.){3}[0-9]{1,3}/[0-9]{1,2}$
     ConstraintDescription: must be an IPv4 range, such as 10.0.0.0/16
   AssignPublicIp:
@@ -85,6 +85,81 @@ Parameters:
     Description: The alarm rings when p99 latency is above this in three minutes out of five.
     Default: 1000
     MinValue: 1
+  Secrets:
+    Type: String
+    Description: >-
+      NAME=ARN,NAME=ARN. The model gets each Secrets Manager or Parameter Store value as the variable NAME, and the role
+      the right to read it.
+    Default: ""
+    MaxLength: 2048
+    AllowedPattern: ^([A-Za-z]\w+=arn:[a-z-]+:(secretsmanager:[a-z0-9-]+:[0-9]{12}:secret:[\w/+=.@!-]+-[A-Za-z0-9]{6}|ssm:[a-z0-9-]+:[0-9]{12}:parameter/[\w/.-]+)(,(?!$)|$))*$
+    ConstraintDescription: must be NAME=ARN,NAME=ARN with whole ARNs of secrets or parameters
+  ReadPrefix:
+    Type: String
+    Description: s3://BUCKET/PREFIX/ under which the model may list and read.
+    Default: ""
+    AllowedPattern: ^(s3://[a-z0-9][a-z0-9.-]+/([A-Za-z0-9_.=-]+/){0,5})?$
+    ConstraintDescription: must be empty or s3://BUCKET/PREFIX/, with the last slash and up to five folders
+  WritePrefix:
+    Type: String
+    Description: s3://BUCKET/PREFIX/ under which the model may write.
+    Default: ""
+    AllowedPattern: ^(s3://[a-z0-9][a-z0-9.-]+/([A-Za-z0-9_.=-]+/)*)?$
+    ConstraintDescription: must be empty or s3://BUCKET/PREFIX/, with the last slash
+  PolicyArns:
+    Type: String
+    Description: Managed policies for the model's role, separated by commas.
+    Default: ""
+    AllowedPattern: ^(arn:[a-z-]+:iam::(aws|[0-9]{12}):policy/[\w/+=.@-]+(,(?!$)|$)){0,10}$
+    ConstraintDescription: must be the ARNs of up to ten managed policies, separated by commas
+  Public:
+    Type: String
+    Description: >-
+      Let callers reach the load balancer from the internet. They need the API key, which is made unless Secrets has
+      EMBERLET_API_KEYS.
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  PublicSubnetIds:
+    Type: String
+    Description: The subnets of a public load balancer, if SubnetIds have no route to an internet gateway.
+    Default: ""
+    AllowedPattern: ^(subnet-[0-9a-f]+(,(?!$)|$))*$
+    ConstraintDescription: must be ids that begin with subnet-, separated by commas
+  CertificateArn:
+    Type: String
+    Description: A certificate in ACM, to serve HTTPS in place of HTTP.
+    Default: ""
+    AllowedPattern: ^(arn:[a-z-]+:acm:[a-z0-9-]+:[0-9]{12}:certificate/[0-9a-f-]+)?$
+    ConstraintDescription: must be empty or the ARN of a certificate in ACM
+  DomainName:
+    Type: String
+    Description: A name that the certificate covers. Point it at the output LoadBalancerDnsName.
+    Default: ""
+    AllowedPattern: ^(([A-Za-z0-9-]+\.)+[A-Za-z0-9-]+)?$
+    ConstraintDescription: must be empty or a host name, such as model.example.com
+  CanaryPercent:
+    Type: String
+    Description: The share of traffic that an update gets first, while an alarm rolls it back.
+    Default: ""
+    AllowedPattern: ^([1-9]|[1-4][0-9]|50)?$
+    ConstraintDescription: must be empty, or from 1 to 50
+  CanaryMinutes:
+    Type: Number
+    Description: How long that lasts.
+    Default: 10
+    AllowedValues: [0, 5, 10, 15, 30, 60]
+
+Rules:
+  PublicNeedsHttps:
+    RuleCondition: !Equals [!Ref Public, "true"]
+    Assertions:
+      - Assert: !Not [!Equals [!Ref CertificateArn, ""]]
+        AssertDescription: Public needs CertificateArn, or the API key would cross the internet in the clear.
+  WholeHttps:
+    RuleCondition: !Or [!Not [!Equals [!Ref CertificateArn, ""]], !Not [!Equals [!Ref DomainName, ""]]]
+    Assertions:
+      - Assert: !And [!Not [!Equals [!Ref CertificateArn, ""]], !Not [!Equals [!Ref DomainName, ""]]]
+        AssertDescription: Give both CertificateArn and DomainName, or neither.
 
 Mappings:
   CpuUnits:
@@ -99,6 +174,17 @@ Mappings:
 Conditions:
   IsArm: !Equals [!Ref Architecture, arm64]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
+  HasSecrets: !Not [!Equals [!Ref Secrets, ""]]
+  HasReadPrefix: !Not [!Equals [!Ref ReadPrefix, ""]]
+  HasWritePrefix: !Not [!Equals [!Ref WritePrefix, ""]]
+  HasPolicies: !Not [!Equals [!Ref PolicyArns, ""]]
+  HasCanary: !Not [!Equals [!Ref CanaryPercent, ""]]
+  HasCertificate: !Not [!Equals [!Ref CertificateArn, ""]]
+  IsPublic: !Equals [!Ref Public, "true"]
+  BringsKey: !Not [!Equals [!Select [0, !Split ["EMBERLET_API_KEYS=", !Ref Secrets]], !Ref Secrets]]
+  MakesKey: !And [!Condition IsPublic, !Not [!Condition BringsKey]]
+  HasKey: !Or [!Condition IsPublic, !Condition BringsKey]
+  HasPublicSubnets: !And [!Condition IsPublic, !Not [!Equals [!Ref PublicSubnetIds, ""]]]
 
 Resources:
   Cluster:
@@ -129,6 +215,16 @@ Resources:
             - {Name: EMBERLET_TIMEOUT_SECONDS, Value: !Ref TimeoutSeconds}
             # Above the load balancer's idle timeout, or it would report stray 502s.
             - {Name: EMBERLET_KEEP_ALIVE_SECONDS, Value: "320"}
+            - !If
+              - MakesKey
+              - Name: EMBERLET_SECRETS
+                Value: !If
+                  - HasSecrets
+                  - !Sub ${Secrets},EMBERLET_API_KEYS=${ApiKey}
+                  - !Sub EMBERLET_API_KEYS=${ApiKey}
+              - !If [HasSecrets, {Name: EMBERLET_SECRETS, Value: !Ref Secrets}, !Ref "AWS::NoValue"]
+            # No key at all. The secret replaces it, and an image too old to read secrets refuses to start.
+            - !If [HasKey, {Name: EMBERLET_API_KEYS, Value: ","}, !Ref "AWS::NoValue"]
           LogConfiguration:
             LogDriver: awslogs
             Options:
@@ -150,13 +246,33 @@ Resources:
         MinimumHealthyPercent: 100
         MaximumPercent: 200
         DeploymentCircuitBreaker: {Enable: true, Rollback: true}
+        Strategy: !If [HasCanary, CANARY, ROLLING]
+        CanaryConfiguration: !If
+          - HasCanary
+          - {CanaryPercent: !Ref CanaryPercent, CanaryBakeTimeInMinutes: !Ref CanaryMinutes}
+          - !Ref AWS::NoValue
+        BakeTimeInMinutes: !If [HasCanary, 0, !Ref "AWS::NoValue"] # after the rest of the traffic has moved
+        Alarms: !If
+          - HasCanary
+          - AlarmNames: [!Ref PredictionErrorAlarm, !Ref PlatformErrorAlarm, !Ref LatencyAlarm]
+            Enable: true
+            Rollback: true
+          - {AlarmNames: [], Enable: false, Rollback: false} # left out, ECS would keep what it had
       NetworkConfiguration:
         AwsvpcConfiguration:
           AssignPublicIp: !Ref AssignPublicIp
           Subnets: !Ref SubnetIds
           SecurityGroups: [!GetAtt TaskSecurityGroup.GroupId]
       LoadBalancers:
-        - {ContainerName: model, ContainerPort: 8080, TargetGroupArn: !Ref TargetGroup}
+        - ContainerName: model
+          ContainerPort: 8080
+          TargetGroupArn: !Ref TargetGroup
+          AdvancedConfiguration: !If
+            - HasCanary
+            - AlternateTargetGroupArn: !Ref CanaryTargetGroup
+              ProductionListenerRule: !Ref CanaryRule
+              RoleArn: !GetAtt CanaryRole.Arn
+            - !Ref AWS::NoValue
 
   LogGroup:
     Type: AWS::Logs::LogGroup
@@ -192,7 +308,7 @@ Resources:
                 Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
                 Resource: !GetAtt LogGroup.Arn
 
-  # What the model's own code may do: nothing, until you add policies.
+  # What the model's own code may do.
   TaskRole:
     Type: AWS::IAM::Role
     Properties:
@@ -202,6 +318,102 @@ Resources:
           - Effect: Allow
             Principal: {Service: ecs-tasks.amazonaws.com}
             Action: sts:AssumeRole
+      ManagedPolicyArns: !If [HasPolicies, !Split [",", !Ref PolicyArns], !Ref "AWS::NoValue"]
+      Policies:
+        - PolicyName: Serve
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              # For the `cloudwatch` sink.
+              - Effect: Allow
+                Action: cloudwatch:PutMetricData
+                Resource: "*" # the action has no resource
+                Condition:
+                  StringEquals: {"cloudwatch:namespace": Emberlet}
+              # A template cannot drop the names from NAME=ARN, so each becomes an ARN that matches nothing.
+              - !If
+                - HasSecrets
+                - Effect: Allow
+                  Action: ["secretsmanager:GetSecretValue", "ssm:GetParameter"]
+                  Resource: !Split
+                    - ","
+                    - !Sub
+                      - arn:*:ssm:::variable/${Pairs}
+                      - Pairs: !Join
+                          - ",arn:"
+                          - !Split ["=arn:", !Join [",arn:*:ssm:::variable/", !Split [",", !Ref Secrets]]]
+                - !Ref AWS::NoValue
+              # Whichever key of yours encrypts them, and only to read them.
+              - !If
+                - HasSecrets
+                - Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: "*"
+                  Condition:
+                    StringLike: {"kms:ViaService": secretsmanager.*.amazonaws.com}
+                    StringEquals:
+                      kms:EncryptionContext:SecretARN: !Split [",", !Join [",arn:", !Split ["=arn:", !Ref Secrets]]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasSecrets
+                - Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: "*"
+                  Condition:
+                    StringLike: {"kms:ViaService": ssm.*.amazonaws.com}
+                    StringEquals:
+                      kms:EncryptionContext:PARAMETER_ARN: !Split [",", !Join [",arn:", !Split ["=arn:", !Ref Secrets]]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasReadPrefix
+                - Effect: Allow
+                  Action: ["s3:GetObject", "s3:GetObjectVersion"]
+                  Resource: !Sub
+                    - arn:${AWS::Partition}:s3:::${Path}*
+                    - Path: !Join ["", !Split ["s3://", !Ref ReadPrefix]]
+                - !Ref AWS::NoValue
+              # The prefix is what follows the bucket. The padding keeps each index in range, and is cut off at the bar.
+              - !If
+                - HasReadPrefix
+                - Effect: Allow
+                  Action: s3:ListBucket
+                  Resource: !Sub
+                    - arn:${AWS::Partition}:s3:::${Source}
+                    - Source: !Select [2, !Split ["/", !Sub "${ReadPrefix}//none"]]
+                  Condition:
+                    StringLike:
+                      s3:prefix: !Select
+                        - 0
+                        - !Split
+                          - "|"
+                          - !Join
+                            - /
+                            - - !Select [3, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                              - !Select [4, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                              - !Select [5, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                              - !Select [6, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                              - !Select [7, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                              - !Select [8, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasWritePrefix
+                - Effect: Allow
+                  Action: ["s3:AbortMultipartUpload", "s3:PutObject"]
+                  Resource: !Sub
+                    - arn:${AWS::Partition}:s3:::${Path}*
+                    - Path: !Join ["", !Split ["s3://", !Ref WritePrefix]]
+                - !Ref AWS::NoValue
+              - !If
+                - MakesKey
+                - {Effect: Allow, Action: "secretsmanager:GetSecretValue", Resource: !Ref ApiKey}
+                - !Ref AWS::NoValue
+
+  ApiKey:
+    Type: AWS::SecretsManager::Secret
+    Condition: MakesKey
+    Properties:
+      Description: !Sub The API key of ${Name}
+      GenerateSecretString: {PasswordLength: 40, ExcludePunctuation: true}
 
   # ---- Network: AllowedCidr -> load balancer -> tasks -> HTTPS
 
@@ -209,8 +421,8 @@ Resources:
     Type: AWS::ElasticLoadBalancingV2::LoadBalancer
     Properties:
       Type: application
-      Scheme: internal
-      Subnets: !Ref SubnetIds
+      Scheme: !If [IsPublic, internet-facing, internal]
+      Subnets: !If [HasPublicSubnets, !Split [",", !Ref PublicSubnetIds], !Ref SubnetIds]
       SecurityGroups: [!GetAtt LoadBalancerSecurityGroup.GroupId]
       LoadBalancerAttributes:
         - {Key: idle_timeout.timeout_seconds, Value: "310"} # above the longest TimeoutSeconds
@@ -219,8 +431,10 @@ Resources:
     Type: AWS::ElasticLoadBalancingV2::Listener
     Properties:
       LoadBalancerArn: !Ref LoadBalancer
-      Protocol: HTTP
-      Port: 80
+      Protocol: !If [HasCertificate, HTTPS, HTTP]
+      Port: !If [HasCertificate, 443, 80]
+      Certificates: !If [HasCertificate, [{CertificateArn: !Ref CertificateArn}], !Ref "AWS::NoValue"]
+      SslPolicy: !If [HasCertificate, ELBSecurityPolicy-TLS13-1-2-2021-06, !Ref "AWS::NoValue"]
       DefaultActions:
         - {Type: forward, TargetGroupArn: !Ref TargetGroup}
 
@@ -230,7 +444,9 @@ Resources:
       VpcId: !Ref VpcId
       TargetType: ip
       Protocol: HTTP
-      Port: 8080
+      # Tasks register their own port. A change here makes a new group, as a new load balancer needs, so the public one
+      # never reaches tasks that have no key.
+      Port: !If [IsPublic, 80, 8080]
       HealthCheckPath: /ping
       HealthCheckIntervalSeconds: 10
       HealthyThresholdCount: 2
@@ -245,7 +461,11 @@ Resources:
       GroupDescription: Emberlet load balancer
       VpcId: !Ref VpcId
       SecurityGroupIngress:
-        - {Description: Callers, IpProtocol: tcp, FromPort: 80, ToPort: 80, CidrIp: !Ref AllowedCidr}
+        - Description: Callers
+          IpProtocol: tcp
+          FromPort: !If [HasCertificate, 443, 80]
+          ToPort: !If [HasCertificate, 443, 80]
+          CidrIp: !Ref AllowedCidr
 
   LoadBalancerEgress:
     Type: AWS::EC2::SecurityGroupEgress
@@ -274,6 +494,52 @@ Resources:
       IpProtocol: tcp
       FromPort: 8080
       ToPort: 8080
+
+  # ---- Canary: each update starts in the idle group, and ECS moves the rule's weights
+
+  CanaryTargetGroup:
+    Type: AWS::ElasticLoadBalancingV2::TargetGroup
+    Condition: HasCanary
+    Properties:
+      VpcId: !Ref VpcId
+      TargetType: ip
+      Protocol: HTTP
+      Port: !If [IsPublic, 80, 8080]
+      HealthCheckPath: /ping
+      HealthCheckIntervalSeconds: 10
+      HealthyThresholdCount: 2
+      UnhealthyThresholdCount: 3
+      TargetGroupAttributes:
+        - {Key: deregistration_delay.timeout_seconds, Value: !Ref TimeoutSeconds}
+        - {Key: load_balancing.algorithm.type, Value: least_outstanding_requests}
+
+  CanaryRule:
+    Type: AWS::ElasticLoadBalancingV2::ListenerRule
+    Condition: HasCanary
+    Properties:
+      ListenerArn: !Ref Listener
+      Priority: 1
+      Conditions:
+        - {Field: path-pattern, PathPatternConfig: {Values: ["/*"]}}
+      Actions:
+        - Type: forward
+          ForwardConfig:
+            TargetGroups:
+              - {TargetGroupArn: !Ref TargetGroup, Weight: 1}
+              - {TargetGroupArn: !Ref CanaryTargetGroup, Weight: 0}
+
+  CanaryRole:
+    Type: AWS::IAM::Role
+    Condition: HasCanary
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: ecs.amazonaws.com}
+            Action: sts:AssumeRole
+      ManagedPolicyArns:
+        - !Sub arn:${AWS::Partition}:iam::aws:policy/AmazonECSInfrastructureRolePolicyForLoadBalancers
 
   # ---- Autoscaling
 
@@ -385,7 +651,13 @@ Resources:
 Outputs:
   Url:
     Description: It ends with a slash, and can be reached only from AllowedCidr.
-    Value: !Sub http://${LoadBalancer.DNSName}/
+    Value: !If [HasCertificate, !Sub "https://${DomainName}/", !Sub "http://${LoadBalancer.DNSName}/"]
+  LoadBalancerDnsName:
+    Value: !GetAtt LoadBalancer.DNSName
+  ApiKeyArn:
+    Condition: MakesKey
+    Description: The secret that holds the API key.
+    Value: !Ref ApiKey
   TargetGroupArn:
     Value: !Ref TargetGroup
   LogGroupName:

@@ -1,6 +1,11 @@
 AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
-Description: An Emberlet model on Lambda, behind IAM authentication.
+Description: An Emberlet model on Lambda, behind IAM authentication or an API key.
+
+Metadata:
+  cfn-lint:
+    config:
+      ignore_checks: [W1030, W1033] # it cannot see that conditions and rules keep empty values from being used
 
 Parameters:
   Name:
@@ -32,7 +37,7 @@ Parameters:
     AllowedValues: [x86_64, arm64]
   Endpoint:
     Type: String
-    Description: The way in for HTTP. Both need requests signed with SigV4.
+    Description: The way in for HTTP. Both need requests signed with SigV4, unless Public.
     Default: function-url
     AllowedValues: [function-url, http-api]
   SnapStart:
@@ -69,6 +74,12 @@ Parameters:
     Default: 900
     MinValue: 1
     MaxValue: 43200
+  QueueMaxConcurrency:
+    Type: Number
+    Description: The most environments that the queue may use at once. The rest of the account's are left for the URL.
+    Default: 5
+    MinValue: 2
+    MaxValue: 1000
   OutputPrefix:
     Type: String
     Description: >-
@@ -95,6 +106,63 @@ Parameters:
     Description: The alarm rings when p99 latency is above this in three minutes out of five.
     Default: 1000
     MinValue: 1
+  Secrets:
+    Type: String
+    Description: >-
+      NAME=ARN,NAME=ARN. The model gets each Secrets Manager or Parameter Store value as the variable NAME, and the role
+      the right to read it.
+    Default: ""
+    MaxLength: 2048
+    AllowedPattern: ^([A-Za-z]\w+=arn:[a-z-]+:(secretsmanager:[a-z0-9-]+:[0-9]{12}:secret:[\w/+=.@!-]+-[A-Za-z0-9]{6}|ssm:[a-z0-9-]+:[0-9]{12}:parameter/[\w/.-]+)(,(?!$)|$))*$
+    ConstraintDescription: must be NAME=ARN,NAME=ARN with whole ARNs of secrets or parameters
+  ReadPrefix:
+    Type: String
+    Description: s3://BUCKET/PREFIX/ under which the model may list and read.
+    Default: ""
+    AllowedPattern: ^(s3://[a-z0-9][a-z0-9.-]+/([A-Za-z0-9_.=-]+/){0,5})?$
+    ConstraintDescription: must be empty or s3://BUCKET/PREFIX/, with the last slash and up to five folders
+  WritePrefix:
+    Type: String
+    Description: s3://BUCKET/PREFIX/ under which the model may write.
+    Default: ""
+    AllowedPattern: ^(s3://[a-z0-9][a-z0-9.-]+/([A-Za-z0-9_.=-]+/)*)?$
+    ConstraintDescription: must be empty or s3://BUCKET/PREFIX/, with the last slash
+  PolicyArns:
+    Type: String
+    Description: Managed policies for the model's role, separated by commas.
+    Default: ""
+    AllowedPattern: ^(arn:[a-z-]+:iam::(aws|[0-9]{12}):policy/[\w/+=.@-]+(,(?!$)|$)){0,10}$
+    ConstraintDescription: must be the ARNs of up to ten managed policies, separated by commas
+  SubnetIds:
+    Type: String
+    Description: Puts the function in a VPC. It then reaches AWS only through a NAT gateway or VPC endpoints.
+    Default: ""
+    AllowedPattern: ^(subnet-[0-9a-f]+(,(?!$)|$))*$
+    ConstraintDescription: must be ids that begin with subnet-, separated by commas
+  SecurityGroupIds:
+    Type: String
+    Description: Its security groups in that VPC.
+    Default: ""
+    AllowedPattern: ^(sg-[0-9a-f]+(,(?!$)|$))*$
+    ConstraintDescription: must be ids that begin with sg-, separated by commas
+  Public:
+    Type: String
+    Description: >-
+      Let callers reach the function URL without IAM. They need the API key, which is made unless Secrets has
+      EMBERLET_API_KEYS.
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  CanaryPercent:
+    Type: String
+    Description: The share of traffic that an update gets first, while an alarm rolls it back.
+    Default: ""
+    AllowedPattern: ^([1-9]|[1-4][0-9]|50)?$
+    ConstraintDescription: must be empty, or from 1 to 50
+  CanaryMinutes:
+    Type: Number
+    Description: How long that lasts.
+    Default: 10
+    AllowedValues: [5, 10, 15, 30, 60]
 
 Rules:
   OneWayToStayWarm:
@@ -102,6 +170,16 @@ Rules:
     Assertions:
       - Assert: !Equals [!Ref ProvisionedConcurrency, "0"]
         AssertDescription: Lambda cannot combine SnapStart with provisioned concurrency. Choose one.
+  OnlyAFunctionUrlIsPublic:
+    RuleCondition: !Equals [!Ref Public, "true"]
+    Assertions:
+      - Assert: !Equals [!Ref Endpoint, function-url]
+        AssertDescription: Public needs Endpoint to be function-url.
+  WholeNetwork:
+    RuleCondition: !Or [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
+    Assertions:
+      - Assert: !And [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
+        AssertDescription: Give both SubnetIds and SecurityGroupIds, or neither.
 
 Conditions:
   HasFunctionUrl: !Equals [!Ref Endpoint, function-url]
@@ -113,13 +191,24 @@ Conditions:
   HasOutputPrefix: !Not [!Equals [!Ref OutputPrefix, ""]]
   WritesToOwnBucket: !And [!Condition HasBucket, !Not [!Condition HasOutputPrefix]]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
+  HasSecrets: !Not [!Equals [!Ref Secrets, ""]]
+  HasReadPrefix: !Not [!Equals [!Ref ReadPrefix, ""]]
+  HasWritePrefix: !Not [!Equals [!Ref WritePrefix, ""]]
+  HasPolicies: !Not [!Equals [!Ref PolicyArns, ""]]
+  HasCanary: !Not [!Equals [!Ref CanaryPercent, ""]]
+  IsInVpc: !Not [!Equals [!Ref SubnetIds, ""]]
+  IsPublic: !Equals [!Ref Public, "true"]
+  BringsKey: !Not [!Equals [!Select [0, !Split ["EMBERLET_API_KEYS=", !Ref Secrets]], !Ref Secrets]]
+  MakesKey: !And [!Condition IsPublic, !Not [!Condition BringsKey]]
+  HasKey: !Or [!Condition IsPublic, !Condition BringsKey]
 
 Resources:
   Function:
     Type: AWS::Serverless::Function
     Properties:
       PackageType: Image
-      ImageUri: !Ref ImageUri
+      # SAM publishes a version when any parameter here changes. The others are too long for the description, below.
+      ImageUri: !Select [0, [!Ref ImageUri, !Ref Secrets, !Ref SubnetIds, !Ref SecurityGroupIds, !Ref Public]]
       ImageConfig:
         Command: [emberlet.aws_lambda.handler] # Lambda does not need it, but `sam local` can fail with no command
       Architectures: [!Ref Architecture]
@@ -135,6 +224,18 @@ Resources:
             - HasOutputPrefix
             - !Ref OutputPrefix
             - !If [HasBucket, !Sub "s3://${Bucket}/outputs/", !Ref "AWS::NoValue"]
+          EMBERLET_SECRETS: !If
+            - MakesKey
+            - !If [HasSecrets, !Sub "${Secrets},EMBERLET_API_KEYS=${ApiKey}", !Sub "EMBERLET_API_KEYS=${ApiKey}"]
+            - !If [HasSecrets, !Ref Secrets, !Ref "AWS::NoValue"]
+          # No key at all. The secret replaces it, and an image too old to read secrets refuses to start.
+          EMBERLET_API_KEYS: !If [HasKey, ",", !Ref "AWS::NoValue"]
+          # When Public is turned off, the alias moves to a version with no key before the URL closes.
+          EMBERLET_IAM_ONLY: !If [IsPublic, !Ref "AWS::NoValue", "true"]
+      VpcConfig: !If
+        - IsInVpc
+        - {SubnetIds: !Split [",", !Ref SubnetIds], SecurityGroupIds: !Split [",", !Ref SecurityGroupIds]}
+        - !Ref AWS::NoValue
       SnapStart: !If [HasSnapStart, {ApplyOn: PublishedVersions}, !Ref "AWS::NoValue"]
       ProvisionedConcurrencyConfig: !If
         - IsProvisioned
@@ -145,13 +246,18 @@ Resources:
       AutoPublishAliasAllProperties: true
       VersionDeletionPolicy: Delete # an old version's snapshot would go on being billed
       # SAM publishes a version for a new image or an edit here, but not for a parameter's new value. A new description
-      # does, so name in both of these every parameter that the function uses.
+      # does, so name in both of these every other parameter that the function uses.
       Description: !Sub >-
         ${Name}, ${Architecture}, ${MemoryMb} MB, ${TimeoutSeconds} s, SnapStart ${SnapStart},
         bucket ${BucketTrigger} ${OutputPrefix}
       VersionDescription: !Sub >-
         ${Name}, ${Architecture}, ${MemoryMb} MB, ${TimeoutSeconds} s, SnapStart ${SnapStart},
         bucket ${BucketTrigger} ${OutputPrefix}
+      DeploymentPreference:
+        Enabled: !Ref CanaryPercent # SAM reads this before any condition, and takes all but "" as true
+        Type: !If [HasCanary, !Ref CanaryConfig, AllAtOnce]
+        Role: !If [HasCanary, !GetAtt CanaryRole.Arn, !Ref "AWS::NoValue"]
+        Alarms: [!Ref PredictionErrorAlarm, !Ref PlatformErrorAlarm, !Ref LatencyAlarm]
 
   LogGroup:
     Type: AWS::Logs::LogGroup
@@ -167,6 +273,7 @@ Resources:
           - Effect: Allow
             Principal: {Service: lambda.amazonaws.com}
             Action: sts:AssumeRole
+      ManagedPolicyArns: !If [HasPolicies, !Split [",", !Ref PolicyArns], !Ref "AWS::NoValue"]
       Policies:
         - PolicyName: Serve
           PolicyDocument:
@@ -209,16 +316,171 @@ Resources:
                     - arn:${AWS::Partition}:s3:::${Path}*
                     - Path: !Join ["", !Split ["s3://", !Ref OutputPrefix]]
                 - !Ref AWS::NoValue
+              # For the `cloudwatch` sink.
+              - Effect: Allow
+                Action: cloudwatch:PutMetricData
+                Resource: "*" # the action has no resource
+                Condition:
+                  StringEquals: {"cloudwatch:namespace": Emberlet}
+              # A template cannot drop the names from NAME=ARN, so each becomes an ARN that matches nothing.
+              - !If
+                - HasSecrets
+                - Effect: Allow
+                  Action: ["secretsmanager:GetSecretValue", "ssm:GetParameter"]
+                  Resource: !Split
+                    - ","
+                    - !Sub
+                      - arn:*:ssm:::variable/${Pairs}
+                      - Pairs: !Join
+                          - ",arn:"
+                          - !Split ["=arn:", !Join [",arn:*:ssm:::variable/", !Split [",", !Ref Secrets]]]
+                - !Ref AWS::NoValue
+              # Whichever key of yours encrypts them, and only to read them.
+              - !If
+                - HasSecrets
+                - Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: "*"
+                  Condition:
+                    StringLike: {"kms:ViaService": secretsmanager.*.amazonaws.com}
+                    StringEquals:
+                      kms:EncryptionContext:SecretARN: !Split [",", !Join [",arn:", !Split ["=arn:", !Ref Secrets]]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasSecrets
+                - Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: "*"
+                  Condition:
+                    StringLike: {"kms:ViaService": ssm.*.amazonaws.com}
+                    StringEquals:
+                      kms:EncryptionContext:PARAMETER_ARN: !Split [",", !Join [",arn:", !Split ["=arn:", !Ref Secrets]]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasReadPrefix
+                - Effect: Allow
+                  Action: ["s3:GetObject", "s3:GetObjectVersion"]
+                  Resource: !Sub
+                    - arn:${AWS::Partition}:s3:::${Path}*
+                    - Path: !Join ["", !Split ["s3://", !Ref ReadPrefix]]
+                - !Ref AWS::NoValue
+              # The prefix is what follows the bucket. The padding keeps each index in range, and is cut off at the bar.
+              - !If
+                - HasReadPrefix
+                - Effect: Allow
+                  Action: s3:ListBucket
+                  Resource: !Sub
+                    - arn:${AWS::Partition}:s3:::${Source}
+                    - Source: !Select [2, !Split ["/", !Sub "${ReadPrefix}//none"]]
+                  Condition:
+                    StringLike:
+                      s3:prefix: !Select
+                        - 0
+                        - !Split
+                          - "|"
+                          - !Join
+                            - /
+                            - - !Select [3, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                              - !Select [4, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                              - !Select [5, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                              - !Select [6, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                              - !Select [7, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                              - !Select [8, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasWritePrefix
+                - Effect: Allow
+                  Action: ["s3:AbortMultipartUpload", "s3:PutObject"]
+                  Resource: !Sub
+                    - arn:${AWS::Partition}:s3:::${Path}*
+                    - Path: !Join ["", !Split ["s3://", !Ref WritePrefix]]
+                - !Ref AWS::NoValue
+              - !If
+                - MakesKey
+                - {Effect: Allow, Action: "secretsmanager:GetSecretValue", Resource: !Ref ApiKey}
+                - !Ref AWS::NoValue
+              # For Lambda itself. Calls from the function's code have a source function.
+              - !If
+                - IsInVpc
+                - Effect: Allow
+                  Action:
+                    - ec2:AssignPrivateIpAddresses
+                    - ec2:CreateNetworkInterface
+                    - ec2:DeleteNetworkInterface
+                    - ec2:DescribeNetworkInterfaces
+                    - ec2:DescribeSubnets
+                    - ec2:UnassignPrivateIpAddresses
+                  Resource: "*"
+                  Condition:
+                    "Null": {"lambda:SourceFunctionArn": "true"}
+                - !Ref AWS::NoValue
+
+  # ---- Canary
+
+  CanaryConfig:
+    Type: AWS::CodeDeploy::DeploymentConfig
+    Condition: HasCanary
+    Properties:
+      ComputePlatform: Lambda
+      TrafficRoutingConfig:
+        Type: TimeBasedCanary
+        TimeBasedCanary: {CanaryPercentage: !Ref CanaryPercent, CanaryInterval: !Ref CanaryMinutes}
+
+  CanaryRole:
+    Type: AWS::IAM::Role
+    Condition: HasCanary
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: codedeploy.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: Shift
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: ["lambda:GetAlias", "lambda:GetProvisionedConcurrencyConfig", "lambda:UpdateAlias"]
+                Resource: [!GetAtt Function.Arn, !Sub "${Function.Arn}:*"]
+              - {Effect: Allow, Action: "cloudwatch:DescribeAlarms", Resource: "*"}
 
   # ---- HTTP
 
-  # Callers need lambda:InvokeFunctionUrl and lambda:InvokeFunction on the alias.
+  # Unless it is public, callers need lambda:InvokeFunctionUrl and lambda:InvokeFunction on the alias.
   FunctionUrl:
     Type: AWS::Lambda::Url
     Condition: HasFunctionUrl
     Properties:
       TargetFunctionArn: !Ref Function.Alias
-      AuthType: AWS_IAM
+      AuthType: !If [IsPublic, NONE, AWS_IAM]
+
+  ApiKey:
+    Type: AWS::SecretsManager::Secret
+    Condition: MakesKey
+    Properties:
+      Description: !Sub The API key of ${Name}
+      GenerateSecretString: {PasswordLength: 40, ExcludePunctuation: true}
+
+  PublicUrlPermission:
+    Type: AWS::Lambda::Permission
+    Condition: IsPublic
+    Properties:
+      Action: lambda:InvokeFunctionUrl
+      FunctionName: !Ref Function.Alias
+      Principal: "*"
+      FunctionUrlAuthType: NONE
+
+  # Only through the URL, since a direct invocation needs no key.
+  PublicInvokePermission:
+    Type: AWS::Lambda::Permission
+    Condition: IsPublic
+    Properties:
+      Action: lambda:InvokeFunction
+      FunctionName: !Ref Function.Alias
+      Principal: "*"
+      InvokedViaFunctionUrl: true
 
   # Callers need execute-api:Invoke on the API.
   Api:
@@ -307,6 +569,7 @@ Resources:
       EventSourceArn: !GetAtt Queue.Arn
       FunctionName: !Ref Function.Alias
       BatchSize: !Ref QueueBatchSize
+      ScalingConfig: {MaximumConcurrency: !Ref QueueMaxConcurrency}
       FunctionResponseTypes: [ReportBatchItemFailures] # without it, failed messages would be deleted
 
   DeadLetterQueue:
@@ -482,6 +745,10 @@ Outputs:
   FunctionName:
     Description: Invoke it with the qualifier `live`.
     Value: !Ref Function
+  ApiKeyArn:
+    Condition: MakesKey
+    Description: The secret that holds the API key.
+    Value: !Ref ApiKey
   QueueUrl:
     Condition: HasQueue
     Value: !Ref Queue

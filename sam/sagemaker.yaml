@@ -6,7 +6,7 @@ Description: An Emberlet model on a SageMaker endpoint.
 Metadata:
   cfn-lint:
     config:
-      ignore_checks: [W1030] # it cannot see that ScalesToZero and a rule keep MinInstances' 0 from InitialInstanceCount
+      ignore_checks: [W1030, W1033] # it cannot see that conditions and rules keep 0 and empty values from being used
 
 Parameters:
   Name:
@@ -85,6 +85,56 @@ Parameters:
       the longest time that a request took, its wait in the queue included.
     Default: 1000
     MinValue: 1
+  Secrets:
+    Type: String
+    Description: >-
+      NAME=ARN,NAME=ARN. The model gets each Secrets Manager or Parameter Store value as the variable NAME, and the role
+      the right to read it.
+    Default: ""
+    MaxLength: 1024
+    AllowedPattern: ^((?!EMBERLET_API_KEYS=)[A-Za-z]\w+=arn:[a-z-]+:(secretsmanager:[a-z0-9-]+:[0-9]{12}:secret:[\w/+=.@!-]+-[A-Za-z0-9]{6}|ssm:[a-z0-9-]+:[0-9]{12}:parameter/[\w/.-]+)(,(?!$)|$))*$
+    ConstraintDescription: must be NAME=ARN,NAME=ARN with whole ARNs of secrets or parameters, and no EMBERLET_API_KEYS
+  ReadPrefix:
+    Type: String
+    Description: s3://BUCKET/PREFIX/ under which the model may list and read.
+    Default: ""
+    AllowedPattern: ^(s3://[a-z0-9][a-z0-9.-]+/([A-Za-z0-9_.=-]+/){0,5})?$
+    ConstraintDescription: must be empty or s3://BUCKET/PREFIX/, with the last slash and up to five folders
+  WritePrefix:
+    Type: String
+    Description: s3://BUCKET/PREFIX/ under which the model may write.
+    Default: ""
+    AllowedPattern: ^(s3://[a-z0-9][a-z0-9.-]+/([A-Za-z0-9_.=-]+/)*)?$
+    ConstraintDescription: must be empty or s3://BUCKET/PREFIX/, with the last slash
+  PolicyArns:
+    Type: String
+    Description: Managed policies for the model's role, separated by commas.
+    Default: ""
+    AllowedPattern: ^(arn:[a-z-]+:iam::(aws|[0-9]{12}):policy/[\w/+=.@-]+(,(?!$)|$)){0,10}$
+    ConstraintDescription: must be the ARNs of up to ten managed policies, separated by commas
+  SubnetIds:
+    Type: String
+    Description: Puts the model in a VPC. It then reaches AWS only through a NAT gateway or VPC endpoints.
+    Default: ""
+    AllowedPattern: ^(subnet-[0-9a-f]+(,(?!$)|$))*$
+    ConstraintDescription: must be ids that begin with subnet-, separated by commas
+  SecurityGroupIds:
+    Type: String
+    Description: Its security groups in that VPC.
+    Default: ""
+    AllowedPattern: ^(sg-[0-9a-f]+(,(?!$)|$))*$
+    ConstraintDescription: must be ids that begin with sg-, separated by commas
+  CanaryPercent:
+    Type: String
+    Description: The share of traffic that an update gets first, while an alarm rolls it back. Needs 2 instances.
+    Default: ""
+    AllowedPattern: ^([1-9]|[1-4][0-9]|50)?$
+    ConstraintDescription: must be empty, or from 1 to 50
+  CanaryMinutes:
+    Type: Number
+    Description: How long that lasts.
+    Default: 10
+    AllowedValues: [5, 10, 15, 30, 60]
 
 Rules:
   OnlyAsynchronousScalesToZero:
@@ -97,6 +147,23 @@ Rules:
     Assertions:
       - Assert: !Not [!Equals [!Ref ModelDataUrl, ""]]
         AssertDescription: A multi-model endpoint needs ModelDataUrl, the S3 prefix of its archives.
+  WholeNetwork:
+    RuleCondition: !Or [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
+    Assertions:
+      - Assert: !And [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
+        AssertDescription: Give both SubnetIds and SecurityGroupIds, or neither.
+  ServerlessHasNoInstances:
+    RuleCondition: !Equals [!Ref Mode, serverless]
+    Assertions:
+      - Assert: !Equals [!Ref SubnetIds, ""]
+        AssertDescription: A serverless endpoint cannot be in a VPC.
+      - Assert: !Equals [!Ref CanaryPercent, ""]
+        AssertDescription: A serverless endpoint cannot have a canary, which is a share of the instances.
+  CanaryNeedsTwoInstances:
+    RuleCondition: !Not [!Equals [!Ref CanaryPercent, ""]]
+    Assertions:
+      - Assert: !Not [!Contains [["0", "1"], !Ref MinInstances]]
+        AssertDescription: A canary is at most half of the instances, so it needs MinInstances to be 2 or more.
 
 Mappings:
   # AWS says only that CPU is in proportion to memory. These take Lambda's rate, a core for each 1,769 MB.
@@ -107,6 +174,12 @@ Mappings:
     "4096": {Cpus: "2.32"}
     "5120": {Cpus: "2.89"}
     "6144": {Cpus: "3.47"}
+  Minutes:
+    "5": {Seconds: 300}
+    "10": {Seconds: 600}
+    "15": {Seconds: 900}
+    "30": {Seconds: 1800}
+    "60": {Seconds: 3600}
 
 Conditions:
   IsServerless: !Equals [!Ref Mode, serverless]
@@ -124,6 +197,12 @@ Conditions:
   ScalesOnBacklog: !And [!Condition Scales, !Condition IsAsynchronous]
   ScalesToZero: !And [!Condition ScalesOnBacklog, !Equals [!Ref MinInstances, "0"]]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
+  HasSecrets: !Not [!Equals [!Ref Secrets, ""]]
+  HasReadPrefix: !Not [!Equals [!Ref ReadPrefix, ""]]
+  HasWritePrefix: !Not [!Equals [!Ref WritePrefix, ""]]
+  HasPolicies: !Not [!Equals [!Ref PolicyArns, ""]]
+  HasCanary: !Not [!Equals [!Ref CanaryPercent, ""]]
+  IsInVpc: !Not [!Equals [!Ref SubnetIds, ""]]
 
 Resources:
   # Any change replaces the model and the configuration, so neither may have a fixed name.
@@ -131,13 +210,24 @@ Resources:
     Type: AWS::SageMaker::Model
     Properties:
       ExecutionRoleArn: !GetAtt Role.Arn
+      VpcConfig: !If
+        - IsInVpc
+        - {Subnets: !Split [",", !Ref SubnetIds], SecurityGroupIds: !Split [",", !Ref SecurityGroupIds]}
+        - !Ref AWS::NoValue
       PrimaryContainer:
+        # SageMaker ignores this name, but refuses to update an endpoint without a new configuration. A new name makes
+        # one, so it holds all that Endpoint's own properties depend on.
+        ContainerHostname: !Join
+          - "-"
+          - - !If [Scales, scaling, fixed]
+            - !If [HasCanary, !Sub "canary-${CanaryPercent}-${CanaryMinutes}", at-once]
         Image: !Ref ImageUri
         Mode: !If [IsMultiModel, MultiModel, SingleModel]
         ModelDataUrl: !If [HasModelData, !Ref ModelDataUrl, !Ref "AWS::NoValue"]
         # Do not set EMBERLET_API_KEYS: SageMaker forwards no header that could carry a key.
         Environment:
           EMBERLET_METRICS_SERVICE: !Ref Name
+          EMBERLET_SECRETS: !If [HasSecrets, !Ref Secrets, !Ref "AWS::NoValue"]
           EMBERLET_CPUS: !If [IsServerless, !FindInMap [ServerlessMemory, !Ref MemoryMb, Cpus], !Ref "AWS::NoValue"]
           # A GPU that is paid for and cannot be used is an error.
           EMBERLET_DEVICE: !If [HasGpu, cuda, !Ref "AWS::NoValue"]
@@ -176,6 +266,19 @@ Resources:
       EndpointName: !Ref AWS::StackName
       EndpointConfigName: !GetAtt EndpointConfig.EndpointConfigName
       RetainAllVariantProperties: !If [Scales, true, false] # an update keeps the instances that scaling added
+      DeploymentConfig: !If
+        - HasCanary
+        - BlueGreenUpdatePolicy:
+            TrafficRoutingConfiguration:
+              Type: CANARY
+              CanarySize: {Type: CAPACITY_PERCENT, Value: !Ref CanaryPercent}
+              WaitIntervalInSeconds: !FindInMap [Minutes, !Ref CanaryMinutes, Seconds]
+          AutoRollbackConfiguration:
+            Alarms:
+              - AlarmName: !Ref PredictionErrorAlarm
+              - AlarmName: !Ref PlatformErrorAlarm
+              - AlarmName: !Ref LatencyAlarm
+        - !Ref AWS::NoValue
 
   # SageMaker would make this group itself, to be kept for ever. The role names it, so it comes first and goes last.
   LogGroup:
@@ -193,6 +296,7 @@ Resources:
           - Effect: Allow
             Principal: {Service: sagemaker.amazonaws.com}
             Action: sts:AssumeRole
+      ManagedPolicyArns: !If [HasPolicies, !Split [",", !Ref PolicyArns], !Ref "AWS::NoValue"]
       Policies:
         - PolicyName: Serve
           PolicyDocument:
@@ -211,12 +315,12 @@ Resources:
               - Effect: Allow
                 Action: ["logs:CreateLogGroup", "logs:CreateLogStream", "logs:DescribeLogStreams", "logs:PutLogEvents"]
                 Resource: !GetAtt LogGroup.Arn
-              # SageMaker reports the instances' metrics as this role.
+              # SageMaker reports the instances' metrics as this role, and the `cloudwatch` sink Emberlet's.
               - Effect: Allow
                 Action: cloudwatch:PutMetricData
                 Resource: "*" # the action has no resource
                 Condition:
-                  StringLike: {"cloudwatch:namespace": [/aws/sagemaker/*, AWS/SageMaker]}
+                  StringLike: {"cloudwatch:namespace": [/aws/sagemaker/*, AWS/SageMaker, Emberlet]}
               - !If
                 - HasModelData
                 - Effect: Allow
@@ -251,6 +355,99 @@ Resources:
                 - Effect: Allow
                   Action: ["s3:AbortMultipartUpload", "s3:PutObject"]
                   Resource: [!Sub "${Bucket.Arn}/outputs/*", !Sub "${Bucket.Arn}/failures/*"]
+                - !Ref AWS::NoValue
+              # A template cannot drop the names from NAME=ARN, so each becomes an ARN that matches nothing.
+              - !If
+                - HasSecrets
+                - Effect: Allow
+                  Action: ["secretsmanager:GetSecretValue", "ssm:GetParameter"]
+                  Resource: !Split
+                    - ","
+                    - !Sub
+                      - arn:*:ssm:::variable/${Pairs}
+                      - Pairs: !Join
+                          - ",arn:"
+                          - !Split ["=arn:", !Join [",arn:*:ssm:::variable/", !Split [",", !Ref Secrets]]]
+                - !Ref AWS::NoValue
+              # Whichever key of yours encrypts them, and only to read them.
+              - !If
+                - HasSecrets
+                - Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: "*"
+                  Condition:
+                    StringLike: {"kms:ViaService": secretsmanager.*.amazonaws.com}
+                    StringEquals:
+                      kms:EncryptionContext:SecretARN: !Split [",", !Join [",arn:", !Split ["=arn:", !Ref Secrets]]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasSecrets
+                - Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: "*"
+                  Condition:
+                    StringLike: {"kms:ViaService": ssm.*.amazonaws.com}
+                    StringEquals:
+                      kms:EncryptionContext:PARAMETER_ARN: !Split [",", !Join [",arn:", !Split ["=arn:", !Ref Secrets]]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasReadPrefix
+                - Effect: Allow
+                  Action: ["s3:GetObject", "s3:GetObjectVersion"]
+                  Resource: !Sub
+                    - arn:${AWS::Partition}:s3:::${Path}*
+                    - Path: !Join ["", !Split ["s3://", !Ref ReadPrefix]]
+                - !Ref AWS::NoValue
+              # The prefix is what follows the bucket. The padding keeps each index in range, and is cut off at the bar.
+              - !If
+                - HasReadPrefix
+                - Effect: Allow
+                  Action: s3:ListBucket
+                  Resource: !Sub
+                    - arn:${AWS::Partition}:s3:::${Source}
+                    - Source: !Select [2, !Split ["/", !Sub "${ReadPrefix}//none"]]
+                  Condition:
+                    StringLike:
+                      s3:prefix: !Select
+                        - 0
+                        - !Split
+                          - "|"
+                          - !Join
+                            - /
+                            - - !Select [3, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                              - !Select [4, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                              - !Select [5, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                              - !Select [6, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                              - !Select [7, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                              - !Select [8, !Split ["/", !Sub "${ReadPrefix}*|////////"]]
+                - !Ref AWS::NoValue
+              - !If
+                - HasWritePrefix
+                - Effect: Allow
+                  Action: ["s3:AbortMultipartUpload", "s3:PutObject"]
+                  Resource: !Sub
+                    - arn:${AWS::Partition}:s3:::${Path}*
+                    - Path: !Join ["", !Split ["s3://", !Ref WritePrefix]]
+                - !Ref AWS::NoValue
+              - !If
+                - IsInVpc
+                - Effect: Allow
+                  Action:
+                    - ec2:CreateNetworkInterface
+                    - ec2:CreateNetworkInterfacePermission
+                    - ec2:DeleteNetworkInterface
+                    - ec2:DeleteNetworkInterfacePermission
+                    - ec2:DescribeDhcpOptions
+                    - ec2:DescribeNetworkInterfaces
+                    - ec2:DescribeSecurityGroups
+                    - ec2:DescribeSubnets
+                    - ec2:DescribeVpcEndpoints
+                    - ec2:DescribeVpcs
+                  Resource: "*"
+                - !Ref AWS::NoValue
+              - !If
+                - HasCanary
+                - {Effect: Allow, Action: "cloudwatch:DescribeAlarms", Resource: "*"}
                 - !Ref AWS::NoValue
 
   Bucket:
@@ -357,6 +554,7 @@ Resources:
   # ---- Monitoring
   # AWS does not say whether it extracts Emberlet's metrics from SageMaker's logs, so errors and latency are both
   # watched through SageMaker's own. An asynchronous endpoint has metrics of its own, no Invocations, and no percentiles.
+  # The endpoint names these alarms for its canary, so they cannot refer to it.
 
   PredictionErrorAlarm:
     Type: AWS::CloudWatch::Alarm
@@ -381,7 +579,7 @@ Resources:
       Namespace: AWS/SageMaker
       MetricName: !If [IsAsynchronous, InvocationFailures, Invocation5XXErrors]
       Dimensions:
-        - {Name: EndpointName, Value: !GetAtt Endpoint.EndpointName}
+        - {Name: EndpointName, Value: !Ref "AWS::StackName"}
         - {Name: VariantName, Value: AllTraffic}
       Statistic: Sum
       Period: 300
@@ -406,7 +604,7 @@ Resources:
               Namespace: AWS/SageMaker
               MetricName: !If [IsAsynchronous, TotalProcessingTime, ModelLatency]
               Dimensions:
-                - {Name: EndpointName, Value: !GetAtt Endpoint.EndpointName}
+                - {Name: EndpointName, Value: !Ref "AWS::StackName"}
                 - {Name: VariantName, Value: AllTraffic}
             Stat: !If [IsAsynchronous, Maximum, p99]
             Period: 60

@@ -2,34 +2,37 @@
 
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from emberlet.core.errors import UsageError, brief, unknown_name
-from emberlet.settings import KEYS_VARIABLE
+from emberlet.settings import KEYS_VARIABLE, SECRETS_VARIABLE
 from emberlet_packager.targets import TARGETS
 
 _VARIABLE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]+")  # Lambda's rule, the strictest of the three
-_MONITORED = dict.fromkeys(
-    ("EMBERLET_METRICS_NAMESPACE", "EMBERLET_METRICS_SERVICE"), "the alarms and the dashboard would see no metrics"
-)
+_ON_ANY_TARGET = {
+    **dict.fromkeys(
+        ("EMBERLET_METRICS_NAMESPACE", "EMBERLET_METRICS_SERVICE"), "the alarms and the dashboard would see no metrics"
+    ),
+    SECRETS_VARIABLE: "the role could not read them; the stack's Secrets grants that too",
+}
 _LISTENER = dict.fromkeys(("EMBERLET_HOST", "EMBERLET_PORT"), "requests arrive on port 8080 of every address")
 _SET_BY_LAMBDA = ("AWS_ACCESS_KEY_ID", "AWS_DEFAULT_REGION", "AWS_REGION", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _REFUSED_VARIABLES = {
     "lambda": {
-        **_MONITORED,
+        **_ON_ANY_TARGET,
         **dict.fromkeys(_SET_BY_LAMBDA, "Lambda sets it"),
         "EMBERLET_OUTPUT_PREFIX": "the function could not write there; the stack's OutputPrefix grants that too",
     },
     "sagemaker": {
-        **_MONITORED,
+        **_ON_ANY_TARGET,
         **_LISTENER,
         KEYS_VARIABLE: "SageMaker forwards no header that could carry a key, and IAM guards the endpoint",
     },
-    "fargate": _MONITORED | _LISTENER,
+    "fargate": _ON_ANY_TARGET | _LISTENER,
 }
 
 
@@ -58,30 +61,41 @@ def load_template(target: str) -> dict[str, Any]:
     return template
 
 
-def with_environment(template: Mapping[str, Any], target: str, variables: Mapping[str, str]) -> dict[str, Any]:
-    """A copy whose container also has `variables`. They win over the template's own, unless that would break it."""
+def check_variables(target: str, names: Iterable[str]) -> None:
+    """Refuses those that would break the stack, whether their values are plain or secret."""
     _check_target(target)
-    for name in variables:
+    for name in names:
         if not _VARIABLE_NAME.fullmatch(name):
             raise UsageError(
                 f"{brief(name)} cannot name a variable: use a letter, then one or more letters, digits or underscores"
             )
         if reason := _REFUSED_VARIABLES[target].get(name):
             raise UsageError(f"{name} cannot be set on {target}: {reason}")
+
+
+def with_environment(template: Mapping[str, Any], target: str, variables: Mapping[str, str]) -> dict[str, Any]:
+    """A copy whose container also has `variables`. They win over the template's own, unless that would break it."""
+    check_variables(target, variables)
     if not variables.get(KEYS_VARIABLE, "unset").replace(",", "").strip():
         raise UsageError(f"{KEYS_VARIABLE} holds no key, so the server would not start: give one, or leave it out")
 
     changed = copy.deepcopy(dict(template))
     holder, key = _place_of_variables(changed, target)
-    merged = _by_name(holder[key]) | dict(sorted(variables.items()))  # so that their order is no change to the stack
-    holder[key] = [{"Name": name, "Value": value} for name, value in merged.items()] if target == "fargate" else merged
+    added = dict(sorted(variables.items()))  # so that their order is no change to the stack
+    if target == "fargate":  # ECS lists them, where the others have a map
+        entries = {_name_of(entry): entry for entry in holder[key]}
+        entries |= {name: {"Name": name, "Value": value} for name, value in added.items()}
+        holder[key] = list(entries.values())
+    else:
+        holder[key] |= added
     return changed
 
 
 def environment_of(template: Mapping[str, Any], target: str) -> dict[str, str]:
     """The container's variables that are plain text, as all of a user's are."""
     holder, key = _place_of_variables(template, target)
-    return {name: value for name, value in _by_name(holder[key]).items() if isinstance(value, str)}
+    found = {_name_of(entry): entry.get("Value") for entry in holder[key]} if target == "fargate" else holder[key]
+    return {name: value for name, value in found.items() if isinstance(value, str)}
 
 
 def _place_of_variables(template: Mapping[str, Any], target: str) -> tuple[dict[str, Any], str]:
@@ -94,9 +108,8 @@ def _place_of_variables(template: Mapping[str, Any], target: str) -> tuple[dict[
     return container, "Environment"
 
 
-def _by_name(variables: dict[str, Any] | list[dict[str, Any]]) -> dict[str, Any]:
-    """ECS lists them, where the others have a map."""
-    return variables if isinstance(variables, dict) else {entry["Name"]: entry["Value"] for entry in variables}
+def _name_of(entry: Mapping[str, Any]) -> str:
+    return str(entry["Fn::If"][1]["Name"] if "Fn::If" in entry else entry["Name"])
 
 
 def _shipped(in_checkout: str, *, in_wheel: str) -> Path:

@@ -27,14 +27,21 @@ class Refused(Exception):
     pass
 
 
-def sam_stack(variant, rename=common_name, **changes):
+def sam_stack(variant, rename=common_name, template=None, **changes):
     """The stack that the SAM template makes from a variant's arguments."""
     arguments = REQUIRED | VARIANTS[variant] | changes
     target = target_of(variant)
-    template = with_environment(load_template(target), target, arguments.pop("environment", {}))
+    template = with_environment(template or load_template(target), target, arguments.pop("environment", {}))
     if "assign_public_ip" in arguments:
         arguments["assign_public_ip"] = "ENABLED" if arguments["assign_public_ip"] else "DISABLED"
+    if target != "fargate":
+        arguments.pop("vpc_id", None)
+    if isinstance(secrets := arguments.get("secrets"), dict):
+        arguments["secrets"] = list(map("=".join, secrets.items()))
     parameters = {name.title().replace("_", ""): as_text(value) for name, value in arguments.items()}
+    for name, value in parameters.items():
+        if isinstance(value, list) and template["Parameters"][name]["Type"] == "String":
+            parameters[name] = ",".join(value)
     return Stack(transform(template, parameters, None), parameters, rename)
 
 
@@ -83,6 +90,7 @@ class Stack:
         return {
             "Type": resource["Type"],
             "Properties": self._resolve(resource.get("Properties", {})),
+            "UpdatePolicy": self._resolve(resource.get("UpdatePolicy", {})),
             "DependsOn": [self._name(name) for name in ([after] if isinstance(after, str) else after)],
             **{policy: resource.get(policy, "Delete") for policy in ("DeletionPolicy", "UpdateReplacePolicy")},
         }

@@ -15,13 +15,26 @@ from emberlet_packager.templates import load_template, with_environment
 from infrastructure.cloudformation import Refused, sam_stack
 from infrastructure.meaning import ALIAS_ARN, alarmed_metrics, graphs_of, rights_of, variables_of
 from infrastructure.sam_cli import SAM, sam_environment
-from infrastructure.variants import IMAGE, NEXT_IMAGE, REGION, STACK, VARIANTS, target_of
+from infrastructure.variants import (
+    HTTPS,
+    IMAGE,
+    IN_VPC,
+    NEXT_IMAGE,
+    OWN_KEY,
+    PARAMETER,
+    POLICY,
+    REGION,
+    SECRET,
+    STACK,
+    VARIANTS,
+    target_of,
+)
 from support.tools import ROOT
 
 pytestmark = pytest.mark.slow
 
 INLINE_TEMPLATE_BYTES = 51_200
-ACTIONS_WITH_NO_RESOURCE = {"ecr:GetAuthorizationToken", "cloudwatch:PutMetricData"}
+ACTIONS_WITH_NO_RESOURCE = {"ecr:GetAuthorizationToken", "cloudwatch:PutMetricData", "cloudwatch:DescribeAlarms"}
 
 
 def path_of(target):
@@ -60,8 +73,9 @@ def test_the_variants_reach_every_resource(target):
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
-def test_it_is_private(variant):
-    stack = sam_stack(variant)
+def test_it_is_private_unless_made_public(variant):
+    stack = sam_stack(variant, **{"public": False} if "public" in VARIANTS[variant] else {})
+    assert "*" not in [permission["Principal"] for permission in stack.of_type("Lambda::Permission").values()]
     guards = [
         *(url["AuthType"] for url in stack.of_type("Lambda::Url").values()),
         *(route["AuthorizationType"] for route in stack.of_type("ApiGatewayV2::Route").values()),
@@ -85,9 +99,15 @@ def test_tasks_with_public_addresses_admit_only_the_load_balancer():
 def test_roles_have_only_named_actions_on_named_resources(variant):
     stack = sam_stack(variant)
     rights = {right for role in stack.of_type("IAM::Role") for right in rights_of(stack, role)}
-    assert not any("ManagedPolicyArns" in role for role in stack.of_type("IAM::Role").values())
+    model = stack["TaskRole" if target_of(variant) == "fargate" else "Role"]
+    assert model.get("ManagedPolicyArns") == VARIANTS[variant].get("policy_arns")
     assert not any("*" in right.action for right in rights)
-    assert {right.action for right in rights if right.resource == "*"} <= ACTIONS_WITH_NO_RESOURCE
+    anywhere = {right.action for right in rights if right.resource == "*"} - ACTIONS_WITH_NO_RESOURCE
+    if "secrets" in VARIANTS[variant]:
+        anywhere.remove("kms:Decrypt")  # test_access.py checks its conditions
+    assert {action.partition(":")[0] for action in anywhere} == (
+        {"ec2"} if "security_group_ids" in VARIANTS[variant] else set()
+    )
     pulls = {right.resource for right in rights if right.action == "ecr:BatchGetImage"}
     repository = f"arn:aws:ecr:{REGION}:444455556666:repository/team/digits.v2"
     assert pulls == (set() if target_of(variant) == "lambda" else {repository})
@@ -152,6 +172,12 @@ def test_a_new_image_replaces_only_what_has_no_fixed_name(variant):
         {"bucket_trigger": True},
         {"output_prefix": "s3://results/"},
         {"environment": {"GREETING": "hello"}},
+        {"secrets": {"TOKEN": PARAMETER}},
+        {"public": True},
+        IN_VPC,
+        {"canary_percent": 10},
+        {"read_prefix": "s3://features/"},
+        {"policy_arns": [POLICY]},
         {"endpoint": "http-api"},
         {"queue_trigger": True},
         {"provisioned_concurrency": 1},
@@ -247,6 +273,20 @@ def test_fargates_timeouts_are_in_order():
         ("sagemaker", {"min_instances": 0}, "only for an asynchronous endpoint"),
         ("sagemaker-multi-model", {"model_data_url": ""}, "needs ModelDataUrl"),
         ("fargate", {"allowed_cidr": "everyone"}, "must be an IPv4 range"),
+        *((target, {"secrets": {"PASSWORD": "hunter2"}}, "must be NAME=ARN") for target in TARGETS),
+        *((target, {"secrets": {"ALL": PARAMETER + "/*"}}, "must be NAME=ARN") for target in TARGETS),
+        *((target, {"read_prefix": "s3://features/daily"}, "with the last slash") for target in TARGETS),
+        ("lambda", {"secrets": {"PASSWORD": SECRET.removesuffix("-Ab12Cd")}}, "whole ARNs"),
+        ("lambda", {"secrets": f"TOKEN={PARAMETER},"}, "must be NAME=ARN"),
+        ("sagemaker", OWN_KEY, "no EMBERLET_API_KEYS"),
+        ("lambda", {"canary_percent": 0}, "must be empty, or from 1 to 50"),
+        ("lambda-api", {"public": True}, "Public needs Endpoint"),
+        ("lambda", {"subnet_ids": IN_VPC["subnet_ids"]}, "both SubnetIds and SecurityGroupIds"),
+        ("sagemaker-serverless", IN_VPC, "cannot be in a VPC"),
+        ("sagemaker-serverless", {"canary_percent": 10}, "serverless endpoint cannot have a canary"),
+        ("sagemaker", {"canary_percent": 10}, "MinInstances to be 2 or more"),
+        ("fargate", {"public": True}, "Public needs CertificateArn"),
+        ("fargate", {"certificate_arn": HTTPS["certificate_arn"]}, "both CertificateArn and DomainName"),
     ],
 )
 def test_bad_parameters_are_refused(variant, change, words):
@@ -269,6 +309,7 @@ def test_a_users_variables_join_a_copy_of_the_template(target):
     [
         ("sagemaker", "EMBERLET_API_KEYS", "SageMaker forwards no header"),
         ("lambda", "EMBERLET_OUTPUT_PREFIX", "OutputPrefix grants that too"),
+        ("fargate", "EMBERLET_SECRETS", "Secrets grants that too"),
         ("lambda", "AWS_REGION", "Lambda sets it"),
         ("fargate", "EMBERLET_PORT", "port 8080"),
         ("fargate", "EMBERLET_METRICS_NAMESPACE", "would see no metrics"),

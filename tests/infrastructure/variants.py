@@ -12,6 +12,19 @@ _TUNED = {
     "latency_alarm_ms": 250,
     "environment": {"EMBERLET_TIMEOUT_SECONDS": "20", "GREETING": "hello"},
 }
+SECRET = f"arn:aws:secretsmanager:{REGION}:{ACCOUNT}:secret:team/db=main-Ab12Cd"
+PARAMETER = f"arn:aws:ssm:us-east-1:{ACCOUNT}:parameter/team/token"
+POLICY = f"arn:aws:iam::{ACCOUNT}:policy/features"
+OWN_KEY = {"secrets": {"EMBERLET_API_KEYS": PARAMETER}}
+IN_VPC = NETWORK | {"security_group_ids": ["sg-0123456789abcdef0"]}
+HTTPS = {"certificate_arn": f"arn:aws:acm:{REGION}:{ACCOUNT}:certificate/0a-1b", "domain_name": "digits.example.com"}
+_GRANTED = {
+    "secrets": {"DB_PASSWORD": SECRET, "HF_TOKEN": PARAMETER},
+    "read_prefix": "s3://features/daily/v2/",
+    "write_prefix": "s3://audit/digits/",
+    "policy_arns": [POLICY, POLICY + "-more"],
+}
+_CANARY = {"canary_percent": 20, "canary_minutes": 15}
 
 # A variant's name begins with its target.
 VARIANTS = {
@@ -25,7 +38,11 @@ VARIANTS = {
     },
     "lambda-bucket": {"bucket_trigger": True, "timeout_seconds": 100, "queue_visibility_seconds": 600, **_TUNED},
     "lambda-bucket-elsewhere": {"bucket_trigger": True, "output_prefix": "s3://results/"},
+    "lambda-public": {"public": True},
+    "lambda-granted": {"public": True, "queue_trigger": True, "queue_max_concurrency": 20, **_GRANTED, **IN_VPC},
+    "lambda-canary": {"public": True, **OWN_KEY, **_CANARY},
     "sagemaker": {},
+    "sagemaker-granted": {"min_instances": 2, "max_instances": 4, **_GRANTED, **IN_VPC, **_CANARY},
     "sagemaker-gpu": {"instance_type": "ml.g5.xlarge", "min_instances": 2, "max_instances": 2},
     "sagemaker-serverless": {
         "mode": "serverless",
@@ -42,6 +59,16 @@ VARIANTS = {
         "target_invocations_per_minute": 90,
     },
     "fargate": NETWORK | CALLERS,
+    "fargate-public": {**NETWORK, **HTTPS, "allowed_cidr": "0.0.0.0/0", "public": True},
+    "fargate-granted": {
+        **NETWORK,
+        **CALLERS,
+        **HTTPS,
+        **_GRANTED,
+        "public": True,
+        "public_subnet_ids": ["subnet-0123456789abcdef2", "subnet-0123456789abcdef3"],
+    },
+    "fargate-canary": NETWORK | CALLERS | HTTPS | OWN_KEY | _CANARY,
     "fargate-small": {
         **NETWORK,
         **CALLERS,

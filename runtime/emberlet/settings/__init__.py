@@ -14,6 +14,7 @@ from emberlet.settings import sagemaker
 MEBIBYTE = 1 << 20
 DEFAULT_TIMEOUT_SECONDS = 60
 KEYS_VARIABLE = "EMBERLET_API_KEYS"
+SECRETS_VARIABLE = "EMBERLET_SECRETS"
 _PREFIX = "EMBERLET_"
 
 
@@ -31,6 +32,10 @@ class Settings:
     tls_certificate_file: str | None = _setting(None, str, "serve HTTPS with this PEM certificate chain")
     tls_key_file: str | None = _setting(None, str, "its PEM key, if that is not in the same file")
     api_keys: tuple[str, ...] = _setting((), p.keys, "require one of these, as a bearer token or x-api-key")
+    secrets: Mapping[str, str] | None = _setting(
+        None, p.secrets, "NAME=ARN: set the variable NAME from Secrets Manager or Parameter Store"
+    )
+    iam_only: bool = _setting(False, p.switch, "on Lambda, refuse a function URL's requests that IAM has not checked")
     cors_allowed_origins: tuple[str, ...] = _setting((), p.Several(), "origins whose pages may call, or *")
     cors_allowed_methods: tuple[str, ...] = _setting((), p.Several(str.upper), "methods that they may use (GET, POST)")
     cors_allowed_headers: tuple[str, ...] = _setting((), p.Several(), "headers that they may send (any)")
@@ -149,6 +154,7 @@ def flag_of(name: str) -> str:
 def read_settings(given: Mapping[str, Any] | None = None) -> Settings:
     """Settings from `given` (flags or keyword arguments; None means unset), then the environment, then defaults."""
     parsers = {setting.name: setting.metadata["parse"] for setting in FLAGGED}
+    secrets = _load_secrets((given or {}).get("secrets"))  # first, since a secret may be a setting
     found = sagemaker.implied_settings()
 
     variables = {_PREFIX + name.upper(): name for name in parsers}
@@ -174,9 +180,23 @@ def read_settings(given: Mapping[str, Any] | None = None) -> Settings:
         try:
             values[name] = parsers[name](value)
         except ValueError as expected:
-            raise UsageError(f"{origin} must be {expected}, not {brief(value)}") from None
+            shown = f"what {secrets[origin]} holds" if origin in secrets else brief(value)
+            raise UsageError(f"{origin} must be {expected}, not {shown}") from None
     values["settings_files"] = {row.setting: values.pop(row.setting) for row in SETTINGS_FILES if row.setting in values}
     return Settings(**values)
+
+
+def _load_secrets(flag: Any) -> Mapping[str, str]:
+    origin, pairs = (SECRETS_VARIABLE, os.environ.get(SECRETS_VARIABLE)) if flag is None else (flag_of("secrets"), flag)
+    try:
+        secrets = p.secrets(pairs or ())
+    except ValueError as expected:  # what was typed may be the secret itself
+        raise UsageError(f"{origin} must be {expected}") from None
+    if secrets:
+        from emberlet.settings.secrets import load_secrets
+
+        load_secrets(secrets)
+    return secrets
 
 
 def _is_misspelt_prefix(variable: str) -> bool:

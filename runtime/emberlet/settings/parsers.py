@@ -144,6 +144,26 @@ def keys(value: Any) -> tuple[str, ...]:
     return found
 
 
+_SECRET = (
+    r"([A-Za-z]\w+)=(arn:[a-z-]+:"
+    r"(?:secretsmanager:[a-z0-9-]+:\d{12}:secret:[\w/+=.@!-]+|ssm:[a-z0-9-]+:\d{12}:parameter/[\w/.-]+))"
+)
+
+
+def secrets(value: Any) -> dict[str, str]:
+    """ARNs, by the variable that each is for."""
+    found: dict[str, str] = {}
+    pairs = [f"{name}={arn}" for name, arn in value.items()] if isinstance(value, dict) else value
+    for text in Several()(pairs):
+        if not (match := re.fullmatch(_SECRET, text, re.ASCII)):
+            raise ValueError("NAME=ARN, with the ARN of a secret in Secrets Manager or a parameter in Parameter Store")
+        if found.setdefault(match[1], match[2]) != match[2]:
+            raise ValueError(f"a list with one ARN for {match[1]}")
+    if "EMBERLET_SECRETS" in found:
+        raise ValueError("a list that does not name EMBERLET_SECRETS itself")
+    return found
+
+
 def rotation(value: Any) -> tuple[int, str]:
     if not (match := re.fullmatch(r"([1-9]\d{0,5})?\s*(S|M|H|D|W[0-6]|MIDNIGHT)", str(value).strip().upper())):
         raise ValueError('a count and one of S, M, H, D, W0 to W6 or midnight, such as "1 H"')
