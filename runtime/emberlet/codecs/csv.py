@@ -21,6 +21,7 @@ from emberlet.settings import Settings
 
 _BLOCK_CELLS = 16_384
 _FEW = 16
+_QUICK_TYPES = tuple(map(np.dtype, ("float32", "float64", "int64")))
 _NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 _HEADER_CLAIMS = {None: None, "present": True, "absent": False}  # RFC 4180's parameter
 _FORMULA = re.compile(r"\s*+[=+@\uff1d\uff0b\uff0d\uff20-]\s*+\S")  # Excel takes the full-width signs too
@@ -38,6 +39,8 @@ def decode(data: bytes, media: MediaType, settings: Settings) -> CsvText:
 
 def encode(value: Any, *, own_labels: bool = False) -> bytes:
     """With `own_labels`, all the text is a model's own, and none came from a request or a handler."""
+    if type(value) is np.ndarray and value.dtype in _QUICK_TYPES and value.size and value.ndim:
+        return b"".join(map(_number_lines, blocks_of_lines(value)))
     output = BytesIO()
     for rows in _blocks_of_rows(value, _cells if own_labels else _safe_cells):
         content = _joined(rows)
@@ -95,16 +98,22 @@ def _arrays_in(value: Any) -> list[np.ndarray]:
 
 
 def _number_texts(numbers: np.ndarray) -> list[str]:
-    """As NumPy writes them: float32 keeps its shortest digits. orjson is much quicker, but for exponents."""
-    if len(numbers) <= _FEW or numbers.dtype not in (np.float32, np.float64, np.int64):
+    if len(numbers) <= _FEW or numbers.dtype not in _QUICK_TYPES:
         return list(numbers.astype(str).tolist())
-    texts = orjson.dumps(numbers, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].decode().split(",")
-    if numbers.dtype.kind == "f":
-        sizes = abs(numbers)
-        odd = np.flatnonzero(~((sizes > 2e-4) & (sizes < 1e5) | (sizes == 0)))
-        for index, written in zip(odd.tolist(), numbers[odd].astype(str).tolist(), strict=True):
-            texts[index] = written
-    return texts
+    return _number_lines(numbers[np.newaxis])[:-1].decode().split(",")
+
+
+def _number_lines(rows: np.ndarray) -> bytes:
+    """As NumPy writes them: float32 keeps its shortest digits. orjson is much quicker, but for exponents."""
+    rows, odd = np.array(rows.reshape(len(rows), -1), order="C"), list[bytes]()
+    if rows.size <= _FEW:
+        return "".join([",".join(row) + "\n" for row in rows.astype(str).tolist()]).encode()
+    if rows.dtype.kind == "f":
+        sizes = abs(rows)
+        is_odd = ~((sizes > 2e-4) & (sizes < 1e5) | (sizes == 0))
+        odd, rows[is_odd] = rows[is_odd].astype(bytes).tolist(), np.nan
+    lines = orjson.dumps(rows, option=orjson.OPT_SERIALIZE_NUMPY)[2:-2].replace(b"],[", b"\n") + b"\n"
+    return lines.replace(b"null", b"%s") % tuple(odd) if odd else lines
 
 
 def _safe_cells(value: Any) -> Iterable[str]:

@@ -2,12 +2,16 @@
 
 import csv
 import re
-from functools import partial
+from collections.abc import Sequence
+from functools import lru_cache, partial
 from itertools import islice
+
+import numpy as np
+import orjson
 
 from emberlet.codecs.csv_blocks import Cells
 from emberlet.codecs.csv_split import BLOCK_CHARACTERS, Rows, Run, lines_in, padded_cells, split_rows
-from emberlet.codecs.footprint import POINTER_BYTES, check_footprint
+from emberlet.codecs.footprint import POINTER_BYTES, check_footprint, surely_fits
 from emberlet.codecs.header import Header, counts_columns, has_index, is_out_of_order, is_title, is_words
 from emberlet.codecs.numbers import COMMA_NUMBER, MISSING, is_number
 from emberlet.codecs.part import Part
@@ -19,6 +23,8 @@ from emberlet.settings import Settings
 _EXCEL_HINT = re.compile(r'"?sep=([,;\t|])"?(?=[\r\n])')
 _QUOTED = re.compile(r'"[^"]*"')
 _FIRST_LINE = re.compile(r"(?: *+[\r\n])*+([^\r\n]*)")
+_PLAIN_NAME = re.compile(r"[^\W\d](?:[\w ]*\w)?")
+_IN_NUMBER = b"0123456789+-.eE "
 _MAX_TITLE_LINES = 12
 _ONLY_FIRST_PART = "in batch transform only a file's first part has the header, so columns go by position"
 
@@ -44,6 +50,25 @@ class CsvText:
         if selection.columns and header and header.names:
             table.names = list(header.names)
         return selection.narrow(table)
+
+    def plain_numbers(self, width: int, names: Sequence[str]) -> np.ndarray | None:
+        """A quick way for a short text that leaves nothing to find: full lines of numbers as JSON writes them, under no
+        header or under exactly `names`. None for any other, which `table` then reads or explains.
+        """
+        if self.part or self.selection or not surely_fits(self._content, self._settings):
+            return None
+        data = self._content.encode().replace(b"\r\n", b"\n").removesuffix(b"\n")
+        top, _, rest = data.partition(b"\n")
+        if self._has_header is not False and top == _plain_header(tuple(names)):
+            data = rest
+        elif self._has_header or (first := top.partition(b",")[0].strip().decode()) in names or (first == "0" and rest):
+            return None  # 0,1,2 may be the header that pandas writes
+        if data.translate(None, _IN_NUMBER) + b"\n" != (b"," * (width - 1) + b"\n") * (count := data.count(b"\n") + 1):
+            return None
+        try:
+            return np.array(orjson.loads(b"[%s]" % data.replace(b"\n", b",")), np.float64).reshape(count, width)
+        except ValueError:
+            return None
 
     def _find_start(self, columns: int | None, header: Header | None) -> tuple[str, str]:
         """The text from the header on, and its separator."""
@@ -167,6 +192,13 @@ class CsvText:
         table.names = names if names and not self.part else list(header.names[: table.width]) or None
         if names and len(columns) > 1 and (again := table.find([top[column] for column in columns])) is not None:
             raise InputError(f"CSV line {table.lines[again]} repeats the header")
+
+
+@lru_cache(64)
+def _plain_header(names: tuple[str, ...]) -> bytes | None:
+    """The line that holds just those names. None if it could be read in another way."""
+    is_plain = len(set(names)) == len(names) > 0 and all(map(_PLAIN_NAME.fullmatch, names)) and is_words(list(names))
+    return ",".join(names).encode() if is_plain else None
 
 
 def likely_delimiter(text: str) -> str:

@@ -4,6 +4,8 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
+
 from emberlet.core.errors import RequestTooLarge
 from emberlet.settings import MEBIBYTE, Settings
 
@@ -17,11 +19,11 @@ _WORST_GROWTH = 240  # a byte of MessagePack can be a dict
 _WORST_FLAT_GROWTH = 48  # of JSON's short, distinct keys, with the parser's own tree
 _TEXT_GROWTH = 16  # of long strings, at four bytes a character, with that tree
 _WORST_MEMBER_BYTES = 320
-_NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
+_SHORT_BYTES, _BLOCK_BYTES = 1 << 13, 1 << 18
 _BRACKET_BYTES = 2 * DICT_BYTES
 
 
-def surely_fits(data: bytes, settings: Settings) -> bool:
+def surely_fits(data: bytes | str, settings: Settings) -> bool:
     return len(data) * _WORST_GROWTH <= settings.max_queue_mb * MEBIBYTE
 
 
@@ -31,10 +33,17 @@ def json_surely_fits(data: bytes, settings: Settings) -> bool:
         return True
     if (room := settings.max_queue_mb * MEBIBYTE - len(data) * _TEXT_GROWTH) < 0:
         return False
-    marks = data.translate(None, _NOT_MARKS)
-    commas = marks.count(b",")
-    members = min(commas * _WORST_MEMBER_BYTES, len(data) * (_WORST_FLAT_GROWTH - _TEXT_GROWTH))
-    return members + (len(marks) - commas) * _BRACKET_BYTES <= room
+    members = min(count_bytes(data, b",") * _WORST_MEMBER_BYTES, len(data) * (_WORST_FLAT_GROWTH - _TEXT_GROWTH))
+    return members + count_bytes(data, b"[{") * _BRACKET_BYTES <= room
+
+
+def count_bytes(data: bytes, wanted: bytes) -> int:
+    """How many are among `wanted`. NumPy is slow to begin, and then counts several times as quickly."""
+    if len(data) < _SHORT_BYTES:
+        return sum(map(data.count, wanted))
+    array = np.frombuffer(data, np.uint8)
+    blocks = (array[start : start + _BLOCK_BYTES] for start in range(0, len(data), _BLOCK_BYTES))
+    return sum(int(np.count_nonzero(block == byte)) for block in blocks for byte in wanted)
 
 
 def check_footprint(size: float, settings: Settings) -> None:

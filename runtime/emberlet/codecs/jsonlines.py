@@ -4,15 +4,18 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
+from itertools import chain
 from typing import Any
 
 import orjson
 
 from emberlet.codecs import footprint, json, json_scan
+from emberlet.codecs.json_rows import joined_blocks
 from emberlet.codecs.media import MediaType
-from emberlet.codecs.values import blocks_of_lines
 from emberlet.core.errors import InputError
 from emberlet.settings import Settings
+
+_BLOCK = re.compile(rb"(?s).{1,65536}[^\r\n]*+(?:\r\n?|\n)?")
 
 
 def decode(data: bytes, media: MediaType, settings: Settings) -> list[Any]:
@@ -33,12 +36,11 @@ def decode(data: bytes, media: MediaType, settings: Settings) -> list[Any]:
 
 
 def _lines(data: bytes) -> Iterator[bytes]:
-    for block in re.finditer(rb"(?s).{1,65536}[^\r\n]*+(?:\r\n?|\n)?", data):
-        yield from block[0].splitlines()
+    return chain.from_iterable(block[0].splitlines() for block in _BLOCK.finditer(data))
 
 
 def encode(value: Any) -> bytes:
     output = BytesIO()
-    for block in blocks_of_lines(value):
-        output.writelines(json.encode(item) + b"\n" for item in block)
+    for block in joined_blocks(value, b"\n", json.encode):
+        output.writelines((block, b"\n"))
     return output.getvalue()

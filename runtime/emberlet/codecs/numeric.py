@@ -11,12 +11,14 @@ import orjson
 from emberlet.codecs.footprint import check_footprint
 from emberlet.settings import Settings
 
+BEFORE_LIST = rb'[ \t\r\n]*+(?:\{[ \t\r\n]*+"([^"\\\0-\x1f\x80-\xff]*+)"[ \t\r\n]*+:[ \t\r\n]*+)?'
+
 _FEED_BYTES = 4  # of a value again, as the float32 that most graphs take
 _PIECE_BYTES = 1 << 16
 _LONGEST_PIECE = 1 << 22  # an image as one row may be long, but a parser's own memory grows with the piece
 _LARGEST_EXACT_FLOAT = 2**53
 _NUMERIC = b"0123456789+-.eE[], \t\r\n"
-_START = re.compile(rb'\s*+(?:\{\s*+"([^"\\\0-\x1f\x80-\xff]*+)"\s*+:\s*+)?((?:\[\s*+){1,8})[-\d]')
+_START = re.compile(BEFORE_LIST + rb"((?:\[\s*+){1,8})[-\d]")
 # A MessagePack array of arrays: its header, and its first row's.
 _PACKED_START = re.compile(rb"(?s)(\xdc..|\xdd....)([\x91-\x9f]|\xdc..)")
 _PACKED_NUMBER = rb"(?:[\0-\x7f\xe0-\xff]|[\xcb\xcf\xd3].{8}|[\xca\xce\xd2].{4}|[\xcc\xd0].|[\xcd\xd1]..)"
@@ -24,22 +26,30 @@ _PACKED_NUMBER = rb"(?:[\0-\x7f\xe0-\xff]|[\xcb\xcf\xd3].{8}|[\xca\xce\xd2].{4}|
 
 def read_json(data: bytes, settings: Settings) -> Any:
     """The array, or an object whose one member it is. None for any other JSON, valid or not."""
-    if not (match := _START.match(data)):
+    if not (found := find_list(data, _START)):
         return None
-    key, start, end = match[1], match.start(2) + 1, data.rfind(b"]")
+    key, start, end, depth = found
+    row_end = re.compile(rb"\]\s*+" * (depth - 1) + b",")
+    pieces = (_parse(b"[%s]" % piece, orjson.loads) for piece in pieces_of(data, start, end, row_end))
+    array = _stack(pieces, data.count(b",") + 1, settings)
+    return array if array is None or key is None else {key: array}
+
+
+def find_list(data: bytes, beginning: re.Pattern[bytes]) -> tuple[str | None, int, int, int] | None:
+    """Its key, if it is an object's one member; where its items start and end; and how many lists open there."""
+    if not (match := beginning.match(data)):
+        return None
+    key, end = None if match[1] is None else match[1].decode(), data.rfind(b"]")
     if data[end + 1 :].strip(b" \t\r\n") != (b"" if key is None else b"}"):
         return None
-    row_end = re.compile(rb"\]\s*+" * (match[2].count(b"[") - 1) + b",")
-    pieces = (_parse(b"[%s]" % piece, orjson.loads) for piece in _pieces(data, start, end, row_end))
-    array = _stack(pieces, data.count(b",") + 1, settings)
-    return array if array is None or key is None else {key.decode(): array}
+    return key, match.start(2) + 1, end, match[2].count(b"[")
 
 
 def read_json_lines(data: bytes, settings: Settings) -> np.ndarray | None:
     def load_lines(piece: bytes) -> list[Any]:
         return list(map(orjson.loads, filter(bytes.strip, piece.splitlines())))
 
-    pieces = (_parse(piece, load_lines) for piece in _pieces(data, 0, len(data), re.compile(b"\n")) if piece.strip())
+    pieces = (_parse(piece, load_lines) for piece in pieces_of(data, 0, len(data), re.compile(b"\n")) if piece.strip())
     return _stack(pieces, data.count(b",") + data.count(b"\n") + 1, settings)
 
 
@@ -64,7 +74,7 @@ def read_msgpack(data: bytes, settings: Settings) -> np.ndarray | None:
     return _stack(pieces(), count * width, settings) if count * width <= len(data) else None
 
 
-def _pieces(data: bytes, start: int, end: int, row_end: re.Pattern[bytes]) -> Iterator[bytes]:
+def pieces_of(data: bytes, start: int, end: int, row_end: re.Pattern[bytes]) -> Iterator[bytes]:
     while cut := row_end.search(data, start + _PIECE_BYTES, end):
         yield data[start : cut.end() - 1]
         start = cut.end()

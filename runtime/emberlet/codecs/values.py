@@ -14,6 +14,7 @@ from emberlet.core.errors import PredictionError
 MANY_ROWS = 4096
 
 _PLAIN = (str, int, float, bool, bytes, type(None))
+_PLAIN_TYPES = frozenset(_PLAIN)
 _AS_PYTHON = ("float64", "int64")
 _BLOCK_VALUES = 16_384
 
@@ -103,6 +104,16 @@ def simplify(value: Any) -> Any:
         return msgspec.to_builtins(value)
     except TypeError:
         raise PredictionError(f"the result holds a {type(value).__name__}, which cannot be sent") from None
+
+
+def is_plain(value: Any) -> bool:
+    """Whether it is a plain value, or a list of them, or a list of rows or records of them. Keys are not looked at."""
+    if type(value) is not list:
+        return type(value) in _PLAIN_TYPES
+    if (kinds := set(map(type, value))) in ({list}, {dict}):
+        cells = chain.from_iterable(map(dict.values, value) if dict in kinds else value)
+        return _PLAIN_TYPES.issuperset(map(type, cells))
+    return kinds <= _PLAIN_TYPES
 
 
 def plain(value: Any) -> Any:

@@ -14,6 +14,7 @@ import numpy as np
 from emberlet.codecs.numbers import MISSING, is_number, parse_number
 from emberlet.core.errors import InputError, brief, listing
 from emberlet.core.signature import Column
+from emberlet.handlers.graph.columns import PLAIN_NUMBERS
 
 if TYPE_CHECKING:
     from emberlet.codecs.table import Table
@@ -24,7 +25,6 @@ NA_SPELLINGS = frozenset(
     | {"1.#IND", "-1.#IND", "1.#QNAN", "-1.#QNAN"}
 )
 _RARE_SPELLINGS = frozenset(text for text in NA_SPELLINGS if text.lower() not in MISSING and not is_number(text))
-PLAIN_NUMBERS = {int, float, bool, type(None)}
 _SINGLE_VALUES = (str, int, float, datetime, type(None))
 _EXACT_KEYS = {str, int, type(None)}  # no two of these are equal unless they are the same, as 1, 1.0 and True are
 _FEW_CELLS = 16

@@ -1,21 +1,32 @@
 """How flat columns, such as a CSV's or a record's, fill a graph's inputs."""
 
 import math
+import struct
 from collections.abc import Callable, Collection, Sequence
+from itertools import chain, starmap
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from emberlet import codecs
+from emberlet.codecs.body import Body
 from emberlet.codecs.header import Header
 from emberlet.codecs.numbers import parse_number
 from emberlet.core.errors import InputError, ModelError, brief, listing
 from emberlet.core.logs import log
 from emberlet.core.signature import Port
 from emberlet.handlers.arrays import BadValue, to_array
+from emberlet.handlers.envelope import REPLY_KEYS
+from emberlet.settings import Settings
 
 if TYPE_CHECKING:
     from emberlet.codecs.csv_text import CsvText
 
+PLAIN_NUMBERS = {int, float, bool, type(None)}
+
+_FEW_ROWS = 16
+_START_BYTES = 256
 _BLOCK = 16_384  # cells that are Python objects at one time, unless one column has more
 
 
@@ -53,6 +64,10 @@ class Columns:
                 raise ModelError(f"features puts {name!r} in another input's place; the model's order is {order}")
         texts = [port.dtype == "string" for port in ports]
         self.header = Header(self.names, cells="text" if all(texts) else "mixed" if any(texts) else "numbers")
+        has_fixed_rows = any(port.shape and type(port.shape[0]) is int and port.shape[0] != 1 for port in ports)
+        self._takes_numbers = (
+            bool(ports) and self.usable and all(widths) and not (any(texts) or has_fixed_rows or ports[0].table)
+        )
 
     def port_of(self, name: str) -> Port | None:
         if name not in self.names:
@@ -83,6 +98,27 @@ class Columns:
 
     def from_plain_records(self, records: list[Any]) -> dict[str, np.ndarray] | None:
         """A quick way for the usual request. None for any other, which the general way then reads or explains."""
+        if not (self._takes_numbers and self.names and _are_dicts_of(records, len(self.names))):
+            return None
+        return None if (matrix := numbers_in(records, self.names)) is None else self._from_matrix(matrix)
+
+    def from_long_records(
+        self, body: Body, names: Collection[str], settings: Settings
+    ) -> tuple[dict[str, np.ndarray], str | None] | None:
+        """As `from_plain_records`, before a large body is decoded. It also gives the reply's key, if there is one."""
+        is_json = body.format == codecs.JSON or (body.format == codecs.JSON_LINES and not settings.batch_transform)
+        if not (is_json and self._takes_numbers and b"{" in body.data[:_START_BYTES]):
+            return None
+        from emberlet.codecs import json, number_records
+
+        data = json.as_utf8(body.data, body.media, settings)
+        forms = [number_records.Fields(tuple(self.names))] if self.names else []
+        if len(self._ports) == 1 and len(self._ports[0].shape or ()) == 2:
+            forms.append(number_records.Fields((self._ports[0].name,), self._widths[0]))
+        for fields in forms:
+            matrix, key = number_records.read(data, body.format, fields, settings)
+            if matrix is not None and (key is None or (key in REPLY_KEYS and key not in names)):
+                return (feeds, REPLY_KEYS.get(key or "")) if (feeds := self._from_matrix(matrix)) else None
         return None
 
     def respelled(self, record: dict[Any, Any]) -> dict[Any, Any]:
@@ -90,11 +126,17 @@ class Columns:
         return record
 
     def from_csv(self, text: "CsvText", allow_missing: bool) -> dict[str, np.ndarray]:
+        if self._takes_numbers and self.width:
+            matrix = text.plain_numbers(self.width, self.names)
+            if matrix is not None and (feeds := self._from_matrix(matrix)):
+                return feeds
         table = text.table(self.width, header=self.header, allow_missing=allow_missing)
         self._warn_of_header(table.names)
         feeds = {}
         for port, span in self._spans(table.width, f"CSV line {table.lines[0]}"):
-            read = table.texts if port.dtype == "string" else table.numbers
+            read: Callable[[int], Any] = table.texts if port.dtype == "string" else table.numbers
+            if port.dtype.startswith("float") and len(table.lines) > _FEW_ROWS:
+                read = table.floats
             feeds[port.name] = _stack(port, len(table.lines), span, read, lambda *at: f"at {table.place(*at)}")
         return feeds
 
@@ -108,6 +150,17 @@ class Columns:
         return {
             port.name: _stack(port, count, span, read, self._place) for port, span in self._spans(width, "each row")
         }
+
+    def _from_matrix(self, matrix: np.ndarray) -> dict[str, np.ndarray] | None:
+        """None if an input cannot hold one of its values."""
+        feeds, start = {}, 0
+        for port, width in zip(self._ports, self._widths, strict=True):
+            try:
+                cells = np.ascontiguousarray(to_array(matrix[:, start : start + width], port.dtype))
+            except BadValue:
+                return None
+            feeds[port.name], start = cells.reshape(-1, *(port.shape or ())[1:]), start + width
+        return feeds
 
     def _check_rows(self, rows: Any) -> None:
         for index, row in enumerate(rows if type(rows) is list else ()):
@@ -143,6 +196,37 @@ def column_of(rows: Any, column: int) -> Any:
     return rows[:, column] if isinstance(rows, np.ndarray) else [row[column] for row in rows]
 
 
+def have_keys(records: list[Any], names: Collection[str]) -> bool:
+    """Whether each is a dict of just those."""
+    return _are_dicts_of(records, len(names)) and set(names).issuperset(chain.from_iterable(records))
+
+
+def _are_dicts_of(records: list[Any], size: int) -> bool:
+    return set(map(type, records)) == {dict} and set(map(len, records)) == {size}
+
+
+def numbers_in(records: list[Any], names: Sequence[str]) -> np.ndarray | None:
+    """Those keys' values as a float64 matrix, with NaN for None. None unless every record has such a value for each."""
+    get, matrix = itemgetter(*names), np.empty((len(records), len(names)))
+    pack, step = struct.Struct(f"{len(names)}d").pack, _BLOCK // len(names) + 1
+    try:
+        for start in range(0, len(records), step):
+            values = map(get, records[start : start + step])
+            rows = list(values if len(names) > 1 else zip(values))
+            if not PLAIN_NUMBERS.issuperset(map(type, rows[0])):
+                return None
+            try:  # it checks and converts in one pass
+                block = np.frombuffer(b"".join(starmap(pack, rows)))
+            except struct.error:
+                if not PLAIN_NUMBERS.issuperset(map(type, cells := list(chain.from_iterable(rows)))):
+                    return None
+                block = np.array(cells, np.float64)
+            matrix[start : start + step] = block.reshape(len(rows), -1)
+    except (KeyError, TypeError, OverflowError):
+        return None
+    return matrix
+
+
 def split_columns(names: list[Any], rows: list[Any]) -> dict[str, list[Any]]:
     if len(set(map(str, names))) < len(names):
         raise InputError(f'"columns" has a name twice: {brief(names)}')
@@ -150,6 +234,10 @@ def split_columns(names: list[Any], rows: list[Any]) -> dict[str, list[Any]]:
         if type(row) is not list or len(row) != len(names):
             raise InputError(f'row {index} of "data" is not a list of {len(names)} values, as "columns" is')
     return {str(name): column_of(rows, place) for place, name in enumerate(names)}
+
+
+def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
+    return first.dtype == second.dtype and first.shape == second.shape
 
 
 def _stack(
@@ -160,8 +248,8 @@ def _stack(
     for start in range(0, len(span), step):
         columns = [read(column) for column in span[start : start + step]]
         try:
-            if step == 1 and isinstance(columns[0], np.ndarray):
-                block = to_array(columns[0][np.newaxis], port.dtype)
+            if all(isinstance(cells, np.ndarray) and _are_alike(cells, columns[0]) for cells in columns):
+                block = to_array(columns[0][np.newaxis] if step == 1 else np.stack(columns), port.dtype)
             else:
                 block = to_array([cells if type(cells) is list else cells.tolist() for cells in columns], port.dtype)
             if block.ndim != 2:

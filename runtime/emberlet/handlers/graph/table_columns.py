@@ -3,8 +3,6 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain
-from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,14 +10,13 @@ import numpy as np
 from emberlet.core.errors import InputError, ModelError, listing
 from emberlet.core.signature import Port
 from emberlet.handlers.arrays import BadValue
-from emberlet.handlers.graph.cell_reader import PLAIN_NUMBERS, BadCell, CellReader
-from emberlet.handlers.graph.columns import Columns, column_of, split_columns
+from emberlet.handlers.graph.cell_reader import BadCell, CellReader
+from emberlet.handlers.graph.columns import Columns, column_of, numbers_in, split_columns
 
 if TYPE_CHECKING:
     from emberlet.codecs.csv_text import CsvText
     from emberlet.codecs.table import Table
 
-_BLOCK_ROWS = 1024
 _INDEX = "Unnamed: 0"  # what read_csv calls the index that to_csv wrote
 
 
@@ -68,7 +65,6 @@ class TableColumns(Columns):
         ]
         others = dict(self._others)
         self._plain = [] if features else [name for name in self._by_port if name not in others]
-        self._get_plain = itemgetter(*self._plain) if len(self._plain) > 1 else None
         self._in_order = dict.fromkeys(self._by_port)
         if self.header.cells == "text" and any(column.kind not in ("text", "category") for column in fitted):
             self.header = self.header._replace(cells="mixed")
@@ -109,21 +105,15 @@ class TableColumns(Columns):
         return value | {name: [cells[label] for label in labels] for name, cells in labelled.items()}
 
     def from_plain_records(self, records: list[Any]) -> dict[str, np.ndarray] | None:
-        if not self._get_plain:
+        if len(self._plain) < 2 or (numbers := numbers_in(records, self._plain)) is None:
             return None
         feeds: dict[str, Any] = self._in_order.copy()
-        numbers = np.empty((len(self._plain), len(records)))
         try:
-            for start in range(0, len(records), _BLOCK_ROWS):
-                cells = list(chain.from_iterable(map(self._get_plain, records[start : start + _BLOCK_ROWS])))
-                if not PLAIN_NUMBERS.issuperset(map(type, cells)):
-                    return None
-                numbers[:, start : start + _BLOCK_ROWS] = np.array(cells, np.float64).reshape(-1, len(numbers)).T
             for name, reader in self._others:
                 feeds[name] = reader.read([record[name] for record in records])
         except (KeyError, TypeError, OverflowError, BadCell):
             return None
-        feeds.update(zip(self._plain, numbers, strict=True))
+        feeds.update(zip(self._plain, numbers.T, strict=True))
         return feeds
 
     def respelled(self, record: dict[Any, Any]) -> dict[Any, Any]:

@@ -10,7 +10,7 @@ from emberlet.core.signature import Port
 from emberlet.handlers.arrays import BadValue, to_array
 from emberlet.handlers.base import Call
 from emberlet.handlers.graph import GraphHandler
-from emberlet.handlers.graph.columns import row_width
+from emberlet.handlers.graph.columns import have_keys, row_width
 from emberlet.handlers.graph.layout import Layout, OutputArranger, whole
 
 
@@ -30,7 +30,7 @@ class GraphAdapter:
                 raise InputError(f'input {port.name!r} is {port}, which has no rows: send "inputs"')
         if self.is_table and type(rows[0]) in (dict, list, np.ndarray):
             return self._handler.adopt(self._call, rows)
-        if all(type(row) is dict and row.keys() == self._ports.keys() for row in rows):
+        if type(rows[0]) is dict and have_keys(rows, self._ports):
             return self._take({name: [row[name] for row in rows] for name in self._ports}, fill=True)
         if self._sole and type(rows[0]) is not dict:
             return self._take({self._sole: rows}, fill=True)
