@@ -92,10 +92,14 @@ def stage_model(
             from emberlet.handlers.graph.columns import Columns  # numpy is slow to import
 
             Columns(signature.inputs, staged.config.features)  # raises if the features do not fit
+        if int8_tolerance is None:
+            _unpad(staged)
         if verify:
             check_samples(staged, plain.path if optimised else None)
         decoding_error = reduced_decoding_error(staged) if verify else None
         errors = None if int8_tolerance is None else quantize(staged, int8_tolerance)
+        if errors:
+            _unpad(staged)
         origin = source.manifest.origin if source.manifest else None
         write_manifest(staged, signature, origin, compiled_from, selection.included)
     may_read_images = staged.has_code or bool(staged.config.task and staged.task.reads_images)
@@ -167,6 +171,13 @@ def _prepare(plain: ModelFolder, staged: ModelFolder, optimised: bool) -> Signat
 
         optimise(plain, staged)
     return signature_of(staged)
+
+
+def _unpad(model: ModelFolder) -> None:
+    if model.style == "task" and not model.task.reads_images and is_onnx(model.model_file()):
+        from emberlet_packager.engines.onnx.unpadded_file import write_unpadded  # `onnx` is slow to import
+
+        write_unpadded(model)
 
 
 def _reopen(folder: Path, name: str) -> ModelFolder:

@@ -236,7 +236,7 @@ ENGINES = (
         "onnx",
         "engines.onnx.engine",
         (".onnx",),
-        side_files="engines.onnx.file:data_files",
+        side_files="engines.onnx.unpadded:side_files",
         maps_side_files=True,
         platform="onnx_onnxv1",
     ),

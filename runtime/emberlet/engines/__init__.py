@@ -22,6 +22,7 @@ class Resources(NamedTuple):
     gpu: int | None = None
     gpu_required: bool = False  # otherwise an engine that cannot use it says so, and runs on the CPU
     has_the_machine: bool = False  # nobody has set its threads or its memory, and no other model needs them
+    ignores_padding: bool = False  # its caller pads on the right, gives a mask, and reads no output for the padding
 
     @property
     def device(self) -> str:
@@ -42,6 +43,7 @@ class Engine(ABC):
 
     signature: Signature
     on_gpu = False
+    skips_padding = False  # a run costs what its real tokens do
     row_form: RowForm | None = None  # it is then served by the graph handler for that kind
     row_bytes: int | None = None  # of its outputs, if it runs any number of rows in bounded memory by itself
     answers_every_row = False  # it refuses the rows that it has no answer for, and never gives NaN for a gap
@@ -56,6 +58,10 @@ class Engine(ABC):
     def run_large(self, inputs: Mapping[str, Any], on_cancel: OnCancel) -> dict[str, Any]:
         """As `run`, but it keeps none of the working memory."""
         return self.run(inputs, on_cancel)
+
+    def for_first_token(self) -> Mapping[str, Any]:
+        """More inputs, for a caller that reads only each text's first token. Its outputs may then have no others."""
+        return {}
 
     # The rest may be slow the first time.
 

@@ -34,6 +34,8 @@ def load(builder: "Builder", resources: Resources) -> "Handler":
             graph = Graph(engine, preprocessor, model.config.batch, settings)
             # A signature may leave shapes out, and never says whether scores are probabilities. A run tells both.
             head = registry.load(model.task.head)(model, graph.trials())
+            if getattr(head, "reads_first_token", False):
+                graph.read_first_token()
             return TaskHandler(model.task, preprocessor, graph, head, settings)
 
-    return builder.for_engine(resources, make)
+    return builder.for_engine(resources._replace(ignores_padding=True), make)

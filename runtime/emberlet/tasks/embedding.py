@@ -64,6 +64,7 @@ class EmbeddingHead:
         modes = _modes(model, table, modules) if len(shape) == 3 else []
         self._pools = [_POOLS[mode] for mode in modes]
         self._prompts = Prompts(model)
+        self.reads_first_token = modes == ["cls"] and self._prompts.are_pooled
         if not self._can_pool(None):
             raise ModelError(f"{_POOLING_FILE} leaves the prompt out of the pooling, but output {output!r} is pooled")
         self._normalize = table.get("normalize", "Normalize" in modules or not modules)
@@ -77,7 +78,7 @@ class EmbeddingHead:
     def reduce(self, output: np.ndarray, rows: Sequence[Row]) -> np.ndarray:
         if not self._pools:
             return output
-        if output.shape[1] < max(row.length for row in rows):
+        if not self.reads_first_token and output.shape[1] < max(row.length for row in rows):
             raise PredictionError(f"output {self.outputs[0]!r} does not have a vector for each token")
         return np.array([self._pooled(tokens, row) for tokens, row in zip(output, rows, strict=True)], np.float32)
 

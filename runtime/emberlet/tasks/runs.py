@@ -1,6 +1,6 @@
 """Runs a graph on rows, in batches that waste little on padding and fit in memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from emberlet.tasks.parts import Outputs, Preprocessor, Row
 
 _MOST_TOKENS = 4096  # in one run; memory grows with this, and speed has long stopped growing
 _TOKENS_WORTH_A_RUN = 12  # a run has a fixed cost of about this many, so less padding than that is a saving
+_UNPADDED_TOKENS = 768  # in one run; more no longer fit a core's cache, and cost a tenth more each
 
 
 class Graph:
@@ -29,6 +30,7 @@ class Graph:
             raise ModelError("the model's inputs differ in the size of their first axis, so it is not a batch axis")
         self.batching = Batching(fixed[0], batching.max_delay_ms, fixed, batching.pad_value) if fixed else batching
         self._is_fixed = bool(fixed)
+        self._more_inputs: Mapping[str, Any] = {}
         # The activations of a run stay within the budget, unless they are on a GPU or its sizes were given.
         is_bounded = not (self.batching.allowed_sizes or engine.on_gpu)
         self._most_bytes = settings.max_queue_mb * MEBIBYTE if is_bounded else float("inf")
@@ -42,6 +44,10 @@ class Graph:
             except (InputError, PredictionError) as error:
                 raise ModelError(f"a trial of its task failed: {error}") from None
             yield {name: value[:1] for name, value in outputs.items() if _has_rows(value, size)}
+
+    def read_first_token(self) -> None:
+        """From now on, an output may have only that one for each text."""
+        self._more_inputs = self._engine.for_first_token()
 
     def run(self, rows: Sequence[Row], names: Sequence[str], on_cancel: OnCancel, *, fill: bool) -> np.ndarray:
         """`fill` makes the rows up to an allowed size. They are always made up to a fixed one."""
@@ -66,7 +72,9 @@ class Graph:
 
     def plan(self, rows: Sequence[Row], *, pad: bool) -> Iterator[list[int]]:
         """The indices of the rows in each run. Rows of like length go together."""
-        lengths = [self._preprocessor.padded_length or row.length for row in rows]
+        padded_length = None if self._engine.skips_padding else self._preprocessor.padded_length
+        lengths = [padded_length or row.length for row in rows]
+        pad = pad or self._preprocessor.padded_length is not None
         run: list[int] = []
         tokens = 0
         for index in sorted(range(len(rows)), key=lengths.__getitem__):
@@ -74,7 +82,7 @@ class Graph:
                 yield [index]
                 continue
             length = lengths[index]
-            if run and not self._has_room(len(run), length, length * len(run) - tokens, pad):
+            if run and not self._has_room(len(run), tokens, length, pad):
                 yield run
                 run, tokens = [], 0
             run.append(index)
@@ -82,8 +90,9 @@ class Graph:
         if run:
             yield run
 
-    def _has_room(self, rows: int, length: int, padding: int, pad: bool) -> bool:
-        """Whether a row of `length` should join `rows` others, which would then hold that much padding."""
+    def _has_room(self, rows: int, held: int, length: int, pad: bool) -> bool:
+        """Whether a row of `length` should join `rows` others, which hold that many real tokens."""
+        padding = length * rows - held
         if rows >= self.batching.max_size or (padding and not pad):
             return False
         if (rows + 1) * self._preprocessor.activation_bytes(length) > self._most_bytes:
@@ -91,6 +100,8 @@ class Graph:
         if self.batching.filled_size(rows) > rows:  # its place would go to a filler
             return length * self.batching.filled_size(rows) <= _MOST_TOKENS or not padding
         tokens = length * self.batching.filled_size(rows + 1)
+        if self._engine.skips_padding:
+            return tokens <= _MOST_TOKENS and held + length <= _UNPADDED_TOKENS
         return tokens <= _MOST_TOKENS and padding <= max(_TOKENS_WORTH_A_RUN, tokens // 16)
 
     def _size(self, rows: int, *, fill: bool) -> int:
@@ -98,7 +109,7 @@ class Graph:
 
     def _run(self, rows: Sequence[Row], size: int, on_cancel: OnCancel) -> dict[str, Any]:
         fillers = [rows[-1]] * (size - len(rows))
-        return self._engine.run(self._preprocessor.feeds([*rows, *fillers]), on_cancel)
+        return self._engine.run({**self._preprocessor.feeds([*rows, *fillers]), **self._more_inputs}, on_cancel)
 
 
 def _has_rows(value: Any, rows: int) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from emberlet import codecs
 from emberlet.codecs.body import Body
-from emberlet.core.errors import InputError, ModelError, brief, listing
+from emberlet.core.errors import InputError, ModelError, brief
 from emberlet.core.messages import Cancellation
 from emberlet.core.signature import Port, Signature
 from emberlet.handlers.base import Schema, array_of, object_of
@@ -16,19 +16,10 @@ from emberlet.settings import Settings
 from emberlet.tasks.options import Options
 from emberlet.tasks.parts import Row
 from emberlet.tasks.prompts import Prompts
+from emberlet.tasks.text_inputs import ports_by_role
 from emberlet.tasks.tokenizer import Tokenizer
 from emberlet.tasks.tokens import Encoder, Tokens
 
-_ROLES = {
-    "input_ids": "ids",
-    "input_word_ids": "ids",
-    "attention_mask": "mask",
-    "input_mask": "mask",
-    "token_type_ids": "types",
-    "input_type_ids": "types",
-    "segment_ids": "types",
-    "position_ids": "positions",
-}
 _ATTENTION_BYTES = 32  # for each head and pair of tokens: a few copies of a score, and as much again to spare
 STRING: Schema = {"type": "string"}
 PAIR_SCHEMAS = object_of({"text": STRING, "text_pair": STRING}, ["text"]), array_of(STRING, 2)
@@ -48,7 +39,7 @@ class TextPreprocessor:
     def __init__(
         self, model: ModelFolder, signature: Signature, read: Callable[[], tuple[Any, Any]], settings: Settings
     ) -> None:
-        self._ports = _by_role(signature.inputs)
+        self._ports = ports_by_role(signature.inputs)
         sizes = (port.shape[1] for port in signature.inputs if port.shape)
         self.padded_length = next((size for size in sizes if type(size) is int), None)
         self._tokenizer = tokenizer = Tokenizer(model, self.padded_length, *read())
@@ -134,18 +125,3 @@ class TextPreprocessor:
         plain = 'text or a pair, {"text": ..., "text_pair": ...}' if self._takes_pairs else "text"
         advice = '; send {"inputs": TEXT or LIST}' if type(item) is dict and not self.expected else ""
         return InputError(f"expected {self.expected or plain}, but got {brief(item)}{advice}")
-
-
-def _by_role(ports: Sequence[Port]) -> dict[str, Port]:
-    found: dict[str, Port] = {}
-    for port in ports:
-        role = "ids" if len(ports) == 1 else _ROLES.get(port.name)
-        is_grid = port.is_tensor and port.dtype != "string" and (port.shape is None or len(port.shape) == 2)
-        if role is None or role in found or not is_grid:
-            expected = "input_ids, attention_mask, token_type_ids and position_ids, each [batch, tokens]"
-            raise ModelError(f"a text task cannot fill the input {port.name!r} ({port}); it fills {expected}")
-        found[role] = port
-    if "ids" not in found:
-        names = listing(port.name for port in ports)
-        raise ModelError(f"a text task needs an input called input_ids, but the model has {names}")
-    return found

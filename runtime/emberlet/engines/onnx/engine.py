@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from emberlet.core.errors import InputError, ModelError, OutOfMemory, PredictionError
+from emberlet.core.logs import log
 from emberlet.core.signature import Port, Signature
 from emberlet.engines import Engine, OnCancel, Resources, fall_back_to_cpu
 from emberlet.engines.onnx import file as onnx_file
 from emberlet.engines.onnx.threads import SessionsByLoad, can_load_twice
+from emberlet.engines.onnx.unpadded import SOURCE_KEY, TOKENS_READ, source_mark, unpadded_path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import
 
+import numpy as np
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as failures
 
@@ -79,10 +82,24 @@ def _open_on_device(file: Path, resources: Resources) -> Any:
     return open_session(file, session_options(resources))
 
 
+def _open_unpadded(file: Path, resources: Resources) -> Any:
+    """None if there is none to use. A GPU keeps the original, since the second graph attends to one text at a time."""
+    if not (resources.ignores_padding and resources.gpu is None and (second := unpadded_path(file)).is_file()):
+        return None
+    with suppress(ModelError, OSError):
+        session = _open_on_device(second, resources)
+        if session.get_modelmeta().custom_metadata_map.get(SOURCE_KEY) == source_mark(file):
+            return session
+    log.warning("%s is not used, since it does not load or is of another graph: pack the model again", second.name)
+    return None
+
+
 class OnnxEngine(Engine):
     def __init__(self, file: Path, resources: Resources) -> None:
         self._file, self._changed_at = file, _changed_at(file)
-        self._session = _open_on_device(file, resources)
+        unpadded = _open_unpadded(file, resources)
+        self._session = unpadded or _open_on_device(file, resources)
+        self.skips_padding = unpadded is not None
         self.on_gpu = CUDA in self._session.get_providers()
         self._has_arena = not resources.frugal
         self._found: dict[Hashable, bool] = {}
@@ -90,7 +107,7 @@ class OnnxEngine(Engine):
         # onnxruntime reports a scalar and a tensor of unknown rank alike.
         unclear = any(not node.shape and node.type.startswith("tensor") for node in (*inputs, *outputs))
         scalars = onnx_file.scalar_names(file) if unclear else set()
-        self.signature = Signature(*(tuple(_port(node, scalars) for node in side) for side in (inputs, outputs)))
+        self.signature = Signature(*(tuple(port_of(node, scalars) for node in side) for side in (inputs, outputs)))
         self._contract = None
         if text := self._session.get_modelmeta().custom_metadata_map.get(CONTRACT_KEY):
             from emberlet.engines.torch_export.contract import read_contract
@@ -127,6 +144,10 @@ class OnnxEngine(Engine):
                 raise InputError(f"the model refused the input ({given}): {_cause(error)}") from None
             raise PredictionError(f"the model failed: {_cause(error)}") from None
         return dict(zip(self._output_names, outputs, strict=True))
+
+    def for_first_token(self) -> Mapping[str, Any]:
+        is_taken = any(node.name == TOKENS_READ for node in self._session.get_overridable_initializers())
+        return {TOKENS_READ: np.ones(1, np.int64)} if is_taken else {}
 
     def cost_follows_size(self) -> bool:
         return not self._file_has(onnx_file.has_value_driven_operators)
@@ -174,7 +195,7 @@ def _changed_at(file: Path) -> int | None:
     return None
 
 
-def _port(node: Any, scalars: set[str]) -> Port:
+def port_of(node: Any, scalars: Collection[str] = ()) -> Port:
     dtype = re.sub(r"tensor\((\w+)\)", r"\1", node.type).replace("(", "<").replace(")", ">").replace(" ", "")
     dtype = re.sub(r"\w+", lambda word: _NUMPY_NAMES.get(word[0], word[0]), dtype)
     known_rank = "<" not in dtype and (node.shape or node.name in scalars)

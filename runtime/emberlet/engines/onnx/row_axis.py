@@ -337,9 +337,9 @@ def _resize(node: Node, x: _Tensor, *settings: Any) -> _Tensor:
     return _Tensor(x.rank, 0)
 
 
-@_rule("MatMul MatMulInteger")
-def _matmul(node: Node, a: Any, b: Any, *zero_points: _Tensor) -> _Tensor:
-    _require_fixed(*zero_points)
+@_rule("MatMul MatMulInteger MatMulIntegerToFloat")
+def _matmul(node: Node, a: Any, b: Any, *quantization: _Tensor) -> _Tensor:
+    _require_fixed(*quantization)
     _require(a.rank > 1 and a.axis != a.rank - 1 and (b.axis is None or b.axis < b.rank - 2))
     return _Tensor(a.rank - 1, a.axis) if b.rank == 1 else _broadcast(node, a, b)
 
