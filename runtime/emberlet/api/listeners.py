@@ -55,6 +55,8 @@ def check_tls_files(settings: Settings) -> None:
         ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, no_password)
     except OSError as error:
         files = " and ".join(filter(None, (certificate, key)))
+        if getattr(error, "reason", None) in ("EE_KEY_TOO_SMALL", "CA_KEY_TOO_SMALL"):
+            raise UsageError(f"a key in {files} is too short to be safe: RSA needs at least 2048 bits") from None
         raise UsageError(f"{files} must hold a PEM certificate and its key: {error.strerror}") from None
 
 

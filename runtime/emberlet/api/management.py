@@ -89,9 +89,11 @@ class Management:
         self.allowed = Allowlist(service.manager.allowed_sources, any_url=self.takes_any_url(service))
 
     def register(self, params: Parameters) -> Reply:
-        spec = self._spec(params)
+        if not params.get("url"):
+            raise BadRequestException("Parameter url is required.")
         if params.get("runtime", "python").lower() not in ("python", "python2", "python3"):
             raise BadRequestException(f"Invalid RuntimeType value: {params['runtime'][:_MOST_QUOTED]}")
+        spec = self._spec(params)
         if _is_true(params, "preload_model", default=False):
             log.warning("preload_model has no effect: each worker loads the model for itself")
         workers = self.number(params, "initial_workers", parsers.whole(0, _MOST_WORKERS), self.default_workers())
@@ -120,7 +122,7 @@ class Management:
         try:
             return self._scale(model, workers, workers, synchronous=synchronous)
         except EmberletError:
-            self._manager.remove(model)
+            self._remove(model)
             raise
 
     def list_models(self, params: Parameters) -> Reply:
@@ -143,7 +145,7 @@ class Management:
 
     def unregister(self, params: Parameters) -> Reply:
         model = self._model(params)
-        self._manager.remove(model)
+        self._remove(model)
         return json_reply({"status": f'Model "{model.name}" unregistered'})
 
     def set_label(self, params: Parameters) -> Reply:
@@ -169,14 +171,16 @@ class Management:
         except NotFound:
             raise ModelNotFoundException(f"Model not found: {params['model'][:_MOST_QUOTED]}") from None
 
+    def _remove(self, model: ManagedModel) -> None:
+        self._manager.remove(model)
+        log.info("Model %s unregistered.", model.name)
+
     def _spec(self, params: Parameters) -> ModelSpec:
-        url, name = params.get("url"), params.get("model_name") or None
-        if not url:
-            raise BadRequestException("Parameter url is required.")
+        url, name = params["url"], params.get("model_name") or None
         if name and not is_name(name):
             raise InvalidModelException(f"Invalid model name: {brief(name)}")
         if remote.is_remote(url):
-            self.allowed.check(url)
+            self.check_url(url)
             return ModelSpec(url, name, remote.public(url), self.allowed.check)
         try:
             path = without_file_scheme(url)
@@ -227,6 +231,9 @@ class Management:
 
     def takes_any_url(self, service: Service) -> bool:
         return False
+
+    def check_url(self, url: str) -> None:
+        self.allowed.check(url)
 
     def default_delay_ms(self, params: Parameters) -> float | None:
         return self.settings.max_batch_delay_ms

@@ -1,5 +1,6 @@
 """CloudWatch's PutMetricData, once an interval. What it does not take is summarised in the log."""
 
+import os
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -7,7 +8,7 @@ from functools import cache
 from typing import Any
 
 from emberlet.core.logs import log
-from emberlet.core.threads import between_loads
+from emberlet.core.threads import between_loads, in_background
 from emberlet.metrics.report import Identity, Report, Series, Sink
 from emberlet.metrics.summary import SummarySink
 
@@ -29,6 +30,8 @@ class CloudWatchSink(Sink):
         self._held: _Held = {}
         self._client: Any = None
         self._failing = False
+        if not os.environ.get("AWS_DEFAULT_REGION"):  # only boto3 knows its other sources, and it is slow to import
+            in_background(_warn_without_region)
 
     def write(self, reports: list[Report]) -> None:
         for model, series in reports:
@@ -81,6 +84,12 @@ def _libraries() -> tuple[Any, Any]:
         from botocore.config import Config
 
     return boto3.Session, Config
+
+
+def _warn_without_region() -> None:
+    Session, _ = _libraries()
+    if not Session().region_name:
+        log.warning("CloudWatch has no region, so metrics will go to the log: set AWS_DEFAULT_REGION")
 
 
 def _connect() -> Any:

@@ -24,8 +24,8 @@ class Entries(NamedTuple):
     fields: np.ndarray
 
 
-def parse_lines(lines: Iterable[str], *, has_fields: bool, most_features: int | None) -> Entries:
-    """A line's label is not used, and may be left out."""
+def parse_lines(lines: Iterable[str], *, has_fields: bool, most_features: int | None, first: int = 1) -> Entries:
+    """A line's label is not used, and may be left out. `first` is the index that the first feature is written with."""
     pattern, form = (_WITH_FIELD, "field:index:value") if has_fields else (_PLAIN, "index:value")
     rows, features, values, fields = [], [], [], []
     for number, line in enumerate(lines):
@@ -36,13 +36,13 @@ def parse_lines(lines: Iterable[str], *, has_fields: bool, most_features: int | 
             if not (match := pattern.fullmatch(word)):
                 raise InputError(f"instance {number} has {brief(word)}, which is not {form}")
             index, value = int(match[2]), float(match[3])
-            if not 1 <= index <= (most_features or index):
-                known = f"are 1 to {most_features}" if most_features else "start at 1"
+            if index < first or (most_features and index >= first + most_features):
+                known = f"are {first} to {first + most_features - 1}" if most_features else f"start at {first}"
                 raise InputError(f"instance {number} has the index {index}; the model's {known}")
             if abs(value) > _LARGEST:
                 raise InputError(f"instance {number} has {brief(word)}, whose value is out of range for float32")
             rows.append(number)
-            features.append(index - 1)
+            features.append(index - first)
             values.append(value)
             fields.append(int(match[1] or 0))
     return Entries(
