@@ -46,7 +46,8 @@ class ManagedModel:
         self.spec = spec
         self.location = spec.shown_as or remote.public(spec.location)
         self.origin = origin
-        self.settings = settings
+        # --reload forgives a failed warm-up, which must still keep a numbered version from taking over.
+        self.settings = settings = replace(settings, reload=False) if source.is_numbered else settings
         self.lock = lock
         self.servables: dict[int, Servable] = {}
         self.wanted_workers = settings.workers  # None: the default for its kind

@@ -44,7 +44,8 @@ class ClassificationHead:
         if self._activation == "none" and "activation" not in table and not _adds_up_to_one(scores):
             self._bounded = _usual_activation(scores)
         self._top_k = table.get("top_k", model.task.top_k)
-        self.info: Mapping[str, Any] = {"labels": self._labels}
+        gives_probabilities = self._activation != "none" or _adds_up_to_one(scores)
+        self.info: Mapping[str, Any] = {"labels": self._labels, "gives_probabilities": gives_probabilities}
 
     def reduce(self, output: np.ndarray, rows: Sequence[Row]) -> np.ndarray:
         return output.reshape(len(rows), len(self._labels))

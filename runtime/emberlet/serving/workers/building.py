@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from emberlet.core import registry
 from emberlet.core.errors import EmberletError, ModelError, OutOfMemory
+from emberlet.core.logs import log
 from emberlet.core.messages import Description, Measurement
 from emberlet.core.threads import loading_model
 from emberlet.engines import Engine, Resources, engine_module, load_engine
@@ -142,7 +143,10 @@ class Builder:
             if reply.failure:
                 kind = OutOfMemory if reply.status == OutOfMemory.status else ModelError
                 message = f"its warm-up on {sample.input.name} failed: {reply.failure.message}"
-                raise kind(message).with_details(reply.failure.traceback)
+                if not self.settings.reload or kind is OutOfMemory:
+                    raise kind(message).with_details(reply.failure.traceback)
+                # An edit to the code often comes before the edit to its sample.
+                log.warning("%s: %s", self.model.name, message, extra={"traceback": reply.failure.traceback})
 
 
 def _advice(error: BaseException, model: ModelFolder) -> str:
