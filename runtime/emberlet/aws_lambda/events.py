@@ -22,6 +22,12 @@ def gateway_of(event: Any) -> Gateway | None:
     return "http" if event.get("version") == "1.0" else "rest" if "resource" in event else None
 
 
+def is_unsigned_url(event: dict[str, Any]) -> bool:
+    """Whether an HTTP event came from a function URL that asks for no signature."""
+    context = event["requestContext"]
+    return ".lambda-url." in str(context.get("domainName")) and not context.get("authorizer")
+
+
 def is_schedule(event: Any) -> bool:
     return (
         type(event) is dict

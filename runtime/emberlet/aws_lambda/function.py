@@ -88,6 +88,10 @@ class Function:
 
     def _restore(self) -> None:
         reseed_after_restore()
+        if (settings := self._service.settings).secrets:  # the snapshot's may have been rotated or revoked since
+            from emberlet.settings.secrets import refresh_secrets
+
+            self._service.settings = refresh_secrets(settings)
         self._storage = Storage(self._service.settings.output_prefix)
         self._service.recorder.reopen()
         self._service.recorder.count("ColdStart")

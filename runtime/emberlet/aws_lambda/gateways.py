@@ -8,9 +8,9 @@ from emberlet import codecs
 from emberlet.api.endpoints import reject
 from emberlet.api.exchange import OPTIONS_KEY, REQUEST_ID_KEY, Receive, Scope, Send, error_body
 from emberlet.api.router import asgi_app
-from emberlet.aws_lambda.events import Gateway
+from emberlet.aws_lambda.events import Gateway, is_unsigned_url
 from emberlet.aws_lambda.invocation import TEXT_TYPES, Invocation, InvocationOptions
-from emberlet.core.errors import InputError
+from emberlet.core.errors import EmberletError, Forbidden, InputError
 from emberlet.core.messages import new_request_id
 from emberlet.serving.service import Service
 
@@ -24,6 +24,8 @@ class Gateways:
         self._reached_app = False
 
     def answer(self, event: dict[str, Any], context: Any, gateway: Gateway, invocation: Invocation) -> dict[str, Any]:
+        if self._service.settings.iam_only and is_unsigned_url(event):
+            return self._refuse(event, gateway, Forbidden("sign the request with AWS credentials"), invocation)
         self._reached_app = False
         try:
             self._scope_extras = {
@@ -35,16 +37,20 @@ class Gateways:
         except (ValueError, TypeError, AttributeError, KeyError) as error:
             if self._reached_app:
                 raise
-            return self._refuse(event, gateway, error, invocation.id or new_request_id())
+            # A caller can cause this, with a Host such as `a:b`.
+            unreadable = InputError(f"the HTTP event cannot be read: {str(error)[:200]}")
+            return self._refuse(event, gateway, unreadable, invocation)
 
     async def _app(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._reached_app = True
         scope.update(self._scope_extras)
         await self._router(scope, receive, send)
 
-    def _refuse(self, event: dict[str, Any], gateway: Gateway, cause: Exception, request_id: str) -> dict[str, Any]:
-        """A caller can cause this, with a Host such as `a:b`. An exception would make the gateway answer 502."""
-        error = InputError(f"the HTTP event cannot be read: {str(cause)[:200]}")
+    def _refuse(
+        self, event: dict[str, Any], gateway: Gateway, error: EmberletError, invocation: Invocation
+    ) -> dict[str, Any]:
+        """An exception would make the gateway answer 502."""
+        request_id = invocation.id or new_request_id()
         reply = reject(self._service, "read the event", request_id, error)
         headers = {"content-type": codecs.JSON, "x-request-id": request_id}
         answer = {"statusCode": reply.status, "body": error_body(reply).decode(), "isBase64Encoded": False}

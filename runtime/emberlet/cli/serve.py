@@ -12,7 +12,7 @@ from emberlet.core.collector import collect_rarely
 from emberlet.core.errors import EmberletError, UsageError
 from emberlet.core.registry import DIALECTS
 from emberlet.settings import FLAGGED, flag_of
-from emberlet.settings.parsers import Several, keys, switch
+from emberlet.settings.parsers import Several, keys, secrets, switch
 
 if TYPE_CHECKING:
     from emberlet.serving.service import Service
@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
             parser.add_argument(flag, action=argparse.BooleanOptionalAction, help=meaning)
         else:
             meaning += f" ({setting.default})" if setting.default else ""
-            action = "append" if isinstance(parse, Several) or parse is keys else "store"
+            action = "append" if isinstance(parse, Several) or parse in (keys, secrets) else "store"
             parser.add_argument(flag, action=action, metavar="X", help=meaning)
 
 
