@@ -14,7 +14,7 @@ import orjson
 from emberlet.codecs import footprint, json_scan
 from emberlet.codecs.media import MediaType
 from emberlet.codecs.text import decode as decode_text
-from emberlet.codecs.values import blocks_of_lines, is_long, plain, simplify
+from emberlet.codecs.values import is_long, plain, simplify
 from emberlet.core.errors import InputError, PredictionError, brief
 from emberlet.core.text import is_plain_utf8
 from emberlet.settings import Settings
@@ -105,7 +105,7 @@ def check_limits(data: bytes, settings: Settings, *, shares_floats: bool = False
 
 
 def check_nesting(data: bytes, limit: int) -> None:
-    if data.count(b"[") + data.count(b"{") > limit and json_scan.json_depth(data) > limit:
+    if footprint.count_bytes(data, b"[{") > limit and json_scan.json_depth(data) > limit:
         raise too_deep(limit)
 
 
@@ -134,8 +134,10 @@ def encode_long(value: Any) -> bytes:
                 write(item)
             output.write(b"}")
         elif is_long(value):
-            for number, block in enumerate(blocks_of_lines(value)):
-                output.write((b"," if number else b"[") + encode(block)[1:-1])
+            from emberlet.codecs.json_rows import joined_blocks
+
+            for number, block in enumerate(joined_blocks(value, b",", encode)):
+                output.writelines((b"," if number else b"[", block))
             output.write(b"]")
         else:
             output.write(encode(value))

@@ -9,7 +9,7 @@ import numpy as np
 
 from emberlet import codecs
 from emberlet.codecs.media import negotiate
-from emberlet.codecs.values import MANY_ROWS
+from emberlet.codecs.values import MANY_ROWS, is_plain
 from emberlet.core.errors import InputError
 from emberlet.core.messages import Description, Measurement
 from emberlet.engines import Engine, Resources
@@ -175,6 +175,8 @@ class GraphHandler:
 
 def _as_decoded(value: Any) -> Any:
     """Handlers return tuples, NumPy scalars, tensors and lists of arrays, none of which a codec gives."""
+    if is_plain(value):
+        return value
     if isinstance(value, Mapping):
         return {name: _as_decoded(item) for name, item in value.items()}
     if isinstance(value, list | tuple):

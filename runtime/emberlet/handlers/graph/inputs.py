@@ -15,7 +15,7 @@ from emberlet.core.errors import InputError, ModelError, listing, nearest, unkno
 from emberlet.core.signature import Port
 from emberlet.handlers.arrays import BadValue, to_array
 from emberlet.handlers.envelope import unwrap_unless_input
-from emberlet.handlers.graph.columns import Columns, row_width, split_columns
+from emberlet.handlers.graph.columns import Columns, have_keys, row_width, split_columns
 from emberlet.handlers.graph.layout import Layout
 from emberlet.handlers.graph.sample_header import sample_header
 from emberlet.model.config import Config
@@ -24,6 +24,7 @@ from emberlet.settings import Settings
 Feeds = dict[str, Any]
 
 _MOST_SUSPECTS = 16
+_LONG = 1 << 16  # bytes
 _ONE_RECORD = Layout(keyed=True, one_row=True)
 
 
@@ -53,6 +54,8 @@ class InputReader:
             body.expect_table()
         if body.format not in self.formats:
             raise body.unsupported(self.formats)
+        if len(body.data) > _LONG and (found := self._columns.from_long_records(body, self._names, self._settings)):
+            return self._checked(found[0], Layout(keyed=True, records=True, envelope=found[1]))
         return self.read_decoded(body, body.decode_numbers())
 
     def read_decoded(self, body: Body, value: Any) -> tuple[Feeds, Layout]:
@@ -151,7 +154,7 @@ class InputReader:
             records = [self._columns.respelled(record) if type(record) is dict else record for record in records]
         by_feature = self._names_features(records[0])
         names = dict.fromkeys(self.features) if by_feature else self._ports
-        for index, record in enumerate(records):
+        for index, record in enumerate(() if have_keys(records, names) else records):
             if type(record) is not dict:
                 raise InputError(f"record {index} is not an object, though the first is")
             self._check_keys(record, names, "feature" if by_feature else "input", f"record {index}: ")
