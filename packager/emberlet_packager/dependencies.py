@@ -15,8 +15,16 @@ from uv import find_uv_bin
 from emberlet.core.errors import EmberletError
 from emberlet.core.scratch import scratch_folder
 
-PACKAGER_ONLY = frozenset({"httpx", "onnx", "packaging", "pathspec", "pyelftools", "pyyaml", "rich", "tomlkit", "uv"})
+PACKAGER_ONLY = frozenset(
+    {"httpx", "onnx", "packaging", "pathspec", "py-rattler", "pyelftools", "pyyaml", "rich", "tomlkit", "uv"}
+)
 
+# Each installs the same module as the usual build, which would overwrite it if some package asked for that.
+_VARIANTS = (
+    ("xgboost-cpu", "xgboost"),
+    ("opencv-python-headless", "opencv-python"),
+    ("opencv-contrib-python-headless", "opencv-contrib-python"),
+)
 _FIRST_CPU_XGBOOST = Version("2.1.1")
 
 
@@ -78,8 +86,7 @@ def resolve(requirements: Iterable[str], uv_options: Sequence[str] = (), leave_o
     """
     requirements = list(requirements)
     names = {canonicalize_name(Requirement(line).name) for line in requirements}
-    if "xgboost-cpu" in names and "xgboost" not in names:  # or a package that asks for it would overwrite that
-        leave_out = [*leave_out, "xgboost"]
+    leave_out = [*leave_out, *(usual for variant, usual in _VARIANTS if variant in names and usual not in names)]
     with scratch_folder() as scratch:
         pins, excluded = scratch / "pins.txt", scratch / "excluded.txt"
         excluded.write_text("\n".join(["emberlet", *leave_out]), encoding="utf-8")

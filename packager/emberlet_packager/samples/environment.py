@@ -33,6 +33,7 @@ _TORCH = ("torch", "torchvision")  # their builds must match
 class Environment(NamedTuple):
     python: Path
     entries: list[Path] | None = None  # what to keep of its site-packages, if it has more than the image will
+    programs: tuple[str, ...] = ()  # that its packages start, and that a build looks for in the base
 
     @property
     def allowed_packages(self) -> list[str] | None:
@@ -53,9 +54,10 @@ def environment_for(requirements: Sequence[str]) -> Environment:
     is_plain = {Requirement(line).name for line in requirements} <= {"torch", "tokenizers"}
     try:
         title = f"Installing {', '.join(requirements)} for the samples"
-        return cached_environment(requirements, title, cpu_torch=is_plain and not os.path.exists("/dev/nvidiactl"))
+        found = cached_environment(requirements, title, cpu_torch=is_plain and not os.path.exists("/dev/nvidiactl"))
     except UvError as error:
         raise EmberletError(f"the requirements cannot be installed (--no-verify skips this):\n{error}") from None
+    return found._replace(programs=("java",) * any(Requirement(line).name == "pypmml" for line in requirements))
 
 
 def cached_environment(requirements: Sequence[str], title: str, *, cpu_torch: bool) -> Environment:

@@ -12,6 +12,7 @@ from emberlet_packager import progress
 from emberlet_packager.archive.config_edits import editing, unused_path
 from emberlet_packager.atomic import atomic_output
 from emberlet_packager.requirements import requirements_of
+from emberlet_packager.samples.conditions import refuse_stand_ins
 from emberlet_packager.samples.environment import environment_for
 from emberlet_packager.samples.running import run_samples
 
@@ -31,6 +32,8 @@ def record_samples(model: ModelFolder, source: Path) -> None:
     environment = environment_for(requirements_of(model))
     with progress.step(f"Recording the samples of {model.name}"):
         answers = run_samples(model.path, model.name, samples, environment)
+    for sample, answer in zip(samples, answers, strict=True):
+        refuse_stand_ins(answer.body, sample.input.name)
     with editing(model.path) as config:
         for sample, answer, table in zip(samples, answers, config["samples"], strict=True):
             suffix = codecs.suffix_of(answer.content_type)

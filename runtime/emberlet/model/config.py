@@ -1,7 +1,7 @@
 """emberlet.toml, and the flags that stand in for it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ DEFAULT_TOLERANCE = 1e-4
 
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
+_SYSTEM_PACKAGE = r"(?a)\w[\w.-]{0,99}(?<!\.conda)(?<!\.tar\.bz2)(?: *(?:[=<>!~]=?| (?=\d))[\w.*,|=<>!~+ ]{1,99})?"
 _LONGEST_PATH = 1024
 _MOST_CONFIG_MB = 16
 _KINDS = {
@@ -31,6 +32,7 @@ _KEYS = {
     "task": str,
     "model": str,
     "requirements": list,
+    "system_packages": list,
     "features": list,
     "column_kinds": dict,
     "allow_missing": bool,
@@ -121,6 +123,7 @@ class Config(NamedTuple):
     task: str | None = None
     model: Path | None = None
     requirements: tuple[str, ...] = ()
+    system_packages: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
     column_kinds: Mapping[str, Any] = {}  # for what a pipeline does not show of its columns
     allow_missing: bool = False
@@ -137,6 +140,7 @@ class Overrides(NamedTuple):
     samples: tuple[str, ...] = ()
     handler: str | None = None
     task: str | None = None
+    system_packages: tuple[str, ...] = ()
 
     def apply(self, config: Config) -> Config:
         for sample in self.samples:
@@ -147,7 +151,11 @@ class Overrides(NamedTuple):
         for table in config.task_tables.keys() - set(TASKS[config.task].tables if config.task else ()):
             tasks = " or ".join(f'"{task.name}"' for task in TASKS.values() if table in task.tables)
             raise ModelError(f"[{table}] in {CONFIG_FILE} has no effect without task = {tasks}")
-        return config._replace(requirements=config.requirements + self.requirements, samples=config.samples + samples)
+        return config._replace(
+            requirements=config.requirements + self.requirements,
+            system_packages=config.system_packages + check_system_packages(self.system_packages),
+            samples=config.samples + samples,
+        )
 
 
 def is_name(text: str) -> bool:
@@ -158,6 +166,14 @@ def check_name(name: str) -> str:
     if not is_name(name):
         raise ModelError(f"{brief(name)} cannot name a model: use up to 128 letters, digits, '_', '.' and '-'")
     return name
+
+
+def check_system_packages(specs: Sequence[str]) -> tuple[str, ...]:
+    """A model may be someone else's, so it cannot name another channel, a URL or a file."""
+    for spec in specs:
+        if not re.fullmatch(_SYSTEM_PACKAGE, spec.strip()):
+            raise ModelError(f'{brief(spec)} is not a package of conda-forge\'s: write it as "ffmpeg" or "ffmpeg=7.1"')
+    return tuple(spec.strip() for spec in specs)
 
 
 def name_from(text: str) -> str:
@@ -197,7 +213,7 @@ def read_config(folder: Path) -> Config:
 
 def _parse(table: dict[str, Any], folder: Path) -> Config:
     check_keys(table, _KEYS)
-    for key in ("requirements", "features"):
+    for key in ("requirements", "system_packages", "features"):
         if not all(isinstance(item, str) and item.strip() for item in table.get(key, ())):
             raise ModelError(f"{key} must be a list of strings, not {brief(table[key])}")
     if "task" in table and table["task"] not in TASKS:
@@ -218,6 +234,7 @@ def _parse(table: dict[str, Any], folder: Path) -> Config:
         task=table.get("task"),
         model=path_inside(folder, table["model"], "model") if "model" in table else None,
         requirements=tuple(table.get("requirements", ())),
+        system_packages=check_system_packages(table.get("system_packages", ())),
         features=features,
         column_kinds=table.get("column_kinds", {}),
         allow_missing=table.get("allow_missing", False),
