@@ -3,11 +3,13 @@
 import re
 import sys
 
+from emberlet.model.hints import MARK, hint_for
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Finding, failure
 
 _FRAME = re.compile(r'File ".*?/opt/(?:emberlet/models/[^/]+|ml/model|ml/models/[^/]+/model)/(.+?)", line (\d+)')
-_NO_ADVICE = ". Install it and add it to `requirements`", ". Try: pip install"  # the runtime's, which is for a laptop
+# The runtime's, which is for a laptop or goes into the fix.
+_NO_ADVICE = ". Install it and add it to `requirements`", ". Try: pip install", f". {MARK}"
 _WITHHELD = re.compile(r"raised \w+; the log has the details")  # from a caller, but not from the model's author
 _DISTRIBUTIONS = {
     "bs4": "beautifulsoup4",
@@ -24,6 +26,12 @@ LARGE_REPLY_FIX = (
 )
 SLOW_CALL_FIX = "Make the call quicker, or allow it longer with --timeout-seconds."
 
+_SECRET_FIX = (
+    "Keep a secret out of the folder: read it from a variable, which `deploy --secret NAME=ARN` sets, and check with "
+    "--stand-in NAME=VALUE."
+)
+_OTHER_BASE = " If your --base has it, check the built image with --image."
+
 # A code, what its errors look like, and the fix. The first that fits is taken.
 _CAUSES = (
     (
@@ -37,11 +45,6 @@ _CAUSES = (
         r"No module named '(\w+)",
         "Add the package that provides it to `requirements` in emberlet.toml, or pass --requirement {package}. "
         "If it is your own code, move it into the model's folder.",
-    ),
-    (
-        "missing-library",
-        r"cannot open shared object file",
-        "Build on a --base that has this library, or add it in Dockerfile.cpu, and check the result with --image.",
     ),
     (
         "shared-memory",
@@ -67,15 +70,21 @@ _CAUSES = (
     ),
     (
         "network",
-        r"Network is unreachable|name resolution|Name or service not known|Connection refused|Could not connect to"
-        r"|Unable to locate credentials",
-        "Ship what it fetches in the model's folder. `check` gives Lambda no network, since a download would be "
-        "repeated at every cold start, and it gives no target your AWS credentials.",
+        r"Unable to locate credentials|NoRegionError|https://(?:secretsmanager|ssm)\.",
+        f"`check` gives a model no AWS credentials. {_SECRET_FIX} Ship weights and other data in the model's folder. "
+        "If it must call AWS as it runs, deploy with --no-verify.",
+    ),
+    (
+        "network",
+        r"Network is unreachable|name resolution|Name or service not known|Connection refused|Could not connect to",
+        "`check` gives Lambda no network, since a download would be repeated at every cold start. Ship weights and "
+        f"other data in the model's folder. {_SECRET_FIX}",
     ),
     (
         "missing-file",
         r"FileNotFoundError",
-        "Keep the file in the model's folder and out of .emberletignore, and open it through context.model_dir.",
+        "Keep the file in the model's folder and out of .emberletignore, and open it through context.model_dir. "
+        f"{_SECRET_FIX}",
     ),
     (
         "syntax",
@@ -116,6 +125,8 @@ def diagnose(what: str, error: str, options: CheckOptions, traceback: str = "", 
         message += " (at {}, line {})".format(*frames[-1])
     message += f". Its last output:\n{output}" if output else "."
 
+    if hint := hint_for(f"{output}\n{traceback}\n{error}"):
+        return failure(hint.code, message, hint.advice + _OTHER_BASE * (hint.code == "missing-program"))
     causes = [cause for cause in _CAUSES if cause[0] != "shared-memory" or not options.rules.shared_memory]
     for evidence in (f"{blocks[-1]}\n{error}", *reversed(blocks[:-1]), output):
         for code, pattern, fix in causes:
@@ -123,4 +134,7 @@ def diagnose(what: str, error: str, options: CheckOptions, traceback: str = "", 
                 module = match[1] if match.groups() else ""
                 python = "{}.{}".format(*sys.version_info)
                 return failure(code, message, fix.format(package=_DISTRIBUTIONS.get(module, module), python=python))
-    return failure("error", message, "Correct the model or the sample. Run it with `emberlet predict` to see more.")
+    fix = "Correct the model or the sample. Run it with `emberlet predict` to see more."
+    if names := ", ".join(options.made_up):
+        fix = f"It ran with a made-up {names}. If that is the cause, give it --stand-in NAME=VALUE. {fix}"
+    return failure("error", message, fix)

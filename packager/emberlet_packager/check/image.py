@@ -3,6 +3,7 @@
 import platform
 import shutil
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from emberlet.core.errors import EmberletError, UsageError
@@ -11,17 +12,17 @@ from emberlet.model.config import CONFIG_FILE, Config, Overrides, Sample, read_c
 from emberlet_packager.check import image_form, variables
 from emberlet_packager.check.emulator import ServedModel
 from emberlet_packager.check.evaluate import evaluate
-from emberlet_packager.check.measure import measure
+from emberlet_packager.check.measure import SampleRun, measure
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Finding, Report, failure, size, warning
 from emberlet_packager.check.rootfs import RootFolder, unpacked_bytes
 from emberlet_packager.check.sandbox import Container, require_posix, special_mounts, why_no_sandbox
 from emberlet_packager.check.server_emulator import sagemaker_folder
 from emberlet_packager.image.base import load_base, locate_base
-from emberlet_packager.image.layout import DEFAULT_PATH
 from emberlet_packager.image.oci import MACHINES, BaseError, Image
 from emberlet_packager.image.store import Store
 from emberlet_packager.stage import StagedModel
+from emberlet_packager.system.prefix import DEFAULT_PATH
 
 _REBUILD = "Build it with `emberlet build` or Dockerfile.cpu."
 
@@ -39,20 +40,44 @@ def check_image(
         if "has zstd layers" in str(error):
             return Report.unmeasured(name, options, [_zstd(options)])
         raise type(error)(str(error).replace("the base ", "the image ", 1)) from None
-    findings = [*image_form.findings(source, options), *variables.findings(options, image.environment)]
-
-    if reason := _why_not_runnable(image):
-        findings += [reason, *_settings(image, None, options), *_size(unpacked_bytes(image.layers, store), options)]
+    findings = [*image_form.findings(source, options)]
+    if reason := why_not_runnable(image):
+        message = f"The image was not started, and no sample was tried, because {reason}. Only its form was checked."
+        findings += [
+            *variables.findings(options, image.environment),
+            warning("not-enforced", message, f"Check it on {image.platform} with bubblewrap, or check the MODEL."),
+            *static_findings(image, options, store),
+        ]
         return Report.unmeasured(name, options, findings)
+    report, _ = run_image(image, name, mounted, extra_samples, options, scratch)
+    report.findings[:0] = findings
+    return report
+
+
+def run_image(
+    image: Image,
+    name: str,
+    mounted: StagedModel | None,
+    samples: Sequence[Sample],
+    options: CheckOptions,
+    scratch: Path,
+) -> tuple[Report, list[SampleRun]]:
     root = RootFolder(scratch / "root")
-    findings += [*_size(root.unpack(image.layers, store), options), *_settings(image, root, options)]
+    findings = [*variables.findings(options, image.environment)]
+    findings += [*_size(root.unpack(image.layers, Store()), options), *_settings(image, root, options)]
     environment = {"PATH": DEFAULT_PATH} | image.environment
+    if secrets := environment.pop("EMBERLET_SECRETS", None):
+        options = replace(options, environment={"EMBERLET_SECRETS": secrets, **options.environment})
+    if (environment | options.variables).get("EMBERLET_DEVICE", "").startswith("cuda"):
+        options = replace(options, environment={**options.environment, "EMBERLET_DEVICE": "cpu"})
+        message = "The sandbox has no GPU, so the image was tried on the CPU."
+        findings.append(warning("not-enforced", message, "Try it with `docker run --gpus all` too."))
     pythons = (f"{folder}/python3" for folder in environment["PATH"].split(":"))
     if not (python := next((path for path in pythons if root.find(path).is_file()), None)):
         findings.append(failure("entry-point", "The image has no python3 on its PATH.", _REBUILD))
-        return Report.unmeasured(name, options, findings)
+        return Report.unmeasured(name, options, findings), []
 
-    served, model_mounts = _models(root, mounted, extra_samples, options, scratch)
+    served, model_mounts = _models(root, mounted, samples, options, scratch)
     folder = image.settings.get("WorkingDir") or "/"
     root.make_folder(folder)
     mounts = [
@@ -67,7 +92,13 @@ def check_image(
         root.disown()
     entry_point, command = (image.settings.get(key) or () for key in ("Entrypoint", "Cmd"))
     container = Container(python, entry_point, command, environment, folder, mounts)
-    return evaluate(name, measure(container, served, options, scratch), options, findings)
+    measured = measure(container, served, options, scratch)
+    return evaluate(name, measured, options, findings), measured.runs
+
+
+def static_findings(image: Image, options: CheckOptions, store: Store) -> list[Finding]:
+    """For an image that is not unpacked."""
+    return [*_settings(image, None, options), *_size(unpacked_bytes(image.layers, store), options)]
 
 
 def _zstd(options: CheckOptions) -> Finding:
@@ -76,15 +107,10 @@ def _zstd(options: CheckOptions) -> Finding:
     return failure("image-form", f"The image has zstd layers, and {options.rules.title} takes gzip.", image_form.FIX)
 
 
-def _why_not_runnable(image: Image) -> Finding | None:
-    skipped = "so only its form was checked: it was not started, and no sample was tried"
+def why_not_runnable(image: Image) -> str | None:
     if MACHINES[image.platform] != platform.machine().replace("arm64", "aarch64"):
-        message = f"The image is for {image.platform} and this machine is {platform.machine()}, {skipped}."
-        return warning("not-enforced", message, f"Check it on {image.platform}, and deploy it to that architecture.")
-    if reason := why_no_sandbox():
-        message = f"An image needs the sandbox, but {reason}, {skipped}."
-        return warning("not-enforced", message, "Check it on Linux with bubblewrap, or check the MODEL instead.")
-    return None
+        return f"it is for {image.platform} and this machine is {platform.machine()}"
+    return (reason := why_no_sandbox()) and f"there is no sandbox: {reason}"
 
 
 def _size(size_bytes: int, options: CheckOptions) -> Iterator[Finding]:

@@ -18,13 +18,14 @@ import emberlet
 from emberlet.core.paths import cache_folder
 from emberlet_packager import progress
 from emberlet_packager.caches import use
-from emberlet_packager.samples.environment import environment_for
+from emberlet_packager.samples.environment import Environment, environment_for
 
 
 class Interpreter(NamedTuple):
     python: Path
     site_packages: Path
     folders: list[Path]  # all that it reads
+    environment: Environment  # that it was made from
 
 
 def make_interpreter(folder: Path, requirements: Sequence[str]) -> Interpreter:
@@ -42,7 +43,7 @@ def make_interpreter(folder: Path, requirements: Sequence[str]) -> Interpreter:
     python = folder / "bin/python"
     prefix = [] if environment.entries else [environment.python.parents[1]]  # some wheels keep libraries under it
     base = [Path(sys.base_prefix), Path(sys.base_exec_prefix), *_links_from(python)]
-    return Interpreter(python, site_packages, [folder, *prefix, runtime, *sources, *base])
+    return Interpreter(python, site_packages, [folder, *prefix, runtime, *sources, *base], environment)
 
 
 def _site_packages(prefix: Path) -> Path:

@@ -63,7 +63,7 @@ def measure(container: Container, served: Sequence[ServedModel], options: CheckO
     ):
         runner = _Runner(measured, options, log)
         try:
-            with closing(kind(sandbox, served, options, {**_ALWAYS, **options.environment})) as emulator:
+            with closing(kind(sandbox, served, options, {**_ALWAYS, **options.variables})) as emulator:
                 runner.run(emulator, served)
         except (Exited, RuntimeFailure, TimeoutError) as error:
             measured.findings.append(runner.explain(error))
@@ -123,7 +123,7 @@ class _Runner:
     def _request(self, sample: Sample) -> Request:
         request = request_for(sample)
         with suppress(ValueError, IndexError):
-            request.headers["x-api-key"] = keys(self._options.environment.get("EMBERLET_API_KEYS", ""))[0]
+            request.headers["x-api-key"] = keys(self._options.variables.get("EMBERLET_API_KEYS", ""))[0]
         return request
 
     def _call(self, emulator: Emulator, run: SampleRun, what: str) -> Response | None:

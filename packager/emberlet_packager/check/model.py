@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 from emberlet.core.errors import EmberletError
@@ -18,7 +18,9 @@ from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Finding, Report, failure, warning
 from emberlet_packager.check.sandbox import INSIDE, Container, require_posix, special_mounts, why_no_sandbox
 from emberlet_packager.check.server_emulator import sagemaker_folder
-from emberlet_packager.image.layout import DEFAULT_PATH
+from emberlet_packager.image.system import system_packages_of
+from emberlet_packager.samples import program_watch
+from emberlet_packager.samples.programs import USUAL_PROGRAMS, programs_for
 from emberlet_packager.stage import StagedModel
 from emberlet_packager.targets import Rules
 
@@ -35,8 +37,13 @@ def check_model(model: StagedModel, options: CheckOptions, scratch: Path) -> Rep
     return check_models([model], options, scratch)
 
 
-def check_models(models: Sequence[StagedModel], options: CheckOptions, scratch: Path) -> Report:
-    """In one server. It runs the samples itself, so they need not be verified. Their folders are left as they were."""
+def check_models(
+    models: Sequence[StagedModel], options: CheckOptions, scratch: Path, in_base: Collection[str] = USUAL_PROGRAMS
+) -> Report:
+    """In one server. It runs the samples itself, so they need not be verified. Their folders are left as they were.
+
+    Of this machine's programs, they get only those `in_base`.
+    """
     require_posix()
     subject, findings = ", ".join(model.name for model in models), [*variables.findings(options)]
     for model in models if options.default_base else ():
@@ -57,11 +64,11 @@ def check_models(models: Sequence[StagedModel], options: CheckOptions, scratch: 
         message = "awslambdaric runs only on Linux, so a simpler client fed the handler."
         findings.append(warning("not-enforced", message, "Run the check on Linux too."))
 
-    environment = {
-        "PATH": f"{interpreter.python.parent}:{DEFAULT_PATH}",
-        "PYTHONDONTWRITEBYTECODE": "1",
-        "PYTHONUNBUFFERED": "1",
-    }
+    own = interpreter.environment._replace(python=interpreter.python, entries=None)
+    programs = programs_for(system_packages_of(models), in_base, own, {}, scratch / "python")
+    interpreter.folders.extend(filter(None, [programs.prefix]))
+    _run_at_start(interpreter, Path(program_watch.__file__), programs.watch)
+    environment = programs.variables | {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
     environment |= options.server_config.write_for_samples(interpreter.python.parent)  # the sandbox can see it there
     is_mounted = options.target == "sagemaker" and len(models) == 1
     places = {sagemaker_folder(each.name, options) if is_mounted else BAKED_MODELS / each.name: each for each in models}
@@ -116,11 +123,15 @@ def _guard(
     writable = [os.path.realpath(folder) + os.sep for folder in (temp, "/tmp", "/dev")] if rules.unknown_user else None
     read_only = [*places] * rules.read_only_model + [home, scratch / "python"] * rules.unknown_user
     arguments = (writable, [f"{path}{os.sep}" for path in read_only], rules.network, rules.shared_memory)
-    shutil.copy(INSIDE / "guard.py", interpreter.site_packages / "_emberlet_guard.py")
-    (interpreter.site_packages / "_emberlet_guard.pth").write_text(
-        f"import _emberlet_guard; _emberlet_guard.install(*{arguments!a}, user={not rules.unknown_user})\n"
-    )
+    _run_at_start(interpreter, INSIDE / "guard.py", (*arguments, not rules.unknown_user))
     return {"TMPDIR": str(temp), "HOME": str(home), "SAGEMAKER_BASE_DIR": str(scratch / "root/opt/ml")}
+
+
+def _run_at_start(interpreter: Interpreter, script: Path, arguments: tuple[object, ...]) -> None:
+    """Each process, workers too, will call the script's `install`."""
+    module = f"_emberlet_{script.stem}"
+    shutil.copy(script, interpreter.site_packages / f"{module}.py")
+    (interpreter.site_packages / f"{module}.pth").write_text(f"import {module}; {module}.install(*{arguments!a})\n")
 
 
 def _not_enforced(reason: str, rules: Rules) -> Finding:

@@ -1,13 +1,15 @@
 """The deployment that a check stands in for."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from emberlet.core.errors import UsageError, unknown_name
 from emberlet_packager.image.options import ServerConfig
 from emberlet_packager.targets import RULES, SAGEMAKER_MODES, TARGETS, Rules
 
+_SECRETS, _MADE_UP = "EMBERLET_SECRETS", "made-up-by-emberlet-check"
 _LEAST_AHEAD_SECONDS = 130  # for an init that no caller waits for
 
 
@@ -20,6 +22,8 @@ class CheckOptions:
     memory_mb: int | None = None  # the suggested size
     timeout_seconds: float | None = None  # the target's default
     environment: Mapping[str, str] = field(default_factory=dict)
+    secrets: Collection[str] = ()  # the names of the variables that the deployment will read from AWS
+    stand_ins: Mapping[str, str] = field(default_factory=dict, repr=False)
     server_config: ServerConfig = ServerConfig()  # that the image will have
     start_seconds: float | None = None  # the target's default
     starts_ahead: bool = False  # on Lambda: with SnapStart or provisioned concurrency
@@ -43,6 +47,18 @@ class CheckOptions:
         for name in ("price_per_gb_second", "price_per_million_requests"):
             if not 0 <= getattr(self, name) < math.inf:
                 raise UsageError(f"--{name.replace('_', '-')} must be 0 or more, not {getattr(self, name):g}")
+
+    @property
+    def made_up(self) -> list[str]:
+        """The secrets that have no stand-in."""
+        listed = re.findall(r"(\w+)\s*=", self.environment.get(_SECRETS, ""))
+        return sorted({*self.secrets, *listed} - self.stand_ins.keys())
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What the model's process is given. It reads no secret from AWS."""
+        given = {name: value for name, value in self.environment.items() if name != _SECRETS}
+        return {**given, **dict.fromkeys(self.made_up, _MADE_UP), **self.stand_ins}
 
     @property
     def mode(self) -> str | None:

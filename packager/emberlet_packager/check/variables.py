@@ -13,7 +13,9 @@ _LAMBDA_RESERVED = (
     "LAMBDA_RUNTIME_DIR LAMBDA_TASK_ROOT"
 )
 _SAGEMAKER_ENTRIES, _SAGEMAKER_ENTRY_BYTES, _SAGEMAKER_BYTES = 100, 1024, 32 << 10
-_SHORTER = "Move long values into a file in the model's folder."
+_SHORTER = (
+    "Give a secret with `deploy --secret NAME=ARN`, and move other long values into a file in the model's folder."
+)
 
 
 def findings(options: CheckOptions, in_image: Mapping[str, str] | None = None) -> Iterator[Finding]:

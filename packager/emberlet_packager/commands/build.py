@@ -6,12 +6,14 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from emberlet.cli.model_options import add_model_options, overrides_from
 from emberlet.core.errors import UsageError
 from emberlet_packager.commands.compile_option import add_compile_option
+from emberlet_packager.commands.stand_in_option import add_stand_in_option, stand_ins_from
 from emberlet_packager.image.options import add_image_options, image_options
 from emberlet_packager.image.reference import DOCKER_HUB, Reference
 
@@ -32,13 +34,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--no-verify", dest="verify", action="store_false", help="do not run the models' samples")
     add("--json", action="store_true", help="report as JSON")
     add_compile_option(parser)
+    add_stand_in_option(parser)
     add_model_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    from emberlet_packager.image.base import load_base
+    from emberlet_packager.image.base_info import inspect_base
     from emberlet_packager.image.builder import make_image
+    from emberlet_packager.image.filesystem import Filesystem
     from emberlet_packager.image.output import find_engine, load, write_tar
     from emberlet_packager.image.store import Store
+    from emberlet_packager.samples.conditions import Conditions, samples_under
     from emberlet_packager.stage import stage_models
 
     if not (args.output or args.load or args.push):
@@ -50,13 +57,21 @@ def run(args: argparse.Namespace) -> int:
     engine = find_engine() if args.load else None
     overrides = overrides_from(args)
     store = Store()
-    with store.scratch() as scratch:
+    base = cache(lambda: load_base(options.base, options.platform, store))  # not before a model is found to be sound
+
+    def base_programs() -> list[str]:
+        programs = inspect_base(base(), Filesystem(base().layers, store), store).programs
+        return [*programs, *options.allowed_missing_libraries]
+
+    with store.scratch() as scratch, samples_under(Conditions(stand_ins_from(args), base_programs)):
         specs = options.server_config.choose_models(args.models, scratch)
         with _environment(options.server_config.write_for_samples(scratch)):
             models = stage_models(
                 specs, scratch, overrides, verify=args.verify, compile=args.compile and args.verify, output=args.output
             )
-        build = make_image(models, store, options, overrides.requirements)
+        build = make_image(
+            models, store, options, overrides.requirements, system_packages=overrides.system_packages, base=base()
+        )
     names = [model.name for model in models]
     tag = tag or _default_tag(names)
 
@@ -126,6 +141,7 @@ def _report(build: "Build", tag: Reference, names: list[str]) -> dict[str, Any]:
         "bytecode": build.has_bytecode,
         "models": names,
         "packages": build.pins,
+        "system_packages": build.system_pins,
         "size_bytes": sum(layer.size for layer in image.layers),
         "layers": [
             {"holds": title, "digest": layer.digest, "size_bytes": layer.size}

@@ -10,6 +10,7 @@ from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Report
 from emberlet_packager.commands.compile_option import add_compile_option
 from emberlet_packager.commands.pairs import read_pairs
+from emberlet_packager.commands.stand_in_option import add_stand_in_option, stand_ins_from
 from emberlet_packager.targets import SAGEMAKER_MODES, TARGETS
 
 HELP = "Try a model or an image under the rules of Lambda, SageMaker or Fargate"
@@ -30,6 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         add(f"--{name.replace('_', '-')}", type=float, metavar="USD", help=f"Lambda's price ({default})")
     add("--json", action="store_true", help="report as JSON")
     add_compile_option(parser)
+    add_stand_in_option(parser)
     add_model_options(parser)
 
 
@@ -41,8 +43,9 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("give a MODEL, or --image REF_OR_TAR")
     if args.model and args.image and args.target != "sagemaker":
         raise UsageError("give a MODEL or --image, not both: only SageMaker mounts a model into an image")
-    if args.image and args.requirement:
-        raise UsageError("--requirement cannot add to a built image: pass it to `emberlet build`")
+    if args.image and (args.requirement or overrides_from(args).system_packages):
+        flag = "--requirement" if args.requirement else "--system-package"
+        raise UsageError(f"{flag} cannot add to a built image: pass it to `emberlet build`")
     with sandbox_folder() as scratch:
         report = _check(args, options, scratch)
     print(json.dumps(report.as_json(), indent=2) if args.json else report.as_text())
@@ -61,6 +64,7 @@ def _options(args: argparse.Namespace) -> CheckOptions:
         memory_mb=args.memory_mb,
         timeout_seconds=args.timeout_seconds,
         environment=read_pairs("--env", args.env),
+        stand_ins=stand_ins_from(args),
         **prices,
     )
 

@@ -51,6 +51,7 @@ def _report(model: ModelFolder, style: StyleHooks) -> dict[str, Any]:
         "engine": engine_name(model),
         "compiled_from": compiled_from and compiled_from.file,
         "requirements": requirements_of(model),
+        "system_packages": model.config.system_packages,
         "features": model.config.features,
         "samples": [sample.input.name for sample in model.config.samples],
         "signature": signature and signature.as_json(),
@@ -72,6 +73,8 @@ def _lines(report: dict[str, Any], style: StyleHooks) -> Iterator[str]:
         yield f"Engine        {describe_engine(report['engine'], report['compiled_from'])}"
     for key in ("requirements", "features", "samples"):
         yield f"{key.capitalize():14}{', '.join(report[key]) or 'none'}"
+    if report["system_packages"]:
+        yield f"System        {', '.join(report['system_packages'])}"
     for side, ports in (report["signature"] or {}).items():
         yield side.capitalize()
         yield from (f"  {port['name']}  {Port(**port)}" for port in ports)

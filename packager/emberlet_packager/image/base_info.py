@@ -11,9 +11,10 @@ from packaging.utils import canonicalize_name
 from emberlet_packager.image.bytecode import cache_name
 from emberlet_packager.image.filesystem import Filesystem, StoredFile
 from emberlet_packager.image.layers import Place
-from emberlet_packager.image.layout import DEFAULT_PATH, HOME, Python
+from emberlet_packager.image.layout import HOME, Python
 from emberlet_packager.image.oci import MACHINES, BaseError, Image
 from emberlet_packager.image.store import Store
+from emberlet_packager.system.prefix import DEFAULT_PATH
 
 OLDEST_PYTHON = (3, 11)
 _NEVER_IMPORTED = frozenset({"__pycache__", "site-packages", "dist-packages", "test", "tests", "idlelib", "turtledemo"})
@@ -23,7 +24,8 @@ class BaseInfo(msgspec.Struct, frozen=True):
     python: Python
     glibc: tuple[int, int]
     home: Place
-    libraries: frozenset[str]  # the shared libraries that the loader would find
+    libraries: dict[str, str]  # those that the loader would find, each with the name of the file that it leads to
+    programs: list[str]
     packages: dict[str, str]  # the Python packages that it ships, and their versions
     stdlib: str
     uncompiled: tuple[str, ...]  # the modules in `stdlib` with no bytecode that Python would accept
@@ -32,6 +34,12 @@ class BaseInfo(msgspec.Struct, frozen=True):
 def inspect_base(base: Image, files: Filesystem, store: Store) -> BaseInfo:
     key = ("base", base.digest)
     return store.load_record(key, BaseInfo) or store.save_record(key, _inspect(base, files))
+
+
+def programs_in(image: Image, files: Filesystem) -> list[str]:
+    """On its PATH, or in the usual places."""
+    folders = _split(f"{image.environment.get('PATH', '')}:{DEFAULT_PATH}")
+    return sorted({name for folder in folders for name in files.names(folder) if files.file(f"{folder}/{name}")})
 
 
 def _inspect(base: Image, files: Filesystem) -> BaseInfo:
@@ -65,7 +73,8 @@ def _inspect(base: Image, files: Filesystem) -> BaseInfo:
         python=Python(executable, (*version, int(patch[1]) if patch else 0), tuple(search_path)),
         glibc=_glibc_version(content[libraries["libc.so.6"]]),
         home=_place(files, HOME),
-        libraries=frozenset(libraries),
+        libraries={name: posixpath.basename(files.real_path(path)) for name, path in sorted(libraries.items())},
+        programs=programs_in(base, files),
         packages=_packages(files, [*search_path, f"{stdlib}/site-packages", *debian_folders]),
         stdlib=stdlib,
         uncompiled=tuple(

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from emberlet_packager.image.layout import DEFAULT_PATH, ENTRY_POINT, HOME
+from emberlet_packager.image.layout import ENTRY_POINT, HOME, SYSTEM
 from emberlet_packager.image.oci import Image, Layer
+from emberlet_packager.system.prefix import DEFAULT_PATH, search_paths
 
 CREATED = "1970-01-01T00:00:00Z"  # a real time would give every build a new digest
 _ENVIRONMENT = {"EMBERLET_HOST": "0.0.0.0", "PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
@@ -34,7 +35,8 @@ def assemble(base: Image, added: Mapping[str, Layer], variables: Mapping[str, st
 
 def _settings(base: Image, variables: Mapping[str, str], gpu: bool) -> dict[str, Any]:
     environment = {name: value for name, value in base.environment.items() if name not in _NOT_INHERITED}
-    environment |= _ENVIRONMENT | {"PATH": f"{HOME}/bin:{environment.get('PATH', DEFAULT_PATH)}"}
+    programs, libraries = environment.get("PATH", DEFAULT_PATH), environment.get("LD_LIBRARY_PATH", "")
+    environment |= _ENVIRONMENT | search_paths(f"{HOME}/{SYSTEM}", f"{HOME}/bin", programs, libraries)
     environment |= _GPU_ENVIRONMENT if gpu else {}
     environment |= variables
     return {

@@ -7,6 +7,7 @@ import argparse
 import ctypes
 import os
 import platform
+import shutil
 import sys
 from pathlib import Path
 
@@ -20,10 +21,14 @@ from emberlet_packager.image.files import File, Files, Folder, Link
 from emberlet_packager.image.gcc_libraries import lacking, supply
 from emberlet_packager.image.interpreter import this_interpreter
 from emberlet_packager.image.layout import HOME, Python, model_files, runtime_files
-from emberlet_packager.image.libraries import check_java
+from emberlet_packager.image.libraries import bundled_libraries, check_java
 from emberlet_packager.image.requirements import image_requirements
+from emberlet_packager.image.system import brings_java, system_files, system_packages_of
+from emberlet_packager.image.trimming import trim, uses_of
 from emberlet_packager.requirements import refuse_credentials
+from emberlet_packager.samples.conditions import Conditions, samples_under
 from emberlet_packager.stage import stage_models
+from emberlet_packager.system.local import local_libraries, solve_for_this_machine
 
 
 def main() -> None:
@@ -37,22 +42,28 @@ def main() -> None:
     search_path = tuple(filter(None, os.environ.get("PYTHONPATH", "").split(":")))
     python = Python(os.path.realpath(sys.executable), sys.version_info[:3], search_path)
 
-    with scratch_folder() as scratch:
+    with scratch_folder() as scratch, samples_under(Conditions(in_base=True)):
         models = stage_models(args.models, scratch, overrides, verify=args.verify, compile=args.verify)
         for model in models:
             refuse_credentials(model.requirements)
         requirements = image_requirements(models, overrides.requirements, gpu=args.gpu)
-        check_java(requirements, os.environ, os.path.isfile, ["java"])  # only warns: a later stage may add Java
+        specs = [*overrides.system_packages, *system_packages_of(models)]
+        system = solve_for_this_machine(specs) if specs else None
+        if not brings_java(system):
+            check_java(requirements, os.environ, os.path.isfile, ["java"])  # only warns: a later stage may add Java
         with progress.step("Installing packages"):
             locked = wheels.lock(requirements)
-            files = wheels.install(locked, python, scratch) | runtime_files(python)
+            files = wheels.install(locked, python, scratch)
+        uses = uses_of(models, overrides.requirements, [name for name in ("cc", "gcc") if shutil.which(name)], system)
+        files = trim(files, python, uses) | runtime_files(python)
         files |= supply(lacking(wheels.pins_in(locked), platform.machine(), _loads), files, python, scratch)
+        others = {name: name for name in bundled_libraries(files)} | local_libraries()
         for model in models:
             weights, code = model_files(model.name, model.folder)
             files |= weights | code
         with progress.step("Compiling"):
             files |= bytecode_for(files, HOME, this_interpreter())
-        _write(files, Path(HOME))
+        _write(files | (system_files(system, others, scratch) if system else {}), Path(HOME))
 
 
 def _loads(library: str) -> bool:

@@ -16,7 +16,7 @@ from emberlet_packager.image.files import File, Files, Folder, Link, files_under
 HOME = BAKED_MODELS.parent.as_posix()
 PYTHON = f"{HOME}/bin/python"
 ENTRY_POINT = f"{HOME}/bin/emberlet"
-DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+SYSTEM = "system"  # in HOME, for the system packages
 
 # -P and -s keep the script's folder and the user's packages off the import path.
 _ENTRY_SCRIPT = f"""#!{PYTHON} -Ps

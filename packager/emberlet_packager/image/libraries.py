@@ -8,9 +8,10 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from emberlet.core.errors import EmberletError
+from emberlet.model.hints import HEADLESS_OPENCV, system_package_advice
 from emberlet_packager import progress
 from emberlet_packager.image.files import File, Files
-from emberlet_packager.image.layout import DEFAULT_PATH
+from emberlet_packager.system.prefix import DEFAULT_PATH
 
 _SHARED_OBJECT = re.compile(r"\.so(\.\d+)*$")
 _GPU_DRIVER = re.compile(r"libcuda\.so|libnvidia-")  # the host mounts these when the container starts
@@ -33,13 +34,19 @@ def needed_libraries(files: Files) -> dict[str, str]:
     return {library: user for library, user in needed.items() if library not in bundled}
 
 
+def bundled_libraries(files: Files) -> list[str]:
+    return sorted({posixpath.basename(name) for name in files if _SHARED_OBJECT.search(name)})
+
+
 def check_libraries(needed: dict[str, str], present: Collection[str]) -> None:
     missing = [library for library in sorted(needed) if library not in present and not _GPU_DRIVER.match(library)]
     if missing:
+        for_opencv = all(needed[library].startswith(("cv2/", "opencv_")) for library in missing)
+        advice = HEADLESS_OPENCV if for_opencv else system_package_advice(missing[0])
         raise EmberletError(
             "the base lacks system libraries that the requirements link to:\n"
             + "".join(f"  {library}, needed by {needed[library]}\n" for library in missing)
-            + "Choose a --base that has them, or install them in Dockerfile.cpu or Dockerfile.gpu and build with that. "
+            + f"{advice} Or choose a --base that has them. "
             "If the model never loads the file that needs one, pass --allow-missing-library NAME."
         )
 
@@ -76,7 +83,7 @@ def check_java(
     problem = f"PMML models need Java, but the base has no java in its {'JAVA_HOME' if home else 'PATH'}"
     if "java" not in allowed_missing:
         raise EmberletError(
-            f"{problem}. Choose a --base that has Python and a Java runtime, or install one in Dockerfile.cpu and "
-            "build with that. If Java is added to the image later, pass --allow-missing-library java."
+            f'{problem}. Add system_packages = ["openjdk"] to emberlet.toml, or choose a --base that has a Java '
+            "runtime. If Java is added to the image later, pass --allow-missing-library java."
         )
     progress.warn(problem)

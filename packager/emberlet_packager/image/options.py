@@ -67,7 +67,7 @@ def add_image_options(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="build even if the base lacks this system library; may be repeated",
+        help="build even if the base lacks this system library or program; may be repeated",
     )
 
 

@@ -7,7 +7,7 @@ import io
 import posixpath
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -94,8 +94,14 @@ def install(locked: str, python: Python, scratch: Path, uv_options: Sequence[str
     for name, file in files.items():
         if name.startswith("bin/"):
             files[name] = File(_HOST_SHEBANG.sub(f"#!{PYTHON}\n".encode(), file.read()), executable=True)
-    records = {name: _true_record(file, files, python) for name, file in files.items() if name.endswith("-info/RECORD")}
-    return {**files, **records}
+    return with_true_records({**files}, python, [name for name in files if name.startswith("bin/")])
+
+
+def with_true_records(files: Files, python: Python, rewritten: Collection[str]) -> Files:
+    """Each package's list of its files loses those that are gone, and gets the hashes of those `rewritten`."""
+    plain = {name: file for name, file in files.items() if isinstance(file, File)}
+    records = (name for name in plain if name.endswith("-info/RECORD"))
+    return files | {name: _true_record(plain[name], plain, python, rewritten) for name in records}
 
 
 def by_package(files: Files, python: Python) -> dict[str, dict[str, File]]:
@@ -129,16 +135,15 @@ def _explain(error: UvError, target: Target) -> EmberletError:
     return EmberletError(message)
 
 
-def _true_record(record: File, files: Mapping[str, File], python: Python) -> File:
-    """A package's list of its files, less those dropped, and with the hashes of the scripts as rewritten."""
+def _true_record(record: File, files: Mapping[str, File], python: Python, rewritten: Collection[str]) -> File:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     for row in _rows(record):
         name = posixpath.normpath(f"{python.site_packages}/{row[0]}")
-        if name in files and name.startswith("bin/"):
-            script = files[name].read()
-            checksum = base64.urlsafe_b64encode(hashlib.sha256(script).digest()).rstrip(b"=").decode()
-            writer.writerow([row[0], f"sha256={checksum}", len(script)])
+        if name in rewritten:
+            content = files[name].read()
+            checksum = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+            writer.writerow([row[0], f"sha256={checksum}", len(content)])
         elif name in files:
             writer.writerow(row)
     return File(text.getvalue().encode())
