@@ -652,21 +652,21 @@ Resources:
         - Counts: !If
             - IsAsynchronous
             - !Sub |
-              ["AWS/SageMaker", "InvocationFailures", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "Sum"}],
-              ["AWS/SageMaker", "ExpiredRequests", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "Sum"}],
-              ["AWS/SageMaker", "ApproximateBacklogSize", "EndpointName", "${Endpoint.EndpointName}", {"stat": "Maximum"}]
+              ["AWS/SageMaker", "InvocationFailures", "EndpointName", "${AWS::StackName}", "VariantName", "AllTraffic", {"stat": "Sum"}],
+              ["AWS/SageMaker", "ExpiredRequests", "EndpointName", "${AWS::StackName}", "VariantName", "AllTraffic", {"stat": "Sum"}],
+              ["AWS/SageMaker", "ApproximateBacklogSize", "EndpointName", "${AWS::StackName}", {"stat": "Maximum"}]
             - !Sub |
-              ["AWS/SageMaker", "Invocations", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "Sum"}],
-              ["AWS/SageMaker", "Invocation4XXErrors", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "Sum"}],
-              ["AWS/SageMaker", "Invocation5XXErrors", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "Sum"}]
+              ["AWS/SageMaker", "Invocations", "EndpointName", "${AWS::StackName}", "VariantName", "AllTraffic", {"stat": "Sum"}],
+              ["AWS/SageMaker", "Invocation4XXErrors", "EndpointName", "${AWS::StackName}", "VariantName", "AllTraffic", {"stat": "Sum"}],
+              ["AWS/SageMaker", "Invocation5XXErrors", "EndpointName", "${AWS::StackName}", "VariantName", "AllTraffic", {"stat": "Sum"}]
           Latencies: !If
             - IsAsynchronous
             - !Sub |
-              ["AWS/SageMaker", "TotalProcessingTime", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "Average"}],
-              ["AWS/SageMaker", "TotalProcessingTime", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "Maximum"}]
+              ["AWS/SageMaker", "TotalProcessingTime", "EndpointName", "${AWS::StackName}", "VariantName", "AllTraffic", {"stat": "Average"}],
+              ["AWS/SageMaker", "TotalProcessingTime", "EndpointName", "${AWS::StackName}", "VariantName", "AllTraffic", {"stat": "Maximum"}]
             - !Sub |
-              ["AWS/SageMaker", "ModelLatency", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "p50"}],
-              ["AWS/SageMaker", "ModelLatency", "EndpointName", "${Endpoint.EndpointName}", "VariantName", "AllTraffic", {"stat": "p99"}]
+              ["AWS/SageMaker", "ModelLatency", "EndpointName", "${AWS::StackName}", "VariantName", "AllTraffic", {"stat": "p50"}],
+              ["AWS/SageMaker", "ModelLatency", "EndpointName", "${AWS::StackName}", "VariantName", "AllTraffic", {"stat": "p99"}]
 
 Outputs:
   EndpointName:

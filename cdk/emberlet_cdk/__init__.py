@@ -1,4 +1,4 @@
-"""CDK constructs that put an Emberlet image behind a private, monitored endpoint.
+"""CDK constructs that put an Emberlet image behind a monitored endpoint, which is private by default.
 
 They need only aws-cdk-lib, so a copy of this folder works with no Emberlet installed.
 """

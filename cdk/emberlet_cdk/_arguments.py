@@ -1,13 +1,17 @@
 """Refuses at synthesis what AWS would refuse minutes into a deployment. Tokens have no value yet, so they pass."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from aws_cdk import Token
 
-_MONITORED = dict.fromkeys(
-    ("EMBERLET_METRICS_NAMESPACE", "EMBERLET_METRICS_SERVICE"), "the alarms and the dashboard would see no metrics"
-)
+KEYS_VARIABLE = "EMBERLET_API_KEYS"
+_ON_ANY_TARGET = {
+    **dict.fromkeys(
+        ("EMBERLET_METRICS_NAMESPACE", "EMBERLET_METRICS_SERVICE"), "the alarms and the dashboard would see no metrics"
+    ),
+    "EMBERLET_SECRETS": "the role could not read them; the argument secrets grants that too",
+}
 LISTENER_VARIABLES = dict.fromkeys(("EMBERLET_HOST", "EMBERLET_PORT"), "requests arrive on port 8080 of every address")
 
 
@@ -22,9 +26,15 @@ def check_range(argument: str, value: float, least: float, most: float | None = 
         raise ValueError(f"{argument} must be {expected}, not {value}")
 
 
-def check_form(argument: str, value: str, pattern: str, form: str) -> None:
+def check_form(argument: str, value: str, pattern: str, form: str, *, quote: bool = True) -> None:
     if not Token.is_unresolved(value) and not re.fullmatch(pattern, value):
-        raise ValueError(f"{argument} must be {form}, not {value!r}")
+        raise ValueError(f"{argument} must be {form}" + f", not {value!r}" * quote)
+
+
+def check_variables(names: Iterable[str], refused: Mapping[str, str]) -> None:
+    for name in names:
+        if reason := _ON_ANY_TARGET.get(name) or refused.get(name):
+            raise ValueError(f"{name} cannot be set: {reason}")
 
 
 def container_variables(
@@ -34,9 +44,10 @@ def container_variables(
     check_form(
         "name", name, r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", "up to 64 letters, digits, dots, underscores and hyphens"
     )
-    for variable in given or {}:
-        if reason := _MONITORED.get(variable) or refused.get(variable):
-            raise ValueError(f"{variable} cannot be set: {reason}")
-    if not ((given or {}).get("EMBERLET_API_KEYS", "unset") or "").replace(",", "").strip():
+    check_variables(given or {}, refused)
+    for pair in own.get("EMBERLET_SECRETS", "").split(","):
+        if (variable := pair.partition("=")[0]) in (given or {}):
+            raise ValueError(f"{variable} comes from a secret, so it cannot be in environment too")
+    if not ((given or {}).get(KEYS_VARIABLE, "unset") or "").replace(",", "").strip():
         raise ValueError("EMBERLET_API_KEYS holds no key, so the server would not start: give one, or leave it out")
     return {"EMBERLET_METRICS_SERVICE": name, **own, **(given or {})}

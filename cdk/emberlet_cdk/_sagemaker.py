@@ -1,4 +1,4 @@
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from aws_cdk import (
@@ -15,8 +15,10 @@ from aws_cdk import (
 from aws_cdk.aws_sagemaker import CfnEndpoint, CfnEndpointConfig, CfnModel
 from constructs import Construct
 
+from emberlet_cdk import _access
 from emberlet_cdk import _sagemaker_scaling as scaling
 from emberlet_cdk._arguments import LISTENER_VARIABLES, check_choice, check_form, check_range, container_variables
+from emberlet_cdk._canary import canary_of, shift_instances
 from emberlet_cdk._image import pinned_image
 from emberlet_cdk._monitoring import Metrics, Monitoring
 from emberlet_cdk._storage import allow, arn_of, log_group, private_bucket
@@ -31,6 +33,11 @@ _ASYNCHRONOUS_LIMITS = {
     "EMBERLET_MAX_REQUEST_MB": "1024",
     "EMBERLET_MAX_QUEUE_MB": "2048",
 }
+_JOINING_A_VPC = (
+    *("ec2:CreateNetworkInterface", "ec2:CreateNetworkInterfacePermission", "ec2:DescribeNetworkInterfaces"),
+    *("ec2:DeleteNetworkInterface", "ec2:DeleteNetworkInterfacePermission", "ec2:DescribeDhcpOptions"),
+    *("ec2:DescribeSecurityGroups", "ec2:DescribeSubnets", "ec2:DescribeVpcEndpoints", "ec2:DescribeVpcs"),
+)
 _CUDA_13_MACHINE_IMAGE = "al2023-ami-sagemaker-inference-gpu-4-1"
 _MEGABYTES_PER_CPU = 1769  # Lambda's rate. AWS says only that serverless CPU is in proportion to memory.
 
@@ -71,6 +78,14 @@ class SageMakerEndpoint(Construct):
         log_retention: aws_logs.RetentionDays = aws_logs.RetentionDays.ONE_MONTH,
         alarm_topic: aws_sns.ITopic | None = None,
         latency_alarm_ms: float = 1000,
+        secrets: Mapping[str, str] | None = None,
+        read_prefix: str | None = None,
+        write_prefix: str | None = None,
+        policy_arns: Sequence[str] = (),
+        subnet_ids: Sequence[str] = (),
+        security_group_ids: Sequence[str] = (),
+        canary_percent: int | None = None,
+        canary_minutes: int = 10,
     ) -> None:
         super().__init__(scope, id)
         check_choice("mode", mode, _MODES)
@@ -93,7 +108,13 @@ class SageMakerEndpoint(Construct):
             own_variables = dict(_ASYNCHRONOUS_LIMITS) if self._is_asynchronous else {}
         if has_gpu:
             own_variables["EMBERLET_DEVICE"] = "cuda"  # a GPU that is paid for and cannot be used is an error
-        variables = container_variables(name, own_variables, environment, _REFUSED_VARIABLES)
+        canary, is_in_vpc = canary_of(canary_percent, canary_minutes), _access.is_in_vpc(subnet_ids, security_group_ids)
+        if mode == "serverless" and (canary or is_in_vpc):
+            raise ValueError("a serverless endpoint has no instances, so it can have neither a canary nor a VPC")
+        if canary:
+            check_range("a canary is at most half of the instances, so min_instances", min_instances, 2)
+            if instance_type.startswith("ml.inf1"):
+                raise ValueError(f"SageMaker has no canary for {instance_type}")
 
         # SageMaker names the log group after the endpoint, so the name must be known before either exists.
         endpoint_name = endpoint_name or Names.unique_resource_name(self, max_length=63, separator="-")
@@ -106,8 +127,15 @@ class SageMakerEndpoint(Construct):
         self.log_group = log_group(self, log_retention, f"/aws/sagemaker/Endpoints/{endpoint_name}")
         self.bucket = private_bucket(self) if self._is_asynchronous else None
         self._add_role(image_uri, model_data_url)
+        _access.grant(self.role, read_prefix, write_prefix, policy_arns)
+        own_variables |= _access.Secrets(self, self.role, secrets, _REFUSED_VARIABLES).variables
+        variables = container_variables(name, own_variables, environment, _REFUSED_VARIABLES)
 
+        # SageMaker ignores the host's name, but refuses to update an endpoint without a new configuration. A new name
+        # makes one, so it holds all that the endpoint's own properties depend on.
+        rollout = f"canary-{canary.percent}-{canary.minutes}" if canary else "at-once"
         container = CfnModel.ContainerDefinitionProperty(
+            container_hostname=f"{'scaling' if scales else 'fixed'}-{rollout}",
             image=image_uri,
             mode="MultiModel" if mode == "multi-model" else "SingleModel",
             model_data_url=model_data_url,
@@ -116,6 +144,11 @@ class SageMakerEndpoint(Construct):
         # Any change replaces the model and the configuration, so neither may have a fixed name.
         self.model = CfnModel(self, "Model", execution_role_arn=self.role.role_arn, primary_container=container)
         self.model.node.add_dependency(self.role)  # and so its policy, which SageMaker tries at once
+        if is_in_vpc:
+            self.model.vpc_config = CfnModel.VpcConfigProperty(
+                subnets=subnet_ids, security_group_ids=security_group_ids
+            )
+            allow(self.role, _JOINING_A_VPC, "*")
 
         serverless = CfnEndpointConfig.ServerlessConfigProperty(
             memory_size_in_mb=memory_mb, max_concurrency=max_concurrency
@@ -148,7 +181,10 @@ class SageMakerEndpoint(Construct):
                 scaling.scale_on_backlog(self.scalable_target, self.endpoint_name, from_zero=min_instances == 0)
             else:
                 scaling.scale_on_invocations(self.scalable_target, target_invocations_per_minute)
-        self._add_monitoring(name, alarm_topic, latency_alarm_ms)
+        # By the plain name, since the endpoint refers to the alarms for its canary.
+        self._add_monitoring(name, endpoint_name, alarm_topic, latency_alarm_ms)
+        if canary:
+            shift_instances(canary, self.alarms, self.endpoint, self.role)
 
     def grant_invoke(self, grantee: aws_iam.IGrantable) -> None:
         """Lets `grantee` call the endpoint and, if that is asynchronous, write requests and read their results."""
@@ -177,14 +213,9 @@ class SageMakerEndpoint(Construct):
         pinned_image(self, image_uri).repository.grant_pull(role)
         logging = ["logs:CreateLogGroup", "logs:CreateLogStream", "logs:DescribeLogStreams", "logs:PutLogEvents"]
         allow(role, logging, self.log_group.log_group_arn)
-        # SageMaker reports the instances' metrics as this role.
-        role.add_to_policy(
-            aws_iam.PolicyStatement(
-                actions=["cloudwatch:PutMetricData"],
-                resources=["*"],
-                conditions={"StringLike": {"cloudwatch:namespace": ["/aws/sagemaker/*", "AWS/SageMaker"]}},
-            )
-        )
+        # SageMaker reports the instances' metrics as this role, and the `cloudwatch` sink Emberlet's.
+        namespaces = ["/aws/sagemaker/*", "AWS/SageMaker", "Emberlet"]
+        allow(role, ["cloudwatch:PutMetricData"], "*", StringLike={"cloudwatch:namespace": namespaces})
         if model_data_url:
             check_form("model_data_url", model_data_url, r"s3://[a-z0-9][a-z0-9.-]+/[^*?$]*", "s3://BUCKET/KEY")
             is_prefix = model_data_url.endswith("/")
@@ -210,12 +241,14 @@ class SageMakerEndpoint(Construct):
             ),
         )
 
-    def _add_monitoring(self, name: str, topic: aws_sns.ITopic | None, latency_alarm_ms: float) -> None:
+    def _add_monitoring(
+        self, name: str, endpoint_name: str, topic: aws_sns.ITopic | None, latency_alarm_ms: float
+    ) -> None:
         # AWS does not say whether it extracts Emberlet's metrics from SageMaker's logs, so errors and latency are both
         # watched through SageMaker's own.
-        platform = Metrics("AWS/SageMaker", EndpointName=self.endpoint_name, VariantName=scaling.VARIANT)
+        platform = Metrics("AWS/SageMaker", EndpointName=endpoint_name, VariantName=scaling.VARIANT)
         if self._is_asynchronous:  # it has metrics of its own, no `Invocations`, and no percentiles
-            queue = Metrics("AWS/SageMaker", EndpointName=self.endpoint_name)
+            queue = Metrics("AWS/SageMaker", EndpointName=endpoint_name)
             errors, description = platform("InvocationFailures"), "Invocations are failing."
             latency, in_milliseconds = platform("TotalProcessingTime", "Maximum"), "latency"
             graphs = {

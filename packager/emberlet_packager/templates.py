@@ -56,8 +56,12 @@ def cdk_app_files(target: str) -> dict[str, str]:
 
 
 def load_template(target: str) -> dict[str, Any]:
+    return parse_template(template_text(target))
+
+
+def parse_template(text: str) -> dict[str, Any]:
     """Plain data that can be written as JSON, with intrinsic functions in their long form."""
-    template: dict[str, Any] = yaml.load(template_text(target), _TemplateLoader)
+    template: dict[str, Any] = yaml.load(text, _TemplateLoader)
     return template
 
 

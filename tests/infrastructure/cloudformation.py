@@ -6,6 +6,7 @@ moto cannot stand in: it ignores rules and constraints, and has few of these res
 import json
 import re
 
+from cfnlint.schema import PROVIDER_SCHEMA_MANAGER
 from samtranslator.translator.transform import transform
 
 from emberlet_packager.templates import load_template, with_environment
@@ -43,6 +44,17 @@ def sam_stack(variant, rename=common_name, template=None, **changes):
         if isinstance(value, list) and template["Parameters"][name]["Type"] == "String":
             parameters[name] = ",".join(value)
     return Stack(transform(template, parameters, None), parameters, rename)
+
+
+def replaced(before, after):
+    """The resources that an update makes anew, by AWS's own schemas."""
+    found = after.resources.keys() - before.resources.keys()
+    for name in after.resources.keys() - found:
+        schema = PROVIDER_SCHEMA_MANAGER.get_resource_schema("us-east-1", after.resources[name]["Type"]).schema
+        fixed = {pointer.split("/")[2] for pointer in schema.get("createOnlyProperties", [])}
+        if any(before[name].get(key) != after[name].get(key) for key in fixed):
+            found.add(name)
+    return found
 
 
 def as_text(value):
@@ -146,7 +158,7 @@ class Stack:
             case "GetAZs", _:
                 return [REGION + letter for letter in "abc"]
             case "FindInMap", [mapping, key, field]:
-                return self._template["Mappings"][mapping][key][field]
+                return as_text(self._template["Mappings"][mapping][key][field])
             case "Equals", [left, right]:
                 return left == right
             case "Contains", [items, item]:

@@ -15,6 +15,10 @@ Right = namedtuple("Right", "effect action resource principal condition")
 _SAM_NAMES = {
     r"Function(Current)?Version.*": "Version",
     "FunctionAliasliveFunctionUrl": "FunctionUrl",
+    "FunctionAliasliveinvokefunctionurl": "PublicUrlPermission",
+    "FunctionAliasliveinvokefunction": "PublicInvokePermission",
+    "CanaryGroup": "FunctionDeploymentGroup",
+    "CanaryGroupApplication": "ServerlessDeploymentApplication",
     "ApiDefaultRoute": "ApiRoute",
     "ApiDefaultRouteFunction": "ApiIntegration",
     "ApiDefaultRouteFunctionPermission": "ApiPermission",
@@ -109,14 +113,13 @@ def _respell(stack, name, properties):
         # The rest are AWS's defaults, which the CDK writes out.
         case "ScalableTarget" if "/aws-service-role/" in properties.get("RoleARN", ""):
             del properties["RoleARN"]
-        case "LoadBalancer" | "TargetGroup":
+        case "LoadBalancer" | "TargetGroup" | "CanaryTargetGroup":
+            attributes = name.removeprefix("Canary") + "Attributes"
             off = [{"Key": f"{key}.enabled", "Value": "false"} for key in ("deletion_protection", "stickiness")]
-            properties[f"{name}Attributes"] = [each for each in properties[f"{name}Attributes"] if each not in off]
+            properties[attributes] = [each for each in properties[attributes] if each not in off]
         case "Service":
             _drop(properties, "DeploymentController", {"Type": "ECS"})
             _drop(properties, "EnableECSManagedTags", "false")
-            no_alarms = {"AlarmNames": [], "Enable": "false", "Rollback": "false"}
-            _drop(properties["DeploymentConfiguration"], "Alarms", no_alarms)
 
 
 def _drop(properties, key, value):
@@ -130,10 +133,16 @@ def _rights(document):
 
     for statement in document["Statement"]:
         assert statement.keys() <= {"Effect", "Action", "Resource", "Principal", "Condition"}
-        limits = [json.dumps(statement.get(key), sort_keys=True) for key in ("Principal", "Condition")]
+        # A template cannot drop the names from NAME=ARN. They match nothing.
+        tests = deepcopy(statement.get("Condition"))
+        for key, values in (tests or {}).get("StringEquals", {}).items():
+            if key.startswith("kms:EncryptionContext:"):
+                values[:] = [value for value in values if not re.fullmatch(r"\w+", value)]
+        limits = [json.dumps(limit, sort_keys=True) for limit in (statement.get("Principal"), tests)]
         for action in each(statement["Action"]):
             for resource in each(statement.get("Resource", "")):
-                yield Right(statement["Effect"], action, resource, *limits)
+                if not re.fullmatch(r"arn:\*:ssm:::variable/\w+", resource):
+                    yield Right(statement["Effect"], action, resource, *limits)
 
 
 def _unordered(node):

@@ -26,7 +26,8 @@ def endpoint(stack, target, arguments, id="X"):
         arguments["alarm_topic"] = aws_sns.Topic.from_topic_arn(stack, f"{id}Topic", arn)
     if days := arguments.pop("log_retention_days", None):
         arguments["log_retention"] = {7: aws_logs.RetentionDays.ONE_WEEK}[days]
-    if vpc_id := arguments.pop("vpc_id", None):
+    if (vpc_id := arguments.pop("vpc_id", None)) and target == "fargate":
+        outer = arguments.pop("public_subnet_ids", arguments["subnet_ids"])
         arguments["vpc"] = aws_ec2.Vpc.from_vpc_attributes(
             stack,
             f"{id}Vpc",
@@ -34,6 +35,8 @@ def endpoint(stack, target, arguments, id="X"):
             availability_zones=["a", "b"],
             private_subnet_ids=arguments.pop("subnet_ids"),
             private_subnet_route_table_ids=["rtb-1", "rtb-2"],
+            public_subnet_ids=outer,
+            public_subnet_route_table_ids=["rtb-3", "rtb-4"],
         )
         arguments["subnets"] = aws_ec2.SubnetSelection(subnet_type=aws_ec2.SubnetType.PRIVATE_WITH_EGRESS)
     return CONSTRUCTS[target](stack, id, **arguments)
@@ -46,6 +49,7 @@ def add_users_stack(app):
     for id, target, arguments in [
         ("Url", "lambda", {}),
         ("Api", "lambda", {"endpoint": "http-api"}),
+        ("Open", "lambda", {"public": True}),
         ("Live", "sagemaker", {}),
         ("Later", "sagemaker", {"mode": "asynchronous"}),
     ]:

@@ -25,14 +25,18 @@ TARGETS = ("lambda", "sagemaker", "fargate")
 NAG_EXCEPTIONS = {
     (
         r"IAM5\[Resource::\*\]",
-        r".*Role/DefaultPolicy",
-    ): "Only for actions that take no resource; test_sam.py lists them.",
+        r".*Role/DefaultPolicy|CanaryRole",
+    ): "Only for actions that take no resource, or that a condition narrows; test_sam.py lists them.",
     (r"IAM5\[Resource::<XBucket\w+\.Arn>/(inputs|outputs|failures)/\*\]", "Role/DefaultPolicy"): (
         "Objects are named at run time, so a prefix is as narrow as a grant can be."
     ),
-    (r"IAM5\[Resource::arn:<AWS::Partition>:s3:::(results/(a/b/)?|models/all/)\*\]", "Role/DefaultPolicy"): (
+    (r"IAM5\[Resource::arn:<AWS::Partition>:s3:::(results|models|features|audit)/[\w/]*\*\]", ".*Role/DefaultPolicy"): (
         "The same, for the prefixes that the user chose."
     ),
+    (r"IAM5\[Resource::<XFunction\w+\.Arn>:\*\]", "CanaryRole"): "The function's alias and its versions.",
+    (r"IAM4\[.*/AmazonECSInfrastructureRolePolicyForLoadBalancers\]", "CanaryRole"): "It is the one that ECS asks for.",
+    ("EC23", "LoadBalancerSecurityGroup"): "Only with `public`, which always has HTTPS and an API key.",
+    ("SMG4", "ApiKey"): "Callers hold the key, so a rotation that they do not know of would lock them out.",
     ("S1", "Bucket"): "Access logs need a second bucket that outlives the stack. CloudTrail data events can cover it.",
     ("APIG1", "Api/DefaultStage"): (
         "Access logs need the deployer to edit the account's log policy. The runtime has EMBERLET_ACCESS_LOG."
@@ -83,6 +87,8 @@ def test_sam_and_the_cdk_agree(variant, cdk_stack):
         ("lambda-queue", "QueueMapping", {"RoleDefaultPolicy"}),
         ("sagemaker-asynchronous", "Model", {"RoleDefaultPolicy", "LogGroup", "Bucket"}),
         ("fargate", "Service", {"Listener"}),
+        ("lambda-granted", "Version", {"RoleDefaultPolicy", "ApiKey"}),
+        ("fargate-granted", "Service", {"TaskRoleDefaultPolicy", "ApiKey"}),
     ],
 )
 def test_what_aws_tries_at_creation_is_there_first(variant, later, earlier, cdk_stack):
@@ -153,6 +159,9 @@ def test_endpoints_share_a_users_stack_and_grant_only_calls(synthesis):
     assert granted("UrlCaller") == {("lambda:InvokeFunctionUrl", alias), ("lambda:InvokeFunction", alias)}
     assert all(right.condition != "null" for right in rights_of(stack, "UrlCaller"))
     assert granted("ApiCaller") == {("execute-api:Invoke", "<Api>/*/*/*")}
+    assert granted("OpenCaller") == {
+        (f"secretsmanager:{action}", "<OpenApiKey>") for action in ("DescribeSecret", "GetSecretValue")
+    }
     assert granted("LiveCaller") == {("sagemaker:InvokeEndpoint", "<LiveEndpoint>")}
     assert granted("LaterCaller") == {
         ("sagemaker:InvokeEndpointAsync", "<LaterEndpoint>"),

@@ -51,6 +51,8 @@ def test_alarms_and_dashboards_name_only_metrics_that_the_runtime_prints(target,
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_variable_is_a_setting_that_the_runtime_accepts(variant, monkeypatch):
     variables = variables_of(sam_stack(variant, environment={}))
+    for name in ("EMBERLET_SECRETS", "EMBERLET_API_KEYS"):  # these need AWS, which test_secrets.py gives them
+        variables.pop(name, None)
     monkeypatch.setattr(os, "environ", {name: value.replace("<Bucket>", "bucket") for name, value in variables.items()})
     settings = read_settings()
     defaults = {f"EMBERLET_{each.name.upper()}": (each.name, each.default) for each in FLAGGED}

@@ -7,12 +7,11 @@ from pathlib import Path
 
 import pytest
 from cfnlint.decode import cfn_yaml
-from cfnlint.schema import PROVIDER_SCHEMA_MANAGER
 
 from emberlet.core.errors import UsageError
 from emberlet_packager.targets import TARGETS
 from emberlet_packager.templates import load_template, with_environment
-from infrastructure.cloudformation import Refused, sam_stack
+from infrastructure.cloudformation import Refused, replaced, sam_stack
 from infrastructure.meaning import ALIAS_ARN, alarmed_metrics, graphs_of, rights_of, variables_of
 from infrastructure.sam_cli import SAM, sam_environment
 from infrastructure.variants import (
@@ -138,17 +137,6 @@ def test_an_asynchronous_endpoint_is_watched_by_metrics_that_aws_publishes_for_i
     for metric in used:
         dimensions, statistics = published[metric.name]
         assert (metric.dimensions.keys(), metric.statistic in statistics) == (dimensions, True), metric
-
-
-def replaced(before, after):
-    """The resources that an update makes anew, by AWS's own schemas."""
-    found = after.resources.keys() - before.resources.keys()
-    for name in after.resources.keys() - found:
-        schema = PROVIDER_SCHEMA_MANAGER.get_resource_schema("us-east-1", after.resources[name]["Type"]).schema
-        fixed = {pointer.split("/")[2] for pointer in schema.get("createOnlyProperties", [])}
-        if any(before[name].get(key) != after[name].get(key) for key in fixed):
-            found.add(name)
-    return found
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
