@@ -42,6 +42,8 @@ def store_overrides(folder: Path, overrides: Overrides, source: ModelFolder) -> 
             config["task"] = overrides.task
         if overrides.requirements:
             config["requirements"] = [*config.get("requirements", ()), *overrides.requirements]
+        if overrides.system_packages:
+            config["system_packages"] = [*config.get("system_packages", ()), *overrides.system_packages]
         for sample in map(Path, overrides.samples):
             copy = unused_path(folder / "samples" / sample.name)
             copy.parent.mkdir(exist_ok=True)

@@ -13,6 +13,7 @@ from emberlet_packager.archive.files import files_in, sha256_of
 from emberlet_packager.archive.formats import FORMATS, write_archive
 from emberlet_packager.atomic import reporting_full_disk
 from emberlet_packager.commands.compile_option import add_compile_option
+from emberlet_packager.commands.stand_in_option import add_stand_in_option, stand_ins_from
 from emberlet_packager.outputs import check_replaceable, replacing
 
 HELP = "Write a model's archive, after checking its samples"
@@ -31,11 +32,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--quantize", choices=("int8",), help="make an ONNX graph quicker and smaller, but less exact")
     add("--quantize-tolerance", type=float, metavar="X", help="the most that it may change a value (0.05)")
     add_compile_option(parser)
+    add_stand_in_option(parser)
     add_model_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from emberlet_packager.requirements import refuse_credentials
+    from emberlet_packager.samples.conditions import Conditions, samples_under
     from emberlet_packager.stage import stage_model
 
     int8_tolerance = _int8_tolerance(args)
@@ -43,7 +46,8 @@ def run(args: argparse.Namespace) -> int:
     source = Path(parse_spec(args.model).location)
     if args.output:
         _check_output(args.output, source, archive_format)
-    with reporting_full_disk(Path(tempfile.gettempdir())), scratch_folder() as scratch:
+    conditions = Conditions(stand_ins_from(args))
+    with reporting_full_disk(Path(tempfile.gettempdir())), scratch_folder() as scratch, samples_under(conditions):
         staged = stage_model(
             args.model,
             scratch / "model",

@@ -143,7 +143,11 @@ class Pipeline:
 
 def _fail(reply: Reply, error: BaseException, step: str) -> None:
     if not isinstance(error, EmberletError):
+        from emberlet.model.hints import MARK, hint_for
+
         kind = OutOfMemory if isinstance(error, MemoryError) else PredictionError
         details = "".join(traceback.format_exception(error))
+        if hint := hint_for(details):
+            details += f"{MARK}{hint.advice}\n"
         error = kind(f"{step} raised {type(error).__name__}; the log has the details").with_details(details)
     reply.fail(error)

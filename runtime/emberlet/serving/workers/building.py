@@ -103,6 +103,10 @@ class Builder:
     def build(self, gpu: int | None) -> Pipeline:
         model, resources = self.model, self._resources._replace(gpu=gpu)
         try:
+            if model.config.system_packages:
+                from emberlet.model.system_packages import activate
+
+                activate(model.name, model.config.system_packages)
             with (hooks := RestoreHooks()).capturing():
                 handler = registry.load(registry.STYLES[model.style].load)(self, resources)
             in_use = gpu if model.has_code or gpu not in self._declined else None
@@ -150,10 +154,14 @@ class Builder:
 
 
 def _advice(error: BaseException, model: ModelFolder) -> str:
-    if not isinstance(error, ModuleNotFoundError):
-        return ""
     import shlex
 
+    from emberlet.model.hints import MARK, hint_for
+
+    if hint := hint_for(traceback.format_exc()):
+        return f". {MARK}{hint.advice}"
+    if not isinstance(error, ModuleNotFoundError):
+        return ""
     listed = model.path / "requirements.txt"
     packages = [*model.config.requirements, *(["-r", str(listed)] if listed.is_file() else [])]
     return f". Try: pip install {shlex.join(packages)}" if packages else ". Install it and add it to `requirements`"
