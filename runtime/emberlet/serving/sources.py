@@ -49,6 +49,10 @@ class Source(ABC):
         """Where it is on this machine, if what `open` gives may be a copy."""
         return []
 
+    def latest_edit(self) -> str | None:
+        """Under --reload, the files' fingerprint at this moment, which `found` takes two polls to follow."""
+        return None
+
     def close(self) -> None:  # noqa: B027
         """Removes what it has downloaded or unpacked."""
 
@@ -121,6 +125,9 @@ class _Watched(Source):
 
     def files_of(self, version: int) -> list[Path]:
         return [self._path]
+
+    def latest_edit(self) -> str:
+        return fingerprint(self._path)
 
 
 class _Numbered(Source):

@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from emberlet import codecs
+from emberlet.api.playground.form import form_of
 from emberlet.core.errors import NotFound, brief
 from emberlet.core.logs import log
 from emberlet.core.messages import Description
@@ -15,16 +16,18 @@ from emberlet.serving.servable import Servable
 from emberlet.serving.service import Service
 
 _LONGEST_EXAMPLE = 4_000_000  # fits in a reply from Lambda
+_EXAMPLES = {"text-embedding": '{"inputs": ["A cat sleeps on the sofa.", "A kitten naps on the couch."]}'}
 
 
 def catalogue(service: Service) -> list[dict[str, Any]]:
     """Loads nothing. Models that are loaded come first."""
     manager = service.manager
+    models = {model.name: model for model in manager.models()}
     loaded = {servable.model.name: servable for servable in manager.servables()}
     stored = manager.store.specs() if manager.store and service.settings.lazy else []
-    others = {model.name for model in manager.models()} | {spec.name for spec in stored if spec.name}
+    others = models.keys() | {spec.name for spec in stored if spec.name}
     return [
-        *(_entry(name, servable) for name, servable in loaded.items()),
+        *(_entry(name, servable) | _reload(models.get(name), servable) for name, servable in loaded.items()),
         *(_entry(name, None) for name in sorted(others - loaded.keys())),
     ]
 
@@ -38,7 +41,9 @@ def sample_body(model: ManagedModel, number: str) -> bytes:
         return sample_request(samples[number]).body
     if number != "1":
         raise NotFound(f"{model.name} has no sample {brief(number)}")
-    example = _describe(servable).example
+    description = _describe(servable)
+    form = form_of(description)
+    example: str = form["row"] if form else _EXAMPLES.get(servable.model.config.task or "", description.example)
     try:
         orjson.loads(example)
     except ValueError:
@@ -55,6 +60,9 @@ def _entry(name: str, servable: Servable | None) -> dict[str, Any]:
     return {
         "name": name,
         "loaded": servable is not None,
+        "task": servable and servable.model.config.task,
+        "gives_probabilities": description.metadata.get("task_info", {}).get("gives_probabilities", False),
+        "form": form_of(description),
         **_inputs(description),
         # A ServeModel's. The one that /predictions calls is the entry itself.
         "default_function": description.metadata.get("default_function"),
@@ -64,6 +72,16 @@ def _entry(name: str, servable: Servable | None) -> dict[str, Any]:
         ],
         "samples": samples or ([{"name": "example.json", "type": codecs.JSON}] if servable else []),
     }
+
+
+def _reload(model: ManagedModel | None, servable: Servable) -> dict[str, Any]:
+    """Only under --reload: a load's error may quote paths and code, which a production server keeps to its log."""
+    if not model or (edited := model.source.latest_edit()) is None:
+        return {}
+    has_failed = edited == model.source.found()[servable.version] and model.is_reconciled() and model.last_error
+    state = "loaded" if edited == servable.fingerprint else "failed" if has_failed else "loading"
+    error = str(model.last_error).encode(errors="backslashreplace").decode() if state == "failed" else None
+    return {"reload": {"state": state, "error": error, "revision": servable.fingerprint}}
 
 
 def _inputs(description: Description) -> dict[str, Any]:
