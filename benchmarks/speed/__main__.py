@@ -1,54 +1,72 @@
 """Measures Emberlet beside its peers. It needs Linux, wrk, Java and an idle machine. See docs/performance.md."""
 
 import argparse
-import json
 import shutil
+import signal
 import sys
+import time
+from contextlib import suppress
 
-from contenders import CONTENDERS
+from contenders import CONTENDERS, FASTAPIS, FRAMEWORKS, Contender
 from environments import WORK
-from growth import growth
-from measures import cold_starts, on_lambda, under_load
-from report import draw_chart, tables
+from parts import KINDS, NAMES, parts, prepare
+from report import draw_chart, markdown
 from results import Results
-from table_measures import image_sizes, large_file, requests_served, starts
+from schedule import share
+from table_contenders import TABLE_CONTENDERS
 from targets import TABLE_MODELS
 
-KINDS, PARTS = ("tiny", "text", "image"), ("cold", "lambda", "load", "growth", "tables", "files")
+EVERYONE = [*dict.fromkeys(contender.name for contender in (*CONTENDERS, *TABLE_CONTENDERS))]
+QUICK = {
+    "minutes": 4,
+    "parts": ("load", "cold", "lambda", "formats"),
+    "contenders": [name for name in EVERYONE if name not in (*FRAMEWORKS, FASTAPIS[1])],
+}
 
 parser = argparse.ArgumentParser("make bench ARGS=", description=__doc__)
-parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+parser.add_argument("--quick", action="store_true", help="under five minutes: no frameworks, builds or table models")
+parser.add_argument("--minutes", type=float, default=26, help="how long to take, once the peers are ready")
+parser.add_argument("--parts", nargs="*", choices=NAMES, default=NAMES)
 parser.add_argument("--models", nargs="+", choices=(*KINDS, *TABLE_MODELS), default=(*KINDS, *TABLE_MODELS))
-parser.add_argument("--contenders", nargs="+", choices=[contender.name for contender in CONTENDERS])
-parser.add_argument("--starts", type=int, default=9, help="rounds of each cold start")
-parser.add_argument("--rounds", type=int, default=3, help="rounds of each load")
-parser.add_argument("--seconds", type=int, default=3, help="the length of one")
+parser.add_argument("--contenders", nargs="+", choices=EVERYONE, default=EVERYONE)
 parser.add_argument("--csv-mb", type=int, default=1000, help="the size of the file that `files` scores")
+parser.add_argument("--amend", action="store_true", help="keep the last run's figures for whatever this one leaves out")
+if parser.parse_args().quick:
+    parser.set_defaults(**QUICK)
 args = parser.parse_args()
-kinds, table_kinds = ([kind for kind in args.models if kind in group] for group in (KINDS, TABLE_MODELS))
-needs_java = kinds and {"cold", "load"} & {*args.parts}
-if absent := [program for program in ("wrk", *["java"] * bool(needs_java)) if not shutil.which(program)]:
-    sys.exit(f"install {' and '.join(absent)} first; on Debian: apt-get install wrk default-jre-headless")
 
-chosen = [contender for contender in CONTENDERS if contender.name in (args.contenders or [contender.name])]
-results = Results()
-try:
-    for kind in kinds if "cold" in args.parts else ():
-        cold_starts(results, kind, chosen, args.starts)
-    if "lambda" in args.parts:
-        on_lambda(results, 5 * args.starts)
-    for kind in kinds if "load" in args.parts else ():
-        under_load(results, kind, chosen, args.rounds, args.seconds)
-    if "growth" in args.parts:
-        growth(results, args.rounds)
-    for kind in table_kinds if "tables" in args.parts else ():
-        starts(results, kind, -(-args.starts // 3))  # these take seconds, and vary less
-        requests_served(results, kind, args.rounds, -(-args.seconds * 2 // 3))
-        image_sizes(results, kind)
-    for kind in table_kinds if "files" in args.parts else ():
-        large_file(results, kind, args.csv_mb)
-finally:
-    (WORK / "results.json").write_text(json.dumps(results))
-print(tables(results))
+needed = ["wrk", "taskset", *["java"] * ("MMS" in args.contenders), *["bwrap"] * ("read" in args.parts)]
+if absent := [program for program in needed if not shutil.which(program)]:
+    sys.exit(f"install {' and '.join(absent)} first; on Debian: apt-get install wrk default-jre-headless bubblewrap")
+
+
+def wanted(contender: Contender) -> bool:
+    return contender.name in args.contenders
+
+
+def measure(results: Results) -> None:
+    chosen = [
+        part for part in parts(results, wanted, args.csv_mb) if part.name in args.parts and part.kind in args.models
+    ]
+    results.begin("preparing")
+    prepare(results, chosen, lambda contender: wanted(contender) and "Emberlet" not in contender.name)
+    started = time.monotonic()  # the peers' downloads take what they take
+    prepare(results, chosen, lambda contender: wanted(contender) and "Emberlet" in contender.name)
+    for place, part in enumerate(chosen):
+        print(f"== {(time.monotonic() - started) / 60:.1f} minutes: {part.name} {part.kind}", file=sys.stderr)
+        results.begin(f"{part.name} {part.kind}")
+        with results.attempt("the whole part"):
+            fraction = part.weight and part.weight / sum(later.weight for later in chosen[place:])
+            part.measure(share(started + args.minutes * 60, fraction))
+
+
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # or paused servers would be left behind
+WORK.mkdir(parents=True, exist_ok=True)
+results = Results(WORK / "results.json", amend=args.amend)
+with suppress(KeyboardInterrupt):  # what there is still gets its report
+    measure(results)
+print(report := markdown(results))
+(WORK / "report.md").write_text(report)
 draw_chart(results, WORK / "chart.png")
-print(f"Every value is in {WORK / 'results.json'}, beside chart.png", file=sys.stderr)
+print(f"{WORK} has report.md, chart.png and every value in results.json", file=sys.stderr)
+sys.exit(bool(results.failures))

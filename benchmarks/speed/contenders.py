@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +11,13 @@ from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 from environments import PEERS, programs, variables
-from workloads import NOISE, packed, plain
+from workloads import INT8, MODELS, NO_TYPES, REDUCED, packed, plain
 
 CORES = len(os.sched_getaffinity(0))
-FRAMEWORKS = ("MMS", "LitServe", "MLServer", "BentoML")
+FRAMEWORKS = ("MMS", "LitServe", "MLServer", "BentoML", "Infinity")
+FASTAPIS = ("FastAPI", f"FastAPI, {CORES} processes")
+OURS, OURS_INT8, OURS_REDUCED = "Emberlet", "Emberlet, int8", "Emberlet, reduced decoding"
+ASGI, DRAFTING = "Bare ASGI app", "FastAPI, reduced decoding"
 
 
 class Ask(NamedTuple):
@@ -54,13 +58,32 @@ def alone(kind: str) -> Setup:
 
 
 def _framework_setups(kind: str) -> list[Setup]:
+    if kind == "rerank":  # a request is a batch already, so they could only add to FastAPI's time
+        return []
     wide = Setup(f"{CORES} workers", CORES, 1)
     return [alone(kind), wide, *([Setup(f"{CORES} workers, batches", CORES, 1, 8)] if kind == "text" else [])]
 
 
 def _fastapi_setups(kind: str) -> list[Setup]:
     """Its own threads fill the cores, so under load each run gets one."""
+    if kind == "rerank":
+        return [Setup(f"runs of {size}", 1, 1, size) for size in (1, 4, 8)] + [Setup("all cores a run", 1, CORES, 4)]
     return [alone(kind), *([] if kind == "tiny" else [Setup("1 thread a run", 1, 1)])]
+
+
+def _processes_setups(kind: str) -> list[Setup]:
+    return [Setup(f"runs of {size}", CORES, 1, size) for size in ((1, 4) if kind == "rerank" else (1,))]
+
+
+def _infinity_setups(kind: str) -> list[Setup]:
+    """32 is its default. It pads each batch, so smaller ones may do better."""
+    return [
+        Setup(f"batches of {size}", 1, CORES, size) for size in {"text": (4, 8, 32), "rerank": (2, 4, 8)}.get(kind, ())
+    ]
+
+
+def _only(*kinds: str, setup: Setup = DEFAULTS) -> Callable[[str], list[Setup]]:
+    return lambda kind: [setup] * (kind in kinds)
 
 
 def _plain_ask(kind: str, item: Any) -> Ask:
@@ -79,31 +102,56 @@ def _v2_ask(kind: str, item: Any) -> Ask:
     return _json_ask("/v2/models/model/infer", [{"name": "x", **tensor}])
 
 
+def _infinity_ask(kind: str, item: Any) -> Ask:
+    if kind == "text":
+        return Ask("/embeddings", "application/json", json.dumps({"input": item}).encode())
+    body = {"query": item["query"], "documents": item["texts"], "raw_scores": True}
+    return Ask("/rerank", "application/json", json.dumps(body).encode())
+
+
 @dataclass(frozen=True)
 class Contender:
     name: str
     launch: Callable[[str, Setup, list[int], Path], Launch]  # takes free ports, and a folder of its own to run in
     setups: Callable[[str], list[Setup]] = _framework_setups
     ask: Callable[[str, Any], Ask] = _plain_ask
-    warm_seconds: float = 1
-    tolerance: float = NOISE
+    warm_seconds: int = 1
+    variant: str = ""  # how its answers may differ
 
 
-def emberlet(*models: Path) -> Callable[[str, Setup, list[int], Path], Launch]:
+def emberlet(*models: Path | str, variant: str = "") -> Callable[[str, Setup, list[int], Path], Launch]:
     def launch(kind: str, setup: Setup, ports: list[int], folder: Path) -> Launch:
-        command = [programs("emberlet") / "emberlet", "serve", *(models or [packed(kind)]), "--port", ports[0]]
-        return Launch(command, variables("emberlet"))
+        command = [programs("emberlet") / "emberlet", "serve", *(models or [packed(kind, variant)])]
+        return Launch([*command, "--host", "127.0.0.1", "--port", ports[0]], variables("emberlet"))
 
     return launch
 
 
-def _emberlet_int8(kind: str, setup: Setup, ports: list[int], folder: Path) -> Launch:
-    return emberlet(packed(kind, "--quantize", "int8"))(kind, setup, ports, folder)
+def _asgi(kind: str, setup: Setup, ports: list[int], folder: Path) -> Launch:
+    options = ["--host", "127.0.0.1", "--port", ports[0], "--lifespan", "off"]
+    options += ["--no-access-log", "--no-proxy-headers", "--no-server-header"]
+    return Launch([programs("asgi") / "uvicorn", "asgi_peer:app", *options], setup.variables("asgi", kind))
 
 
 def _fastapi(kind: str, setup: Setup, ports: list[int], folder: Path) -> Launch:
     options = ["--host", "127.0.0.1", "--port", ports[0], "--no-access-log", "--workers", setup.workers]
     return Launch([programs("fastapi") / "uvicorn", "fastapi_peer:app", *options], setup.variables("fastapi", kind))
+
+
+def _drafting(kind: str, setup: Setup, ports: list[int], folder: Path) -> Launch:
+    command, environment, _ = _fastapi(kind, setup, ports, folder)
+    return Launch(command, environment | {"BENCH_DRAFT": "1"})
+
+
+def _infinity(kind: str, setup: Setup, ports: list[int], folder: Path) -> Launch:
+    """It finds a local graph only in its working folder. It optimises that once, and keeps the result in its cache."""
+    shutil.copytree(plain(kind), folder, copy_function=os.symlink, dirs_exist_ok=True)
+    options = ["--model-id", ".", "--engine", "optimum", "--device", "cpu", "--batch-size", setup.batch_size]
+    options += ["--pooling-method", "mean", "--no-model-warmup", "--no-trust-remote-code", "--no-bettertransformer"]
+    options += ["--host", "127.0.0.1", "--port", ports[0], "--log-level", "warning"]
+    environment = variables("infinity") | {"HF_HUB_OFFLINE": "1", "INFINITY_HOME": str(folder)}
+    environment["HF_HUB_CACHE"] = str(MODELS / f"{kind}-infinity")
+    return Launch([programs("infinity") / "infinity_emb", "v2", *options], environment)
 
 
 def _litserve(kind: str, setup: Setup, ports: list[int], folder: Path) -> Launch:
@@ -147,13 +195,17 @@ def _mms(kind: str, setup: Setup, ports: list[int], folder: Path) -> Launch:
 
 
 CONTENDERS = (
-    Contender("Emberlet", emberlet(), lambda kind: [DEFAULTS]),
-    Contender("Emberlet, int8", _emberlet_int8, lambda kind: [DEFAULTS] * (kind == "text"), tolerance=0.05),
-    Contender("FastAPI", _fastapi, _fastapi_setups),
-    Contender(f"FastAPI, {CORES} processes", _fastapi, lambda kind: [Setup(f"{CORES} workers", CORES, 1)]),
+    Contender(OURS, emberlet(), lambda kind: [DEFAULTS]),
+    Contender(OURS_INT8, emberlet(variant=INT8), _only("text", "rerank", "image"), variant=INT8),
+    Contender(OURS_REDUCED, emberlet(variant=REDUCED), _only("image"), variant=REDUCED),
+    Contender(ASGI, _asgi, _only("tiny", setup=alone("tiny"))),
+    Contender(FASTAPIS[0], _fastapi, _fastapi_setups),
+    Contender(FASTAPIS[1], _fastapi, _processes_setups),
+    Contender(DRAFTING, _drafting, _only("image", setup=Setup("1 thread a run", 1, 1)), variant=REDUCED),
     # The JVM compiles its hot code as it goes.
-    Contender("MMS", _mms, ask=lambda *item: _plain_ask(*item)._replace(path="/predictions/model"), warm_seconds=20),
+    Contender("MMS", _mms, ask=lambda *item: _plain_ask(*item)._replace(path="/predictions/model"), warm_seconds=15),
     Contender("LitServe", _litserve, ask=lambda kind, item: _json_ask("/invocations", item)),
     Contender("MLServer", _mlserver, ask=_v2_ask),
     Contender("BentoML", _bentoml, ask=lambda kind, item: _json_ask("/invocations", [item])),
+    Contender("Infinity", _infinity, _infinity_setups, _infinity_ask, variant=NO_TYPES),
 )

@@ -8,19 +8,20 @@ from pathlib import Path
 
 from contenders import CONTENDERS, DEFAULTS, Ask, Contender, emberlet
 from results import Results
+from schedule import lineup, rounds
 from servers import Server
 from workloads import packed, workload
 
 SIZES = {"rows": (5000, 50_000), "models": (50, 500), "connections": (25, 250)}
 
 
-def growth(results: Results, rounds: int) -> None:
-    for _ in range(rounds):
+def growth(results: Results, deadline: float) -> None:
+    for turn in rounds(deadline):
         for what, measure in {"rows": _rows, "models": _models, "connections": _connections}.items():
-            for size in SIZES[what]:
+            for size in lineup(turn, SIZES[what]):
                 milliseconds, megabytes = measure(size)
-                results.add(f"growth-time {what}", str(size), "", milliseconds)
-                results.add(f"growth-memory {what}", str(size), "", megabytes)
+                results.add(f"growth-time {what}", str(size), "", turn, milliseconds)
+                results.add(f"growth-memory {what}", str(size), "", turn, megabytes)
 
 
 def _rows(count: int) -> tuple[float, float]:
@@ -57,4 +58,4 @@ def _connections(count: int) -> tuple[float, float]:
     """The median wait with all of them busy, and the server's whole peak."""
     with Server(CONTENDERS[0], DEFAULTS, "tiny") as server:
         server.first_answer(workload("tiny"))
-        return server.load(workload("tiny"), count, 2).median_ms, server.high_water_mb()
+        return server.load(workload("tiny"), count, 1).latency, server.high_water_mb()

@@ -35,7 +35,7 @@ function done(summary, latency)
     for answer in pairs(thread:get("answers")) do distinct[answer] = true end
   end
   local file = io.open("answers", "wb")
-  file:write(string.format('{"failures": %d, "requests": %d, "per_second": %f, "median_ms": %f, "p99_ms": %f}',
+  file:write(string.format('{"failures": %d, "requests": %d, "throughput": %f, "latency": %f, "p99": %f}',
     failures, summary.requests,
     summary.requests / summary.duration * 1e6, latency:percentile(50) / 1000, latency:percentile(99) / 1000))
   for answer in pairs(distinct) do file:write("\0", answer) end

@@ -1,4 +1,4 @@
-"""One running contender: its start, its memory, and load from wrk."""
+"""One running contender: its start, its memory, its CPU time, and load."""
 
 import http.client
 import json
@@ -6,32 +6,34 @@ import random
 import socket
 import subprocess
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import psutil
 from contenders import Ask, Contender, Setup
 from workloads import Workload
 
-_START_SECONDS = 120
+_PATIENCE_SECONDS = 60
 
 
 class Load(NamedTuple):
-    per_second: float
-    median_ms: float
-    p99_ms: float
-    peak_mb: float
-    requests: int  # with those that were under way when the time was up
+    throughput: float  # a second
+    latency: float  # the median, in ms
+    p99: float
+    cpu: float  # µs a request
+    error: float  # the largest in any answer
 
 
 class Server:
     def __init__(self, contender: Contender, setup: Setup, kind: str) -> None:
-        self.contender, self.setup = contender, setup
-        self._scratch = tempfile.TemporaryDirectory(prefix="bench-")
+        self.contender, self.setup, self.name = contender, setup, f"{contender.name} ({setup.name})"
+        self._written = ""  # the workload whose requests lie ready for wrk
+        self._scratch = tempfile.TemporaryDirectory(prefix="bench-", ignore_cleanup_errors=True)
         self._folder = Path(self._scratch.name)
         ports = _free_ports(2)
         self._port = ports[0]
@@ -46,31 +48,27 @@ class Server:
         return self
 
     def __exit__(self, *_: object) -> None:
-        tree = _tree(self._process)
-        for process in tree:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        self._process.wait()
+        kill_tree(self._process)
         self._scratch.cleanup()
 
     def first_answer(self, work: Workload) -> float:
         """Seconds from the process's start until it has answered rightly."""
         ask, status, body = self.contender.ask(work.kind, work.inputs[0]), 0, b""
-        while time.perf_counter() < self._started + _START_SECONDS and self._process.poll() is None:
+        while time.perf_counter() < self._started + _PATIENCE_SECONDS and self._process.poll() is None:
             with suppress(OSError, http.client.HTTPException):
                 if self._register and self.post(Ask(self._register, "text/plain", b""))[0] == 200:
                     self._register = None
                 status, body = self.post(ask)
             if status == 200:
                 seconds = time.perf_counter() - self._started
-                work.check(0, body, self.contender.tolerance)
+                work.check(0, body, self.contender.variant)
                 return seconds
-            time.sleep(0.005)
-        log = (self._folder / "log").read_text()[-3000:]
+            time.sleep(0.002)
+        log = (self._folder / "log").read_text(errors="replace")[-3000:]
         raise RuntimeError(f"{self.contender.name} did not answer ({status} {body[:300]!r}):\n{log}")
 
     def post(self, ask: Ask) -> tuple[int, bytes]:
-        connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=_START_SECONDS)
+        connection = http.client.HTTPConnection("127.0.0.1", self._port, timeout=_PATIENCE_SECONDS)
         try:
             connection.request("POST", ask.path, ask.body, {"Content-Type": ask.content_type})
             reply = connection.getresponse()
@@ -83,7 +81,8 @@ class Server:
         return anonymous_mb(self._process) + mapped_mb(self._process)
 
     def cpu_seconds(self) -> float:
-        return sum(sum(process.cpu_times()[:2]) for process in _tree(self._process))
+        """From each process's own clock, as clock_getcpuclockid names it. /proc counts only in hundredths."""
+        return sum(time.clock_gettime(~process.pid << 3 | 2) for process in _tree(self._process))
 
     def high_water_mb(self) -> float:
         """For a server of one process."""
@@ -91,9 +90,7 @@ class Server:
         return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
     def pause(self) -> None:
-        for process in _tree(self._process):
-            with suppress(psutil.NoSuchProcess):
-                process.suspend()
+        suspend_tree(self._process)
 
     @contextmanager
     def resumed(self) -> Iterator[None]:
@@ -106,36 +103,47 @@ class Server:
         finally:
             self.pause()
 
-    def load(self, work: Workload, connections: int, seconds: float, *, watch_memory: bool = False) -> Load:
-        """Every answer is checked. Each connection has a thread, which is how a reply is matched with its request."""
-        for index, item in enumerate(work.inputs):
-            path, content_type, body = self.contender.ask(work.kind, item)
-            (self._folder / f"request-{index}").write_bytes(body)
-        options = ["-t", connections, "-c", connections, "-d", f"{seconds:.0f}s", "--timeout", "60s"]
-        script = ["-s", Path(__file__).with_name("load.lua"), f"http://127.0.0.1:{self._port}{path}"]
-        command = ["wrk", *options, *script, "--", content_type, len(work.inputs)]
-        readings, over = [0.0], threading.Event()
-
-        def watch() -> None:
-            while watch_memory and not over.wait(0.5):
-                readings.append(anonymous_mb(self._process))
-
-        (watcher := threading.Thread(target=watch)).start()
-        try:
-            subprocess.run([str(word) for word in command], cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
-        finally:
-            over.set()
-            watcher.join()
-        self.post(self.contender.ask(work.kind, work.inputs[0]))  # waits for what wrk left in the queue
+    def load(self, work: Workload, connections: int, seconds: int) -> Load:
+        """By wrk. Each connection has a thread, which is how a reply is matched with its request to be checked."""
+        first = self.contender.ask(work.kind, work.inputs[0])
+        for index, item in enumerate(work.inputs if self._written != work.name else ()):
+            (self._folder / f"request-{index}").write_bytes(self.contender.ask(work.kind, item).body)
+        self._written = work.name
+        options = ["-t", connections, "-c", connections, "-d", f"{seconds}s", "--timeout", f"{_PATIENCE_SECONDS}s"]
+        script = ["-s", Path(__file__).with_name("load.lua"), f"http://127.0.0.1:{self._port}{first.path}"]
+        command = [str(word) for word in ("wrk", *options, *script, "--", first.content_type, len(work.inputs))]
+        before = self.cpu_seconds()
+        subprocess.run(command, cwd=self._folder, check=True, stdout=subprocess.DEVNULL, timeout=seconds + 30)
+        self.post(first)  # waits for what wrk left in the queue
+        cpu_seconds = self.cpu_seconds() - before
         summary, *answers = (self._folder / "answers").read_bytes().split(b"\0")
         figures = json.loads(summary)
         if figures.pop("failures") or not answers:
-            raise AssertionError(f"{self.contender.name} failed requests under load: {summary!r}")
-        for answer in answers:
-            index, _, body = answer.partition(b" ")
-            work.check(int(index), body, self.contender.tolerance)
-        figures["requests"] += connections + 1
-        return Load(**figures, peak_mb=max(readings) + mapped_mb(self._process) if watch_memory else 0)
+            raise AssertionError(f"{self.name} failed requests under load: {summary!r}")
+        pairs = (answer.split(b" ", 1) for answer in answers)
+        error = max(work.check(int(index), body, self.contender.variant) for index, body in pairs)
+        requests = figures.pop("requests") + connections + 1  # with those under way when the time was up
+        return Load(**figures, cpu=cpu_seconds / requests * 1e6, error=error)
+
+    def send(self, work: Workload, connections: int, count: int) -> Load:
+        """The same requests for everyone, to the last. A timed turn would cut slow ones short."""
+        asks = [self.contender.ask(work.kind, item) for item in work.inputs[:count]]
+
+        def timed(number: int) -> tuple[float, bytes]:
+            started = time.perf_counter()
+            status, reply = self.post(asks[number % len(asks)])
+            if status != 200:
+                raise AssertionError(f"{self.name} answered {status}: {reply[:300]!r}")
+            return (time.perf_counter() - started) * 1000, reply
+
+        before, started = self.cpu_seconds(), time.perf_counter()
+        with ThreadPoolExecutor(connections) as pool:
+            times, replies = zip(*pool.map(timed, range(count)), strict=True)
+        seconds, cpu_seconds = time.perf_counter() - started, self.cpu_seconds() - before
+        error = max(
+            work.check(number % len(asks), reply, self.contender.variant) for number, reply in enumerate(replies)
+        )
+        return Load(count / seconds, *np.percentile(times, (50, 99)).tolist(), cpu_seconds / count * 1e6, error)
 
 
 def anonymous_mb(root: psutil.Process) -> float:
@@ -153,6 +161,19 @@ def mapped_mb(root: psutil.Process) -> float:
             for file in process.memory_maps():
                 resident[file.path] = max(resident.get(file.path, 0), file.rss - file.anonymous)
     return sum(resident.values()) / 1e6
+
+
+def suspend_tree(root: psutil.Process) -> None:
+    for process in _tree(root):
+        with suppress(psutil.NoSuchProcess):
+            process.suspend()
+
+
+def kill_tree(root: psutil.Process) -> None:
+    for process in _tree(root):
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    root.wait()
 
 
 def _tree(root: psutil.Process) -> list[psutil.Process]:

@@ -7,7 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from contenders import CORES, DEFAULTS, Ask, Contender, Launch, Setup, emberlet
+from contenders import CORES, DEFAULTS, OURS, Ask, Contender, Launch, Setup, emberlet
 from environments import PEERS, programs, variables
 from table_models import compiled, trained
 from workloads import MODELS
@@ -57,7 +57,7 @@ def ask(kind: str, records: Any) -> Ask:
 
 
 TABLE_CONTENDERS = (
-    Contender("Emberlet", _emberlet, lambda kind: [DEFAULTS], ask),
+    Contender(OURS, _emberlet, lambda kind: [DEFAULTS], ask),
     Contender("FastAPI", partial(_fastapi, "FastAPI"), lambda kind: _SETUPS, ask),
     Contender(BY_HAND, partial(_fastapi, BY_HAND), lambda kind: _SETUPS * (kind != "forest"), ask),
     Contender("MLflow", _mlflow, lambda kind: _SETUPS, ask),

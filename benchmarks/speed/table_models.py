@@ -1,7 +1,6 @@
 """Three models of one table of twenty columns, four of them categories, and the answers that their libraries give."""
 
 import json
-import subprocess
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,8 +9,7 @@ from typing import Any
 import joblib
 import numpy as np
 import pandas as pd
-from environments import programs, variables
-from workloads import MODELS, NOISE
+from workloads import MODELS, NOISE, largest_error, pack
 
 FILES = {"forest": "model.joblib", "xgboost": "model.ubj", "lightgbm": "model.txt"}
 CATEGORIES = {f"kind_{size}": [f"type {number:02}" for number in range(size)] for size in (3, 5, 12, 30)}
@@ -25,10 +23,9 @@ class TableWorkload:
     inputs: list[list[dict[str, Any]]]  # each request's records
     expected: list[np.ndarray]
 
-    def check(self, index: int, reply: bytes | str, tolerance: float = NOISE) -> None:
+    def check(self, index: int, reply: bytes | str, variant: str = "") -> float:
         found = np.array([row["probabilities"]["1"] for row in json.loads(reply)["predictions"]])
-        if found.shape != self.expected[index].shape or not np.abs(found - self.expected[index]).max() <= tolerance:
-            raise AssertionError(f"wrong answer to {self.name} request {index}: {reply[:200]!r}")
+        return largest_error(found, self.expected[index], NOISE, f"{self.name} request {index}: {reply[:200]!r}")
 
 
 def table(rows: int, seed: int) -> pd.DataFrame:
@@ -84,13 +81,7 @@ def requests(kind: str, count: int, size: int) -> TableWorkload:
 
 @cache
 def compiled(kind: str) -> Path:
-    """Packed with the defaults, as it lies in an image."""
-    folder, sample = MODELS / f"{kind}-packed", MODELS / "tables/sample.json"
-    source = trained(kind)[1]
+    """Packed with the defaults."""
+    source, sample = trained(kind)[1], MODELS / "tables/sample.json"
     sample.write_text(json.dumps(requests(kind, 1, 1).inputs[0]))
-    if folder.exists():
-        subprocess.run(["chmod", "-R", "u+w", folder], check=True)
-    command = [programs("emberlet") / "emberlet", "pack", f"model={source}", "--format", "dir", "-o", folder]
-    subprocess.run([*command, "--sample", sample], check=True, env=variables("emberlet"), stdout=subprocess.DEVNULL)
-    subprocess.run(["chmod", "-R", "a-w", folder], check=True)
-    return folder
+    return pack(source, f"{kind}-packed", "--sample", sample)

@@ -18,6 +18,15 @@ class Text(BaseModel):
     inputs: str
 
 
+class Passages(BaseModel):
+    query: str
+    texts: list[str]
+
+
+class Search(BaseModel):
+    inputs: Passages
+
+
 # With a return type, FastAPI serialises in Rust, which is its quickest way.
 if predictors.KIND == "tiny":
 
@@ -30,6 +39,12 @@ elif predictors.KIND == "text":
     @app.post("/invocations")
     def embed(body: Text) -> dict[str, list[float]]:
         return {"outputs": predict([body.inputs])[0]}
+
+elif predictors.KIND == "rerank":
+
+    @app.post("/invocations")
+    def rank(body: Search) -> list[dict[str, int | float]]:
+        return predict([dict(body.inputs)])[0]
 
 else:
 

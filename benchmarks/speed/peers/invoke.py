@@ -20,7 +20,7 @@ with open(sys.argv[2]) as file:
 with os.fdopen(int(sys.argv[3]), "w", buffering=1) as results:
     print(json.dumps(handler(events[0], Context())), file=results)
     if calls := int(sys.argv[4]):
-        for event in events * 5:
+        for event in events[:32] * (1 + calls // 400):
             handler(event, Context())
         started = time.process_time()
         replies = [handler(events[number % len(events)], Context()) for number in range(calls)]

@@ -1,4 +1,4 @@
-"""The three models as a careful user would write them. Every peer calls these, so peers differ only in serving."""
+"""The models as a careful user would write them. Every peer calls these, so peers differ only in serving."""
 
 import os
 
@@ -9,6 +9,7 @@ KIND, FOLDER = os.environ["BENCH_KIND"], os.environ["BENCH_MODEL"]
 WORKERS, THREADS = int(os.environ.get("BENCH_WORKERS", 1)), int(os.environ.get("BENCH_THREADS", 1))
 BATCH_SIZE = int(os.environ.get("BENCH_BATCH_SIZE", 1))
 BATCH_DELAY_SECONDS = 0.002
+DRAFT, NO_TYPES = "BENCH_DRAFT" in os.environ, "BENCH_NO_TYPES" in os.environ
 
 
 def load():
@@ -16,29 +17,53 @@ def load():
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = THREADS
     session = onnxruntime.InferenceSession(f"{FOLDER}/model.onnx", options, ["CPUExecutionProvider"])
-    return {"tiny": _tiny, "text": _text, "image": _image}[KIND](session)
+    return {"tiny": _tiny, "narrow": _tiny, "text": _text, "rerank": _rerank, "image": _image}[KIND](session)
 
 
 def _tiny(session):
     return lambda requests: [session.run(None, {"x": np.array(rows, np.float32)})[0].tolist() for rows in requests]
 
 
-def _text(session):
+def _tokenizer():
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(f"{FOLDER}/tokenizer.json").compile()
+    return Tokenizer.from_file(f"{FOLDER}/tokenizer.json").compile()
+
+
+def _feeds(encodings, typed=False):
+    lengths = np.array([len(encoding) for encoding in encodings])
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    ids, types = np.zeros(mask.shape, np.int64), np.zeros(mask.shape, np.int64)
+    ids[mask] = [token for encoding in encodings for token in encoding.ids]
+    if typed:
+        types[mask] = [kind for encoding in encodings for kind in encoding.type_ids]
+    return {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": types}
+
+
+def _text(session):
+    tokenizer = _tokenizer()
 
     def predict(texts):
-        encodings = tokenizer.encode_batch(texts, padding=None)
-        lengths = np.array([len(encoding) for encoding in encodings])
-        mask = np.arange(lengths.max()) < lengths[:, None]
-        ids = np.zeros(mask.shape, np.int64)
-        ids[mask] = [token for encoding in encodings for token in encoding.ids]
-        feeds = {"input_ids": ids, "attention_mask": mask.astype(np.int64), "token_type_ids": np.zeros_like(ids)}
-        sums = (session.run(None, feeds)[0] * mask[:, :, None]).sum(axis=1)
+        feeds = _feeds(tokenizer.encode_batch(texts, padding=None))
+        sums = (session.run(None, feeds)[0] * feeds["attention_mask"][:, :, None]).sum(axis=1)
         return (sums / np.linalg.norm(sums, axis=1, keepdims=True)).tolist()
 
     return predict
+
+
+def _rerank(session):
+    tokenizer = _tokenizer()
+
+    def rank(query, texts):
+        """Passages of similar length share a run, so that little is padded."""
+        encodings = tokenizer.encode_batch([(query, text) for text in texts], padding=None)
+        order, scores = np.argsort([len(encoding) for encoding in encodings]), np.empty(len(texts))
+        for start in range(0, len(order), BATCH_SIZE):
+            places = order[start : start + BATCH_SIZE]
+            scores[places] = session.run(None, _feeds([encodings[i] for i in places], not NO_TYPES))[0][:, 0]
+        return [{"index": int(i), "score": float(scores[i])} for i in np.argsort(-scores)]
+
+    return lambda requests: [rank(**request) for request in requests]
 
 
 def _image(session):
@@ -53,8 +78,11 @@ def _image(session):
     side, name = int(224 / config["crop_pct"]), session.get_inputs()[0].name
 
     def pixels(jpeg):
-        image = Image.open(BytesIO(jpeg)).convert("RGB")
+        image = Image.open(BytesIO(jpeg))
         width, height = (int(side * each / min(image.size)) for each in image.size)
+        if DRAFT:
+            image.draft("RGB", (2 * side, 2 * side))
+        image = image.convert("RGB")
         left, top = round((width - 224) / 2), round((height - 224) / 2)
         image = image.resize((width, height), Image.Resampling.BICUBIC).crop((left, top, left + 224, top + 224))
         return ((np.asarray(image, np.float32) / 255 - mean) / std).transpose(2, 0, 1)
