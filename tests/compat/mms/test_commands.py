@@ -17,7 +17,8 @@ import httpx
 import pytest
 import trustme
 from cryptography import x509
-from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import pkcs12
 from moto.server import ThreadedMotoServer
 from openapi_spec_validator import validate
@@ -171,6 +172,46 @@ def test_the_files_settings_hold(server):
     assert [do(server.http, f"result = ['x' * {size}]").status_code for size in (1500, 2001)] == [200, 500]
 
 
+def test_a_registration_is_checked_in_the_old_order(server):
+    def refusal(**query):
+        reply = server.management.post("/models", params=query)
+        return reply.status_code, reply.json()["message"]
+
+    assert refusal(runtime="perl") == (400, "Parameter url is required.")
+    for url in ("absent", "http://127.0.0.1:abc", "../up"):
+        assert refusal(url=url, runtime="perl") == (400, "Invalid RuntimeType value: perl")
+    for url in ("http://127.0.0.1:abc", "http://127.0.0.1:99999/m.mar", "https://", "http://[::1/m", "htp://127.0.0.1"):
+        assert refusal(url=url) == (404, f"Invalid model url: {url}")
+    assert refusal(url="http://me:secret@127.0.0.1:abc/m?key=secret") == (
+        404,
+        "Invalid model url: http://127.0.0.1:abc/m",
+    )
+
+
+def test_each_unregistering_is_logged(server):
+    register = {"url": "probe", "model_name": "brief", "initial_workers": 0}
+    assert server.management.post("/models", params=register).status_code == 200
+    assert server.management.delete("/models/brief").status_code == 200
+    failing = register | {"model_name": "broken", "handler": "absent", "initial_workers": 1}
+    assert server.management.post("/models", params=failing).status_code == 500
+    wait_for(lambda: all(f" - Model {name} unregistered.\n" in server.output for name in ("brief", "broken")))
+
+
+def test_a_short_rsa_key_is_refused_by_name(shell):
+    issued = trustme.CA().issue_cert("127.0.0.1")
+    model, key = (
+        x509.load_pem_x509_certificate(issued.cert_chain_pems[0].bytes()),
+        rsa.generate_private_key(65537, 1024),
+    )
+    dates = model.not_valid_before_utc, model.not_valid_after_utc
+    certificate = x509.CertificateBuilder(model.subject, model.subject, key.public_key(), 1, *dates)
+    lock = serialization.BestAvailableEncryption(b"changeit")
+    keystore = pkcs12.serialize_key_and_certificates(b"a", key, certificate.sign(key, hashes.SHA256()), None, lock)
+    (shell.folder / "keys.p12").write_bytes(keystore)
+    shell.configure("inference_address=https://127.0.0.1:0\nkeystore=keys.p12")
+    assert "RSA needs at least 2048 bits" in shell.run("--foreground", status=2)
+
+
 def test_what_has_no_effect_warns_once(server):
     warnings = [line for line in (server.folder / "logs/mms_log.log").read_text().splitlines() if "[WARN ]" in line]
     for words in ("--log-config has no", "vmargs has no", "preload_model=true has no", "did you mean job_queue_size"):
@@ -282,6 +323,16 @@ def test_0_4_sends_metrics_to_cloudwatch_and_logs_at_its_level(shell, request):
     log = (shell.folder / "a.log").read_text()
     assert "TypeError" in log
     assert "[INFO ]" not in log
+
+
+@pytest.mark.slow
+def test_0_4_warns_at_the_start_if_cloudwatch_has_no_region(shell):
+    write_folder(shell.folder / "adder", old_archive("left"))
+    flags = ["--port", shell.http.base_url.port, "--metrics-write-to", "cloudwatch", "--models", "sum=adder"]
+    env = {"AWS_REGION": None, "AWS_DEFAULT_REGION": None, "AWS_CONFIG_FILE": os.devnull}
+    env |= {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}", "EMBERLET_METRICS_INTERVAL_SECONDS": "3600"}
+    server = shell.serve(*flags, command="mxnet-model-server", env=env)
+    wait_for(lambda: "CloudWatch has no region" in server.stdout)
 
 
 @pytest.mark.slow

@@ -8,10 +8,12 @@ from typing import Any
 from emberlet.api import management
 from emberlet.api.control import Parameters
 from emberlet.api.endpoints import shares_listener
-from emberlet.api.management import BadRequestException, InternalServerException, lenient_count
+from emberlet.api.management import BadRequestException, InternalServerException, ModelNotFoundException, lenient_count
 from emberlet.core.errors import EmberletError, Forbidden
 from emberlet.core.logs import log
 from emberlet.core.messages import Reply
+from emberlet.model import remote
+from emberlet.model.remote.urls import split_checksum
 from emberlet.serving.managed import ManagedModel
 from emberlet.serving.service import Service
 from emberlet.settings import parsers
@@ -44,6 +46,13 @@ class Management(management.Management):
             return False
         addresses = [settings.management_address, *(settings.more_addresses if shares_listener(service) else ())]
         return all(_is_local(address.host) for address in addresses)
+
+    def check_url(self, url: str) -> None:
+        try:
+            remote.scheme_for(url).segments(split_checksum(url)[0])
+        except (remote.DownloadError, ValueError) as cause:
+            raise ModelNotFoundException(f"Invalid model url: {remote.public(url)}").with_details(str(cause)) from None
+        super().check_url(url)
 
     def default_delay_ms(self, given: Parameters) -> float | None:
         delay = super().default_delay_ms(given)
