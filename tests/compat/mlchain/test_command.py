@@ -260,3 +260,11 @@ def test_mistakes_get_one_clear_message(folder, arguments, settings, status, wor
     said = emberlet("mlchain", *arguments.split(), cwd=project, status=status, timeout=60).stderr
     assert words in said
     assert "Traceback" not in said
+
+
+def test_of_two_settings_files_the_one_that_mlchain_reads_wins(start, folder):
+    source = "import emberlet\nclass M:\n    def predict(self): return 1\nserved = emberlet.ServeModel(M())"
+    project = folder({"server.py": source, "mlconfig.yaml": "version: first", "mlconfig.yml": "version: second"})
+    server = start(Run, project).wait_ready()
+    assert server.http.post("/call/predict").json()["api_version"] == "first"
+    assert sum("only the first is read" in message for message in server.warnings()) == 1

@@ -352,7 +352,7 @@ def test_a_project_can_call_another_service(client, server):
         (project("pass"), "has no method to serve"),
         (project("pass", "lambda: ServeModel(Model())"), "has no ServeModel"),
         (project("pass", top="import mlchain.storage"), "a part of ML-Chain that Emberlet does not have"),
-        (project("pass", top="from mlchain.base import AsyncConverter"), "a part of ML-Chain"),
+        (project("pass", top="from mlchain.base import PngMsgpackSerializer"), "a part of ML-Chain"),
         (project(THREE) | {"mlconfig.yaml": "api_keys: []"}, "holds no key"),
         (project(THREE) | {"mlconfig.yaml": "api_format: my.Format"}, "api_format is not supported"),
     ],

@@ -15,6 +15,7 @@ from emberlet.compat.mlchain.project import (
     choose_mode,
     find_project_file,
     read_project,
+    unread_file_warnings,
 )
 from emberlet.core.errors import ModelError, UsageError, nearest, unknown_name
 from emberlet.model.config import name_from
@@ -42,7 +43,7 @@ class Chosen(NamedTuple):
 def choose(typed: Namespace, values: dict[str, str]) -> Chosen:
     """Flags beat Emberlet's variables, which beat the file."""
     project = read_project(Path(typed.config) if typed.config else find_project_file(Path.cwd()))
-    warnings = _unused_setting_warnings(project, typed)
+    warnings = _unused_setting_warnings(project, typed) + ([] if typed.config else unread_file_warnings(Path.cwd()))
     overlay = ("entry_file", "name", "host", "port", "bind", "server", "wrapper", "api_format")
     project |= {key: value for key in overlay if (value := getattr(typed, key)) is not None}
     try:

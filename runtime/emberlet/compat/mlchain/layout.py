@@ -4,7 +4,13 @@ import os
 import re
 from pathlib import Path
 
-from emberlet.compat.mlchain.project import DEFAULT_ENTRY_FILE, find_project_file, launch_of, read_project
+from emberlet.compat.mlchain.project import (
+    DEFAULT_ENTRY_FILE,
+    find_project_file,
+    launch_of,
+    read_project,
+    unread_file_warnings,
+)
 from emberlet.core.errors import ModelError
 from emberlet.core.logs import log
 from emberlet.model.config import name_from, path_inside
@@ -41,6 +47,8 @@ def adopt(model: ModelFolder, settings: Settings) -> ModelFolder:
         )
     if file and (unused := [key for key in _FOR_THE_COMMAND if key in project]):
         log.warning("Only `emberlet mlchain run` applies these settings of %s: %s", file.name, ", ".join(unused))
+    for warning in unread_file_warnings(model.path):
+        log.warning("%s", warning)
     is_named = config.name or model.manifest or "name" not in project
     return model._replace(
         name=model.name if is_named else name_from(str(project["name"])),

@@ -48,10 +48,12 @@ def launch_of(settings: Settings) -> Launch:
 
 
 def find_project_file(folder: Path) -> Path | None:
-    found = [file for name in CONFIG_FILES if (file := folder / name).is_file()]
-    if len(found) > 1:
-        raise ModelError(f"{folder} has both {' and '.join(CONFIG_FILES)}: remove one")
-    return found[0] if found else None
+    return next((file for name in CONFIG_FILES if (file := folder / name).is_file()), None)
+
+
+def unread_file_warnings(folder: Path) -> list[str]:
+    has_both = all((folder / name).is_file() for name in CONFIG_FILES)
+    return [f"{folder} has both {' and '.join(CONFIG_FILES)}: as in ML-Chain, only the first is read"] * has_both
 
 
 def read_project(file: Path | None) -> dict[str, Any]:

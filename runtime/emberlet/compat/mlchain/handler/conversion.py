@@ -1,6 +1,5 @@
 """ML-Chain's rules for making a value fit a type hint. Where it had none, a native handler's apply."""
 
-import inspect
 import io
 import json
 import sys
@@ -9,7 +8,7 @@ import typing
 from collections.abc import Callable
 from contextlib import suppress
 from enum import Enum
-from typing import Any, ClassVar, get_args, get_origin
+from typing import Any, get_args, get_origin
 
 import numpy as np
 
@@ -21,7 +20,6 @@ from emberlet.compat.mlchain.handler.images import Images, is_image
 from emberlet.core.errors import InputError, brief
 from emberlet.handlers.arrays import to_array
 from emberlet.handlers.native import hints
-from emberlet.handlers.native.binding import resolve_hint
 from emberlet.handlers.native.parameter import Parameter
 from emberlet.model.config import Config
 
@@ -32,23 +30,9 @@ _TRUTHS = {
 _NOTHING = ("none", "null", "nil")
 _ORDER_IN_A_UNION = (np.ndarray, int, float, bool, bytes, list, set, dict)
 
-
-class Converter:
-    """Where a project registers conversions of its own. They come before the built-in ones."""
-
-    for_values: ClassVar[dict[tuple[Any, Any], Callable[[Any], Any]]] = {}  # by the value's type and the hint
-    for_files: ClassVar[dict[tuple[str, Any], Callable[[str, bytes], Any]]] = {}  # by extension, or *, and hint
-
-    @staticmethod
-    def add_convert(function: Callable[[Any], Any], in_type: Any = None, out_type: Any = None) -> None:
-        signature = inspect.signature(function)
-        in_type = in_type or resolve_hint(function, next(iter(signature.parameters.values())).annotation)
-        Converter.for_values[in_type, out_type or resolve_hint(function, signature.return_annotation)] = function
-
-    @staticmethod
-    def add_convert_file(extensions: str, function: Callable[[str, bytes], Any], output_type: Any = None) -> None:
-        hint = output_type or resolve_hint(function, inspect.signature(function).return_annotation)
-        Converter.for_files |= {(extension.strip().lower(), hint): function for extension in extensions.split(",")}
+# A project's own conversions, which come before the built-in ones.
+for_values: dict[tuple[Any, Any], Callable[[Any], Any]] = {}  # by the value's type and the hint
+for_files: dict[tuple[str, Any], Callable[[str, bytes], Any]] = {}  # by extension, or *, and hint
 
 
 class Upload(io.BytesIO):
@@ -107,7 +91,7 @@ class Conversion:
             return self._from_file(value, hint)
         if _is_instance(value, hint if get_args(hint) and kind != "array" else base):
             return value
-        for (source, target), function in Converter.for_values.items():
+        for (source, target), function in for_values.items():
             if target == hint and (source is Any or _is_instance(value, source)):
                 return function(value)
         if callable(from_json := getattr(base, "from_json", None)):
@@ -136,7 +120,7 @@ class Conversion:
     def _from_file(self, field: Field, hint: Any) -> Any:
         name = field.filename or ""
         for extension in (name.rpartition(".")[2].lower(), "*"):
-            if own := Converter.for_files.get((extension, hint)):
+            if own := for_files.get((extension, hint)):
                 return own(name, field.data)
         kind = hints.kind_of(hint)
         item = hints.kind_of(hints.item_of(hint)) if kind == "list" else None

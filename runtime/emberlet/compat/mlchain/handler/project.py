@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from emberlet.compat.mlchain import shim
-from emberlet.compat.mlchain.handler.conversion import Converter
+from emberlet.compat.mlchain.handler import conversion
 from emberlet.compat.mlchain.project import (
     DEFAULT_ENTRY_FILE,
     api_keys_of,
@@ -85,7 +85,7 @@ def open_project(model: ModelFolder, settings: Settings) -> Project:
 
 def _run(entry: Path, folder: Path) -> tuple[ServeModel, Mapping[str, Any]]:
     shim.install()
-    for registered in (servers, Converter.for_values, Converter.for_files):
+    for registered in (servers, conversion.for_values, conversion.for_files):
         registered.clear()
     try:
         module = import_file(folder if entry.is_relative_to(folder) else entry.parent, entry)

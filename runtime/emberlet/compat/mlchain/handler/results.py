@@ -9,7 +9,7 @@ from typing import Any
 from emberlet import codecs
 from emberlet.codecs.values import is_from
 from emberlet.compat.mlchain.handler.project import Project
-from emberlet.compat.mlchain.handler.serializers import encode
+from emberlet.compat.mlchain.handler.serializers import JsonSerializer
 from emberlet.core.errors import PredictionError
 from emberlet.core.extras import requires_extra
 from emberlet.handlers.base import Call
@@ -39,7 +39,7 @@ class RawResponse(MLChainResponse):
 
 class JsonResponse(RawResponse):
     def __init__(self, data: Any, status: int | str | None = None, headers: Any = None) -> None:
-        super().__init__(encode("json", data), status, headers, content_type="application/json")
+        super().__init__(JsonSerializer().encode(data), status, headers, content_type="application/json")
         self.value = data
 
 

@@ -33,7 +33,7 @@ _FLAT = frozenset({str, int, float, bool, type(None)})
 _DTYPE = re.compile(r"[<>|=]?[biufcSUVMm]\d{1,9}(\[\w{1,12}\])?")  # never objects, whose bytes would be pointers
 _BLOSC_HEADER_BYTES = 16
 _FREE_ROWS_A_VALUE = 4  # enough for the shape (N, 1, 1, 1, 1)
-_PROJECT_LIMITS = Settings(max_request_mb=1024, max_nesting_levels=200)
+PROJECT_LIMITS = Settings(max_request_mb=1024, max_nesting_levels=200)
 
 
 def checked_name(name: str) -> str:
@@ -206,10 +206,13 @@ class Serializer:
     name: str
 
     def encode(self, data: Any) -> bytes:
-        return encode(self.name, data)
+        try:
+            return encode(self.name, data)
+        except (PredictionError, TypeError, OverflowError) as error:
+            raise MLChainSerializationError(f"{error}; a class can say how, with a to_json method") from None
 
     def decode(self, data: bytes) -> Any:
-        return decode(self.name, bytes(data), Images(_PROJECT_LIMITS))
+        return decode(self.name, bytes(data), Images(PROJECT_LIMITS))
 
 
 class JsonSerializer(Serializer):

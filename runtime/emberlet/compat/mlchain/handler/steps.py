@@ -15,7 +15,7 @@ from emberlet.compat.mlchain.handler.images import Images
 from emberlet.compat.mlchain.handler.project import in_folder, open_project
 from emberlet.compat.mlchain.handler.results import own_reply
 from emberlet.compat.mlchain.shim.batching import Batcher
-from emberlet.compat.mlchain.shim.config import mlchain_context, mlconfig
+from emberlet.compat.mlchain.shim.config import keeps_alpha, mlchain_context
 from emberlet.compat.mlchain.shim.exceptions import MLChain404Error, MlChainError
 from emberlet.compat.mlchain.wire import ERROR_HEADER, PROTOCOL, context_of
 from emberlet.core.errors import ModelError, NotFound, listing, unknown_name
@@ -45,7 +45,7 @@ class ServeModelHandler:
     def __init__(self, model: ModelFolder, settings: Settings) -> None:
         self.cleanup = ExitStack()
         self.project = project = open_project(model, settings)
-        self.images = Images(settings, keep_alpha=str(mlconfig.image_rgba).lower() in ("true", "yes", "yeah", "y"))
+        self.images = Images(settings, keep_alpha=keeps_alpha())
         self._conversion = Conversion(self.images, model.config)
         self._loop = Loop()
         methods = project.serve_model.functions

@@ -82,4 +82,17 @@ class Client:
         return reply
 
 
-HttpClient = Client
+class HttpClient(Client):
+    def __init__(
+        self,
+        api_key: str | None = None,
+        api_address: str | None = None,
+        serializer: str = "msgpack",
+        image_encoder: str | None = None,
+        name: str | None = None,
+        version: str | None = None,
+        check_status: bool = False,
+        headers: Mapping[str, str] | None = None,
+        timeout: float | None = 300,
+    ) -> None:
+        super().__init__(api_key, api_address, serializer, timeout, headers, check_status=check_status)

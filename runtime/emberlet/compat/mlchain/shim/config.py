@@ -95,3 +95,7 @@ class Context(MutableMapping[Any, Any]):
 
 mlconfig = Config()
 mlchain_context = Context()
+
+
+def keeps_alpha() -> bool:
+    return str(mlconfig.image_rgba).lower() in ("true", "yes", "yeah", "y")

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from emberlet.compat.mlchain.shim.batching import Batcher, rules_of, seconds_or_none
-from emberlet.compat.mlchain.shim.exceptions import MlChainError
-from emberlet.core.errors import ModelError
+from emberlet.compat.mlchain.shim.exceptions import MLChain404Error, MlChainError
+from emberlet.core.errors import ModelError, unknown_name
 from emberlet.core.logs import log
 
 _HIDDEN = "_MLCHAIN_EXCEPT_SERVING"
@@ -57,10 +57,28 @@ class ServeModel:
                 if rules.name not in denied and (is_public or rules.name in self.whitelist):
                     self.functions[rules.name] = single
 
+    def get_all_func(self) -> dict[str, Callable[..., Any]]:
+        return dict(self.functions)
 
-def except_serving(function: _Function) -> _Function:
-    setattr(function, _HIDDEN, True)
-    return function
+    def get_function(self, function_name: str) -> Any:
+        if function_name in self.attributes:
+            return getattr(self.model, function_name)
+        if (function := self.functions.get(function_name or "__call__")) is None:
+            raise MLChain404Error(unknown_name("function", function_name, self.functions))
+        return function
+
+    def call_function(self, function_name_: str, id_: object = None, *args: Any, **kwargs: Any) -> Any:
+        found = self.get_function(function_name_)
+        return found(*args, **kwargs) if callable(found) else found
+
+    async def call_async_function(self, function_name_: str, id_: object = None, *args: Any, **kwargs: Any) -> Any:
+        result = self.call_function(function_name_, id_, *args, **kwargs)
+        return await result if inspect.iscoroutine(result) else result
+
+
+def except_serving(func: _Function) -> _Function:
+    setattr(func, _HIDDEN, True)
+    return func
 
 
 def non_thread(timeout: float | None = -1) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -117,23 +135,13 @@ class MLServer:
         model: Any,
         name: str | None = None,
         version: Any = None,
-        authentication: Authentication | None = None,
         api_format: Any = None,
-        static_folder: str | None = None,
-        template_folder: str | None = None,
-        static_url_path: str | None = None,
+        authentication: Authentication | None = None,
     ) -> None:
         self.model = model if isinstance(model, ServeModel) else ServeModel(model)
         self.name = name or self.model.name
-        given = {
-            "version": version,
-            "api_keys": authentication and authentication.api_keys,
-            "api_format": api_format,
-            "template_folder": template_folder,
-        }
+        given = {"version": version, "api_keys": authentication and authentication.api_keys, "api_format": api_format}
         self.settings = {key: value for key, value in given.items() if value is not None}  # as mlconfig.yaml has them
-        if static_folder or static_url_path:
-            log.warning("A server object's static_folder and static_url_path have no effect: set them in mlconfig.yaml")
         servers.append(self)
 
     @property
@@ -144,9 +152,28 @@ class MLServer:
         log.warning("%s.run() has no effect: give its settings in mlconfig.yaml or as flags", type(self).__name__)
 
 
-class FlaskServer(MLServer):
+class _WebServer(MLServer):
+    def __init__(
+        self,
+        model: Any,
+        name: str | None = None,
+        version: Any = None,
+        authentication: Authentication | None = None,
+        api_format: Any = None,
+        static_folder: str | None = None,
+        template_folder: str | None = None,
+        static_url_path: str | None = None,
+    ) -> None:
+        super().__init__(model, name, version, api_format, authentication)
+        if template_folder is not None:
+            self.settings["template_folder"] = template_folder
+        if static_folder or static_url_path:
+            log.warning("A server object's static_folder and static_url_path have no effect: set them in mlconfig.yaml")
+
+
+class FlaskServer(_WebServer):
     pass
 
 
-class StarletteServer(MLServer):
+class StarletteServer(_WebServer):
     pass

@@ -1,5 +1,7 @@
 """ML-Chain's helpers for running things on other threads."""
 
+import asyncio
+import inspect
 import os
 import threading
 import time
@@ -11,14 +13,21 @@ from datetime import timedelta
 from itertools import count
 from typing import Any, Self
 
-from emberlet.compat.mlchain.shim.config import logger
+from emberlet.compat.mlchain.shim.config import logger, mlchain_context
 
-__all__ = ["Background", "Parallel", "RateLimiter", "SyncTask", "Task"]
+__all__ = ["AsyncRateLimiter", "Background", "Parallel", "RateLimiter", "SyncTask", "Task"]
 
 
 class Task:
     def __init__(self, func_: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         self.func_, self.args, self.kwargs = func_, args, kwargs
+        self.context = mlchain_context.copy()
+
+    def __enter__(self) -> None:
+        mlchain_context.update(self.context)
+
+    def __exit__(self, *_: object) -> None:
+        pass
 
     def __call__(self) -> Any:
         return self.func_(*self.args, **self.kwargs)
@@ -133,13 +142,29 @@ class RateLimiter(ContextDecorator):
         self._next = time.monotonic()
 
     def __enter__(self) -> Self:
-        with self._lock:
-            if (wait := self._next - time.monotonic()) > 0:
-                if self._callback:
-                    threading.Thread(target=self._callback, args=(time.time() + wait,), daemon=True).start()
-                time.sleep(wait)
-            self._next = time.monotonic() + self._gap
+        if wait := self._take_turn():
+            if self._callback:
+                threading.Thread(target=self._callback, args=(time.time() + wait,), daemon=True).start()
+            time.sleep(wait)
         return self
 
     def __exit__(self, *_: object) -> None:
+        pass
+
+    def _take_turn(self) -> float:
+        """The seconds until it comes."""
+        with self._lock:
+            wait = max(0.0, self._next - (now := time.monotonic()))
+            self._next = now + wait + self._gap
+        return wait
+
+
+class AsyncRateLimiter(RateLimiter):
+    async def __aenter__(self) -> Self:
+        if wait := self._take_turn():
+            told = self._callback and self._callback(time.time() + wait)
+            await asyncio.gather(asyncio.sleep(wait), *([told] if inspect.isawaitable(told) else []))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
         pass
