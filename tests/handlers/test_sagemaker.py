@@ -232,6 +232,53 @@ def test_an_estimator_needs_only_model_fn(client):
     assert "has 2 values; expected 4 values" in post(http, "[[1, 2]]", JSON).json()["message"]
 
 
+ESTIMATOR = """
+import json
+import numpy as np
+from sagemaker_inference import decoder
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+import emberlet
+
+class Own:
+    def __init__(self, predict): self.predict = predict
+
+def refuse(rows): raise emberlet.InputError("too cold")
+def for_training(rows): return rows + np.ones((3, 2))
+def model_fn(folder): return LinearRegression().fit(np.eye(3)[:, :2], [1, 2, 3])
+"""
+WITH_STEP = "make_pipeline(FunctionTransformer(for_training), LinearRegression()).fit(np.eye(3)[:, :2], [1, 2, 3])"
+
+
+@pytest.mark.parametrize(
+    ("line", "body", "status"),
+    [
+        ("input_fn = lambda body, kind: json.loads(body)", "[[1, 2, 3]]", 400),
+        ("input_fn = lambda body, kind: json.loads(body)", "[[1, 2], [3]]", 400),
+        ("input_fn = lambda body, kind: json.loads(body)", "[[1, 2", 400),
+        ("input_fn = lambda body, kind: np.float32(json.loads(body))", "[[0.1, 2, 3]]", 400),
+        ("input_fn = lambda body, kind: decoder.decode(body, kind)", '[["a", "b"]]', 400),
+        ("input_fn = lambda body, kind: json.loads(body)", "[1, 2]", 500),  # it lacks a reshape
+        ("input_fn = lambda body, kind: np.array(json.loads(body))[:, 1:]", "[[1, 2]]", 500),
+        ("input_fn = lambda body, kind: np.array(json.loads(body)) * np.nan", "[[1, 2]]", 500),
+        ("input_fn = lambda body, kind: body", "[[1, 2]]", 500),
+        ("input_fn = lambda body, kind: json.loads(body[1:])", "[[1, 2]]", 500),
+        ("input_fn = lambda body, kind: decoder.decode(body + ']', kind)", "[[1, 2]]", 500),
+        ("model_fn = lambda folder: abs\ninput_fn = lambda body, kind: {'inputs': 1, 'parameters': [1]}", "[1]", 500),
+        ("model_fn = lambda folder: LinearRegression()", "[[1, 2]]", 500),
+        ("model_fn = lambda folder: Own(lambda rows: rows.reshape(7))", "[[1, 2]]", 500),
+        ("model_fn = lambda folder: Own(lambda rows, more: rows)", "[[1, 2]]", 500),
+        (f"model_fn = lambda folder: {WITH_STEP}", "[[1, 2], [3, 4]]", 500),
+        ("model_fn = lambda folder: Own(refuse)", "[[1, 2]]", 400),
+    ],
+)
+def test_only_a_body_that_is_itself_wrong_is_a_400(client, line, body, status):
+    reply = post(client({SCRIPT: ESTIMATOR + line}), body, JSON)
+    assert reply.status_code == status, reply.text
+    assert ("the log has the details" in reply.text) == (status == 500)
+
+
 @pytest.mark.slow
 def test_torch_needs_no_model_fn_and_gets_tensors(folder):
     model = folder(

@@ -17,10 +17,13 @@ DEFAULT_PROGRAM = "inference.py"
 # What AWS's framework containers had installed, so that scripts import it without listing it. By module name.
 CONTAINER_PACKAGES = {
     "cv2": "opencv-python-headless",
+    "flask": "flask",
     "joblib": "joblib",
+    "matplotlib": "matplotlib",
     "mxnet": "mxnet==1.9.1",
     "pandas": "pandas",
     "psutil": "psutil",
+    "pyarrow": "pyarrow",
     "requests": "requests",
     "scipy": "scipy",
     "six": "six",

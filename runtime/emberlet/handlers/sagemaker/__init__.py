@@ -1,5 +1,6 @@
 """A SageMaker script-mode program: model_fn, then input_fn, predict_fn and output_fn, or transform_fn for all three."""
 
+import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from emberlet import codecs
 from emberlet.codecs.body import Body
+from emberlet.codecs.values import is_from
 from emberlet.core.errors import ModelError, NotAcceptable, UnsupportedMediaType
 from emberlet.core.logs import log
 from emberlet.core.messages import Description, Measurement
@@ -14,7 +16,7 @@ from emberlet.engines import Resources, mxnet_shim
 from emberlet.engines.tables.own_modules import advice_on_main
 from emberlet.handlers.base import Builder, Call
 from emberlet.handlers.importing import import_file
-from emberlet.handlers.sagemaker import defaults, toolkit
+from emberlet.handlers.sagemaker import blame, defaults, toolkit
 from emberlet.handlers.sagemaker.context import ScriptContext
 from emberlet.handlers.sagemaker.functions import explain_import_error, functions_of
 from emberlet.handlers.sagemaker.toolkit import content_types, decoder, encoder
@@ -57,7 +59,9 @@ class ScriptHandler:
         if "transform_fn" in self._functions:
             return _as_given(call)
         if "input_fn" in self._functions:
-            return self._run("input_fn", call, *_as_given(call))
+            data = self._run("input_fn", call, *_as_given(call))
+            self._defaults.check(data, call.body)
+            return data
         return self._defaults.read(call.body)
 
     def group(self, calls: list[Call]) -> Iterable[list[Call]]:
@@ -70,7 +74,7 @@ class ScriptHandler:
         elif "predict_fn" in self._functions:
             result = self._run("predict_fn", call, call.value, self._model)
         else:
-            result = self._defaults.predict(call.value)
+            result = self._defaults.predict(call.value, call.body)
         mxnet_shim.finish_pending()
         return [result]
 
@@ -91,7 +95,7 @@ class ScriptHandler:
 
     def describe(self) -> Description:
         """Only the script knows what it takes, so these are the usual formats."""
-        return Description(request_formats=defaults.REQUEST_FORMATS, response_formats=defaults.REPLY_FORMATS)
+        return Description(request_formats=self._defaults.formats, response_formats=defaults.REPLY_FORMATS)
 
     def close(self) -> None:
         pass
@@ -110,15 +114,14 @@ class ScriptHandler:
         self._model = load(str(folder)) if load else defaults.load_model(folder, device)
         if warm_up := functions.get("model_warmup_fn"):
             warm_up(str(folder), self._model)
-        imports_torch = "torch" in vars(module)
-        self._defaults = defaults.Defaults(self._model, model.config, settings, device, functions, imports_torch)
+        self._defaults = defaults.Defaults(self._model, model, settings, device, functions.keys(), vars(module))
 
     def _accept(self, call: Call) -> str:
         accept = call.request.headers.get("accept", "").strip()
         if accept and accept != content_types.ANY:
             return accept
-        in_lines = call.body.part and "output_fn" not in self._functions
-        return self._default_accept or (call.body.reply_type() if in_lines else content_types.JSON)
+        part = call.body.part if "output_fn" not in self._functions else None
+        return self._default_accept or (part.reply_type if part else content_types.JSON)
 
     def _run(self, name: str, call: Call, *values: Any) -> Any:
         self._context._call = call
@@ -127,6 +130,8 @@ class ScriptHandler:
         except UnsupportedFormatError as error:
             is_input = name == "input_fn" or (name == "transform_fn" and error.content_type == call.value[1])
             raise (UnsupportedMediaType if is_input else NotAcceptable)(str(error)) from None
+        except (blame.UnreadableError, json.JSONDecodeError) as error:
+            raise blame.of_decoding(error, name, call.body, _as_given(call)[0]) from None
         finally:
             self._context._call = None
 
@@ -142,6 +147,8 @@ def _as_reply(call: Call, result: Any, accept: str) -> tuple[bytes, str]:
     media_type = call.headers.pop("content-type", None) or accept.partition(",")[0].strip()
     if isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], str):
         result, media_type = result
+    if is_from(result, "werkzeug") and hasattr(result, "status_code"):  # Flask's
+        result = Response(result.get_data(), status=result.status_code, headers=result.headers)
     if isinstance(result, Response):
         call.status = int(result.status)
         call.headers.update({name.lower(): value for name, value in result.headers.items()})

@@ -1,7 +1,8 @@
 """The functions that a script leaves out. Each of AWS's containers had its own; here the model's type chooses."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Mapping
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -14,11 +15,13 @@ from emberlet.codecs.body import Body
 from emberlet.codecs.header import Header
 from emberlet.codecs.media import negotiate
 from emberlet.codecs.values import is_from, lines_of
-from emberlet.core.errors import InputError, ModelError, brief
+from emberlet.core.errors import EmberletError, InputError, ModelError, brief
 from emberlet.handlers.envelope import unwrap
 from emberlet.handlers.graph.sample_header import sample_header
+from emberlet.handlers.sagemaker import blame, booster
 from emberlet.handlers.sagemaker.toolkit import content_types, decoder, encoder
 from emberlet.model.config import Config
+from emberlet.model.folder import ModelFolder
 from emberlet.settings import Settings
 
 if TYPE_CHECKING:
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 REQUEST_FORMATS = (codecs.JSON, codecs.CSV, codecs.JSON_LINES, codecs.NPY, content_types.NPZ)
 REPLY_FORMATS = (codecs.JSON, codecs.CSV, codecs.JSON_LINES, codecs.NPY)
 
+_REFUSED = "the model refused the input"
 _LARGEST_EXACT_FLOAT = 2**53
 _REFUSED_KEYWORD = re.compile(r"(?:keyword argument|multiple values for argument) '(.*?)'")
 
@@ -48,16 +52,26 @@ def load_model(folder: Path, device: str) -> Any:
 
 class Defaults:
     def __init__(
-        self, model: Any, config: Config, settings: Settings, device: str, defined: Container[str], imports_torch: bool
+        self,
+        model: Any,
+        folder: ModelFolder,
+        settings: Settings,
+        device: str,
+        defined: Container[str],
+        script: Mapping[str, Any],
     ) -> None:
+        """`script` is the module's globals."""
+        config = folder.config
         own_input, own_predict = (name in defined or "transform_fn" in defined for name in ("input_fn", "predict_fn"))
         self._model = model
         self._device = device
         self._allow_missing = config.allow_missing
         self._is_estimator = hasattr(model, "predict") and not is_from(model, "torch")
-        self._wants_tensors = is_from(model, "torch") or (imports_torch and not self._is_estimator)
-        self._own_predict = own_predict
-        names = config.features or [str(name) for name in getattr(model, "feature_names_in_", ())]
+        self._wants_tensors = is_from(model, "torch") or ("torch" in script and not self._is_estimator)
+        self._own_input, self._own_predict = own_input, own_predict
+        self._folder, self._settings = folder.path.absolute(), settings
+        learned = model.feature_names or () if booster.is_booster(model) else getattr(model, "feature_names_in_", ())
+        names = config.features or [str(name) for name in learned]
         self._header = Header(names or (() if own_input else sample_header(config, settings)))
         self._width = len(names) or None
         self._table: TableInput | None = None
@@ -66,6 +80,10 @@ class Defaults:
 
             # A predict_fn may make the model's columns out of others, so `features` need not fit the model.
             self._table = table_input(model, Config() if own_predict else config, settings)
+        self._booster: booster.BoosterInput | None = None
+        if booster.wants_dmatrix(model, None if own_input else script.get("predict_fn")):
+            self._booster = booster.BoosterInput(model, self._header.names, settings)
+        self.formats = booster.REQUEST_FORMATS if self._booster else REQUEST_FORMATS
         if not (own_predict or self._is_estimator or callable(model)):
             raise ModelError(
                 f"the script needs a predict_fn: model_fn returned a {type(model).__name__}, "
@@ -75,11 +93,13 @@ class Defaults:
             model.to(device).eval()
 
     def read(self, body: Body) -> Any:
+        if self._booster:
+            return self._booster.read(body)
         body.expect_table()
         if body.format not in REQUEST_FORMATS:
             raise body.unsupported(REQUEST_FORMATS)
         if body.format == content_types.NPZ:
-            return decoder.decode(body.data, body.format)
+            return decoder.decode_body(body.data, body.media)
         if self._table and not self._own_predict and body.format != codecs.NPY:  # that has its types already
             return self._table.read(body)
         value = self._read_csv(body) if body.format == codecs.CSV else body.decode()
@@ -97,8 +117,43 @@ class Defaults:
         tensor = import_module("torch").from_numpy(array if body.format == codecs.NPY else array.astype(np.float32))
         return tensor.to(self._device)
 
-    def predict(self, data: Any) -> Any:
+    def check(self, data: Any, body: Body) -> None:
+        """What the script's own input_fn made of the body."""
+        if self._booster:
+            self._booster.check(data, body)
+
+    def predict(self, data: Any, body: Body) -> Any:
+        try:
+            return self._predict(data)
+        except InputError as refusal:
+            if blame.ran_own_code(refusal, self._folder):
+                raise  # the script's own verdict
+            # One that names a cell has been proved by filling that cell.
+            if str(refusal).startswith(_REFUSED) and blame.ran_own_code(refusal.__context__, self._folder):
+                raise blame.script_fault("the model's own code failed") from None
+            if self._own_input and not self._is_wrong_as_sent(data, body):
+                raise blame.script_fault("the model cannot take what input_fn returned") from None
+            raise
+
+    def _is_wrong_as_sent(self, data: Any, body: Body) -> bool:
+        """Whether input_fn has passed the body's values on unchanged, and the default would do no better with them."""
+        try:
+            sent = self.read(Body(body.data, body.format, self._settings))
+        except EmberletError:  # a form that only the script knows, or JSON that is no array
+            with suppress(EmberletError):
+                return body.format == codecs.JSON and type(data) is list and blame.are_same(data, body.decode())
+            return False
+        try:
+            if blame.are_same(data, sent):
+                self._predict(sent)
+        except InputError:
+            return True
+        return False
+
+    def _predict(self, data: Any) -> Any:
         model = self._model
+        if self._booster:
+            return model.predict(data, validate_features=False)
         if self._table and type(data) is dict:
             return self._table.predict(data)
         if self._is_estimator:
@@ -106,8 +161,10 @@ class Defaults:
             try:
                 return model.predict(rows)
             except (ValueError, TypeError) as error:
+                if isinstance(error, InputError) or not _may_be_about(rows, error):
+                    raise
                 cause = str(error).strip().partition("\n")[0]
-                raise InputError(f"the model refused the input: {cause}") from None
+                raise InputError(f"{_REFUSED}: {cause}") from error
         data, _, others = unwrap(data, ["inputs"])  # for a transformers pipeline
         if not isinstance(arguments := others.get("parameters") or {}, dict):
             raise InputError("`parameters` must be an object")
@@ -170,6 +227,12 @@ class Defaults:
             names = self._header.names
             return import_module("pandas").DataFrame(rows, columns=names).infer_objects()[self._model.feature_names_in_]
         return rows
+
+
+def _may_be_about(rows: Any, error: Exception) -> bool:
+    """No body would do for a model that is not fitted, or that wants something other than an array of numbers."""
+    is_numeric = isinstance(rows, np.ndarray) and rows.dtype.kind in "iuf"
+    return not (isinstance(error, AttributeError) or (isinstance(error, TypeError) and is_numeric))
 
 
 def _as_column(cells: Any) -> np.ndarray:

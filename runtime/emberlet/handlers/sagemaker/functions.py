@@ -61,8 +61,9 @@ def explain_import_error(error: ImportError, script: Path) -> str | None:
     top = (error.name or "").partition(".")[0]
     if top.startswith("sagemaker_"):
         return (
-            f"{error}. Of the libraries in AWS's containers, Emberlet has only sagemaker_inference's content_types, "
-            "decoder, encoder, errors and utils, and sagemaker_containers' encoders and worker.Response"
+            f"{error}. Of the serving code in AWS's containers, Emberlet has only sagemaker_inference's content_types, "
+            "decoder, encoder, errors and utils, sagemaker_containers' encoders and worker.Response, and "
+            "sagemaker_xgboost_container's encoder"
         )
     if not isinstance(error, ModuleNotFoundError):
         return None

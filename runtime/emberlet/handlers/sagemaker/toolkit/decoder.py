@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from emberlet import codecs
-from emberlet.codecs.media import parse_media_type
+from emberlet.codecs.media import MediaType, parse_media_type
 from emberlet.codecs.npy import read_layout
 from emberlet.core.errors import EmberletError, InputError, RequestTooLarge
+from emberlet.handlers.sagemaker.blame import reading
 from emberlet.handlers.sagemaker.toolkit import content_types
 from emberlet.handlers.sagemaker.toolkit.errors import UnsupportedFormatError
 from emberlet.settings import MEBIBYTE, Settings
@@ -22,7 +23,11 @@ settings = Settings()  # the handler's, once it has loaded: a script calls `deco
 
 def decode(obj: str | bytes, content_type: str | None) -> Any:
     media = parse_media_type(content_type or "")
-    data = obj.encode() if isinstance(obj, str) else bytes(obj)
+    with reading(obj, media.name) as data:
+        return decode_body(data, media, content_type)
+
+
+def decode_body(data: bytes, media: MediaType, content_type: str | None = None) -> Any:
     try:
         if media.name in (content_types.JSON, content_types.NPY):
             return as_array(codecs.codec(media.name).decode(data, media, settings), data)

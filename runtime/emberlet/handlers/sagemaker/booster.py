@@ -1,0 +1,108 @@
+"""The defaults of AWS's XGBoost container: a body becomes a DMatrix, and a Booster predicts from that."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from inspect import isfunction
+from typing import Any
+
+import numpy as np
+
+from emberlet import codecs
+from emberlet.codecs.body import Body
+from emberlet.codecs.header import Header
+from emberlet.codecs.part import Part
+from emberlet.core.errors import EmberletError, InputError, ModelError
+from emberlet.handlers.envelope import unwrap
+from emberlet.handlers.sagemaker.toolkit import content_types, decoder, xgboost_encoder
+from emberlet.handlers.sagemaker.toolkit.xgboost_content_types import LIBSVM, X_LIBSVM
+from emberlet.settings import Settings
+
+REQUEST_FORMATS = (codecs.CSV, LIBSVM, codecs.JSON, codecs.JSON_LINES, codecs.NPY, content_types.NPZ)
+
+_TAKES_ARRAYS = {"DMatrix", "inplace_predict"}
+
+
+class BoosterInput:
+    def __init__(self, model: Any, names: Sequence[str], settings: Settings) -> None:
+        is_alone = is_booster(model)  # otherwise only the script knows what its boosters take
+        self._width: int | None = model.num_features() if is_alone else None
+        self._names: list[str] | None = model.feature_names if is_alone else None
+        self._header = Header(names, cells="numbers")
+        if self._names and list(names) != self._names and set(names) == set(self._names):
+            raise ModelError("`features` must be in the order that the booster was trained with")
+        self._settings = settings
+
+    def read(self, body: Body) -> Any:
+        matrix = self._read(body, self._width)
+        self._check_width(matrix)
+        if self._names:  # a script's own predict_fn has XGBoost compare them
+            matrix.feature_names = self._names
+        return matrix
+
+    def check(self, data: Any, body: Body) -> None:
+        """For what a script's own input_fn gave. Raises if that has the wrong width because the body has."""
+        if not (self._width and isinstance(data, sys.modules["xgboost"].DMatrix)) or data.num_col() == self._width:
+            return
+        if body.format in (LIBSVM, X_LIBSVM) and data.num_col() < self._width:
+            return  # the last features are missing in every row
+        try:
+            as_sent = self._read(Body(body.data, body.format, self._settings), None)
+        except EmberletError:
+            return  # a form that only the script knows
+        if as_sent.num_col() == data.num_col():
+            self._check_width(data)
+
+    def _check_width(self, matrix: Any) -> None:
+        """XGBoost would take a short row's last features for missing, whichever of them was left out."""
+        if self._width and matrix.num_col() != self._width:
+            raise InputError(f"the model expects rows of {self._width} values, but got {matrix.num_col()}")
+
+    def _read(self, body: Body, width: int | None) -> Any:
+        body.expect_table()
+        if body.format in (LIBSVM, X_LIBSVM):
+            if self._settings.batch_transform:
+                body.part = Part(body.text(), codecs.CSV)
+            return xgboost_encoder.libsvm_matrix(body.text(), width)
+        if body.format == codecs.CSV:
+            return xgboost_encoder.dense_matrix(xgboost_encoder.csv_rows(body.decode(), width, self._header))
+        if body.format == content_types.NPZ:
+            sparse = decoder.decode_body(body.data, body.media).tocsr()
+            if sparse.dtype.kind not in "biuf" or sparse.ndim != 2 or not 0 < sparse.shape[1] < 2**31:
+                raise InputError("expected a matrix of numbers")
+            xgboost_encoder.check_range(sparse.data)
+            return sys.modules["xgboost"].DMatrix(sparse.astype(np.float32))
+        if body.format not in REQUEST_FORMATS:
+            raise body.unsupported(REQUEST_FORMATS)
+        value, _, others = unwrap(body.decode())
+        try:
+            rows = np.array(value, np.float64, ndmin=2)
+        except (ValueError, TypeError, OverflowError):
+            rows = np.empty(0)
+        if others or rows.ndim != 2 or not rows.size:
+            raise InputError("expected rows of numbers, all of one length")
+        return xgboost_encoder.dense_matrix(rows)
+
+
+def is_booster(model: Any) -> bool:
+    return isinstance(model, getattr(sys.modules.get("xgboost"), "Booster", ()))
+
+
+def wants_dmatrix(model: Any, predict_fn: Callable[..., Any] | None) -> bool:
+    """A predict_fn that makes its own was written for another container, which gave it an array."""
+    members = model.values() if isinstance(model, Mapping) else model if isinstance(model, list | tuple) else [model]
+    return any(map(is_booster, members)) and _TAKES_ARRAYS.isdisjoint(_names_used(predict_fn))
+
+
+def _names_used(function: Callable[..., Any] | None) -> set[str]:
+    """By it, and by the script's functions that it calls."""
+    if not isfunction(function):
+        return set()
+    names: set[str] = set()
+    waiting = [function.__code__]
+    while waiting:
+        code = waiting.pop()
+        called = (function.__globals__.get(name) for name in set(code.co_names) - names)
+        waiting += [each.__code__ for each in called if isfunction(each) and each.__module__ == function.__module__]
+        waiting += [constant for constant in code.co_consts if type(constant) is type(code)]
+        names.update(code.co_names)
+    return names
