@@ -135,9 +135,10 @@ class ImagePreprocessor:
         halve = int if self._rounds_crop_down else round
         left, top = halve((width - self._width) / 2), halve((height - self._height) / 2)
         right, bottom = left + self._width, top + self._height
-        if width * height <= _MAX_RESIZED_AREA * self._width * self._height:
+        is_reduced = image.size != full_size
+        if not is_reduced and width * height <= _MAX_RESIZED_AREA * self._width * self._height:
             return image.resize((width, height), self._resample).crop((left, top, right, bottom))
-        # Enlarging all of a thin strip could take gigabytes. Resizing only the crop is the same but for rounding.
+        # Resizing only the crop is quicker, and the same but for rounding. All of a thin strip could take gigabytes.
         box = (left / width * image.width, top / height * image.height)
         ends = (right / width * image.width, bottom / height * image.height)
         return image.resize((self._width, self._height), self._resample, (*box, *ends))

@@ -16,7 +16,7 @@ import onnx
 from emberlet_packager.engines.onnx.int8_rewriter import CONTRIB, STANDARD, Rewriter, options_of
 from emberlet_packager.engines.onnx.int8_rounding import Moments, channel_gains, round_weights
 
-# Multiplications for each value read or written. Below it, scaling and copying cost most of what int8 saves. It leaves
+# Weights for each channel, in or out. Below it, scaling and copying the pixels cost most of what int8 saves. It leaves
 # out a network's first layers, which are also those that int8 harms most.
 _LEAST_WORK = 300
 _KEEP_SIGN = ("MaxPool", "AveragePool", "Concat")
@@ -40,8 +40,7 @@ class ConvolutionRewriter(Rewriter):
         if node.op_type != "Conv" or node.domain not in STANDARD or len(shape := self._float_shape(node.input[1])) != 4:
             return False
         is_plain = options.get("group", 1) == 1 and options.get("auto_pad", b"NOTSET") in (b"NOTSET", b"VALID")
-        values = shape[0] + shape[1] * prod(options.get("strides", ()))
-        return is_plain and prod(shape) >= _LEAST_WORK * values
+        return is_plain and prod(shape) >= _LEAST_WORK * (shape[0] + shape[1])
 
     def _replace(self, node: onnx.NodeProto, options: dict[str, Any]) -> None:
         given, name, *bias = filter(None, node.input)
