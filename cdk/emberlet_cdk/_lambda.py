@@ -26,7 +26,10 @@ from emberlet_cdk._monitoring import Metrics, Monitoring
 from emberlet_cdk._storage import allow, arn_of, check_prefix, log_group
 
 _HANDLER = "emberlet.aws_lambda.handler"  # Lambda does not need it, but `sam local` can fail with no command
-_REFUSED_VARIABLES = {"EMBERLET_OUTPUT_PREFIX": "the function could not write there; output_prefix grants that too"}
+_REFUSED_VARIABLES = {
+    "EMBERLET_IAM_ONLY": "the argument public decides that",
+    "EMBERLET_OUTPUT_PREFIX": "the function could not write there; output_prefix grants that too",
+}
 _JOINING_A_VPC = (
     *("ec2:CreateNetworkInterface", "ec2:DeleteNetworkInterface", "ec2:DescribeNetworkInterfaces"),
     *("ec2:AssignPrivateIpAddresses", "ec2:UnassignPrivateIpAddresses", "ec2:DescribeSubnets"),

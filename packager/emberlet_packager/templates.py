@@ -25,6 +25,7 @@ _REFUSED_VARIABLES = {
     "lambda": {
         **_ON_ANY_TARGET,
         **dict.fromkeys(_SET_BY_LAMBDA, "Lambda sets it"),
+        "EMBERLET_IAM_ONLY": "the stack's Public decides that",
         "EMBERLET_OUTPUT_PREFIX": "the function could not write there; the stack's OutputPrefix grants that too",
     },
     "sagemaker": {

@@ -2,31 +2,35 @@ import argparse
 import os
 import shlex
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from emberlet.core.errors import EmberletError, listing
 from emberlet_packager.atomic import atomic_output
 from emberlet_packager.targets import TARGETS
 from emberlet_packager.templates import cdk_app_files, template_text
+from emberlet_packager.terraform import module_files
 
-HELP = "Write a target's infrastructure as a SAM template or a CDK app"
+HELP = "Write a target's infrastructure as a SAM template, a CDK app or a Terraform module"
 
-_NEXT_STEPS = {
-    "sam": "sam deploy --guided",
-    "cdk": "pip install -r requirements.txt && cdk deploy --parameters ImageUri=IMAGE@sha256:DIGEST",
+# A format's files for a target, and the next step.
+_FORMATS: dict[str, tuple[Callable[[str], dict[str, str]], str]] = {
+    "sam": (lambda target: {"template.yaml": template_text(target)}, "sam deploy --guided"),
+    "cdk": (cdk_app_files, "pip install -r requirements.txt && cdk deploy --parameters ImageUri=IMAGE@sha256:DIGEST"),
+    "terraform": (module_files, "terraform init && terraform apply"),
 }
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--target", required=True, choices=TARGETS)
-    parser.add_argument("--format", choices=_NEXT_STEPS, default="sam", help="(sam)")
+    parser.add_argument("--format", choices=_FORMATS, default="sam", help="(sam)")
     parser.add_argument("-o", "--output", required=True, type=Path, metavar="DIR", help="the folder to write into")
     parser.add_argument("--force", action="store_true", help="replace files there that differ")
 
 
 def run(args: argparse.Namespace) -> int:
-    texts = cdk_app_files(args.target) if args.format == "cdk" else {"template.yaml": template_text(args.target)}
-    files = {args.output / name: text.encode() for name, text in texts.items()}
+    texts_for, next_step = _FORMATS[args.format]
+    files = {args.output / name: text.encode() for name, text in texts_for(args.target).items()}
     _check_paths(files)
     changed = [path for path, content in files.items() if not path.is_file() or path.read_bytes() != content]
     taken = [path.relative_to(args.output).as_posix() for path in changed if os.path.lexists(path)]
@@ -40,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
             with atomic_output(path) as draft:
                 draft.write_bytes(content)
         print(path)
-    print(f"Next: cd {shlex.quote(str(args.output))} && {_NEXT_STEPS[args.format]}", file=sys.stderr)
+    print(f"Next: cd {shlex.quote(str(args.output))} && {next_step}", file=sys.stderr)
     return 0
 
 
