@@ -223,8 +223,8 @@ Resources:
                   - !Sub ${Secrets},EMBERLET_API_KEYS=${ApiKey}
                   - !Sub EMBERLET_API_KEYS=${ApiKey}
               - !If [HasSecrets, {Name: EMBERLET_SECRETS, Value: !Ref Secrets}, !Ref "AWS::NoValue"]
-            # No key at all. The secret replaces it, and an image too old to read secrets refuses to start.
-            - !If [HasKey, {Name: EMBERLET_API_KEYS, Value: ","}, !Ref "AWS::NoValue"]
+            # An image too old to read secrets takes this for a misspelling, so it refuses to start too.
+            - !If [HasKey, {Name: EMBERLET_NEED_API_KEYS, Value: "true"}, !Ref "AWS::NoValue"]
           LogConfiguration:
             LogDriver: awslogs
             Options:

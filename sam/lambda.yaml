@@ -228,8 +228,8 @@ Resources:
             - MakesKey
             - !If [HasSecrets, !Sub "${Secrets},EMBERLET_API_KEYS=${ApiKey}", !Sub "EMBERLET_API_KEYS=${ApiKey}"]
             - !If [HasSecrets, !Ref Secrets, !Ref "AWS::NoValue"]
-          # No key at all. The secret replaces it, and an image too old to read secrets refuses to start.
-          EMBERLET_API_KEYS: !If [HasKey, ",", !Ref "AWS::NoValue"]
+          # An image too old to read secrets takes this for a misspelling, so it refuses to start too.
+          EMBERLET_NEED_API_KEYS: !If [HasKey, "true", !Ref "AWS::NoValue"]
           # When Public is turned off, the alias moves to a version with no key before the URL closes.
           EMBERLET_IAM_ONLY: !If [IsPublic, !Ref "AWS::NoValue", "true"]
       VpcConfig: !If

@@ -41,8 +41,8 @@ class Secrets:
             allow(role, ["secretsmanager:GetSecretValue"], self.api_key.secret_arn)
         self.variables = {"EMBERLET_SECRETS": ",".join(map("=".join, arns.items()))} if arns else {}
         if KEYS_VARIABLE in arns:
-            # No key at all. The secret replaces it, and an image too old to read secrets refuses to start.
-            self.variables[KEYS_VARIABLE] = ","
+            # An image too old to read secrets takes this for a misspelling, so it refuses to start too.
+            self.variables["EMBERLET_NEED_API_KEYS"] = "true"
 
 
 def grant(role: aws_iam.Role, read_prefix: str | None, write_prefix: str | None, policy_arns: Sequence[str]) -> None:

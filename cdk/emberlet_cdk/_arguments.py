@@ -10,6 +10,7 @@ _ON_ANY_TARGET = {
     **dict.fromkeys(
         ("EMBERLET_METRICS_NAMESPACE", "EMBERLET_METRICS_SERVICE"), "the alarms and the dashboard would see no metrics"
     ),
+    "EMBERLET_NEED_API_KEYS": "the arguments public and secrets decide that",
     "EMBERLET_SECRETS": "the role could not read them; the argument secrets grants that too",
 }
 LISTENER_VARIABLES = dict.fromkeys(("EMBERLET_HOST", "EMBERLET_PORT"), "requests arrive on port 8080 of every address")

@@ -17,6 +17,7 @@ _ON_ANY_TARGET = {
     **dict.fromkeys(
         ("EMBERLET_METRICS_NAMESPACE", "EMBERLET_METRICS_SERVICE"), "the alarms and the dashboard would see no metrics"
     ),
+    "EMBERLET_NEED_API_KEYS": "the stack's Public and Secrets decide that",
     SECRETS_VARIABLE: "the role could not read them; the stack's Secrets grants that too",
 }
 _LISTENER = dict.fromkeys(("EMBERLET_HOST", "EMBERLET_PORT"), "requests arrive on port 8080 of every address")

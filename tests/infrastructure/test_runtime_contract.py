@@ -5,6 +5,7 @@ import os
 import pytest
 
 from emberlet.settings import FLAGGED, read_settings
+from emberlet_packager.templates import load_template
 from infrastructure.cloudformation import sam_stack
 from infrastructure.meaning import alarmed_metrics, graphs_of, variables_of
 from infrastructure.variants import VARIANTS
@@ -48,10 +49,16 @@ def test_alarms_and_dashboards_name_only_metrics_that_the_runtime_prints(target,
         assert [metric for metric in ours if metric not in printed] == []
 
 
+def test_the_function_starts_under_sam_local_which_blanks_each_variable_that_has_a_condition(monkeypatch):
+    written = load_template("lambda")["Resources"]["Function"]["Properties"]["Environment"]["Variables"]
+    monkeypatch.setattr(os, "environ", dict.fromkeys(written, ""))
+    assert read_settings().api_keys == ()
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_variable_is_a_setting_that_the_runtime_accepts(variant, monkeypatch):
     variables = variables_of(sam_stack(variant, environment={}))
-    for name in ("EMBERLET_SECRETS", "EMBERLET_API_KEYS"):  # these need AWS, which test_secrets.py gives them
+    for name in ("EMBERLET_SECRETS", "EMBERLET_NEED_API_KEYS"):  # these need AWS, which test_secrets.py gives them
         variables.pop(name, None)
     monkeypatch.setattr(os, "environ", {name: value.replace("<Bucket>", "bucket") for name, value in variables.items()})
     settings = read_settings()

@@ -79,4 +79,4 @@ def test_an_old_image_starts_unless_it_would_be_without_its_key(variant, release
         text=True,
         check=False,
     )
-    assert (done.returncode, "EMBERLET_API_KEYS must be one key or more" in done.stderr) == (needs_key, needs_key)
+    assert (done.returncode, "did you mean EMBERLET_API_KEYS?" in done.stderr) == (needs_key, needs_key)

@@ -65,7 +65,7 @@ def test_a_server_has_them_before_its_model_loads_and_shows_them_nowhere(serve, 
         "--secrets",
         f"HF_TOKEN={stores.parameter('t0ken')},EMBERLET_API_KEYS={stores.secret('k3y,0ther' + chr(10))}",
     ]
-    env = stores.env | {"EMBERLET_API_KEYS": ",", "DB_PASSWORD": "plain"}
+    env = stores.env | {"EMBERLET_NEED_API_KEYS": "true", "DB_PASSWORD": "plain"}
     server = serve(folder({"handler.py": SHOWS_VARIABLES}), *flags, env=env)
     assert server.http.post("/invocations", json=1).status_code == 401
     key = {"authorization": "Bearer 0ther"}
@@ -89,9 +89,12 @@ def test_a_restored_function_takes_the_keys_of_today_and_not_the_snapshots(funct
                 boto3.client("secretsmanager", "eu-west-1").put_secret_value(SecretId={arn!r}, SecretString="after")
             def predict(self, x): return os.environ["DB_PASSWORD"]
     """
-    env = stores.env | {"EMBERLET_SECRETS": f"EMBERLET_API_KEYS={arn},DB_PASSWORD={arn}", "EMBERLET_API_KEYS": ","}
+    env = stores.env | {
+        "EMBERLET_SECRETS": f"EMBERLET_API_KEYS={arn},DB_PASSWORD={arn}",
+        "EMBERLET_NEED_API_KEYS": "true",
+    }
     runtime = function(folder({"handler.py": source}), AWS_LAMBDA_INITIALIZATION_TYPE="snap-start", **env)
-    assert [status_with(runtime, key) for key in ("before", "after", "", ",")] == [401, 200, 401, 401]
+    assert [status_with(runtime, key) for key in ("before", "after", "")] == [401, 200, 401]
     assert runtime.invoke(1) == "after"
 
 
@@ -155,6 +158,12 @@ def test_a_bad_list_is_refused_without_quoting_it(environment, text, words):
     with pytest.raises(UsageError, match=words) as refusal:
         read_settings()
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_public_stacks_runtime_does_not_start_without_a_key(environment):
+    environment["EMBERLET_NEED_API_KEYS"] = "true"
+    with pytest.raises(UsageError, match="EMBERLET_NEED_API_KEYS is on, and there is no key"):
+        read_settings()
 
 
 def test_with_none_nothing_is_imported_for_them():

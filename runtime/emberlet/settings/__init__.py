@@ -32,6 +32,7 @@ class Settings:
     tls_certificate_file: str | None = _setting(None, str, "serve HTTPS with this PEM certificate chain")
     tls_key_file: str | None = _setting(None, str, "its PEM key, if that is not in the same file")
     api_keys: tuple[str, ...] = _setting((), p.keys, "require one of these, as a bearer token or x-api-key")
+    need_api_keys: bool = _setting(False, p.switch, "refuse to start with no API key")
     secrets: Mapping[str, str] | None = _setting(
         None, p.secrets, "NAME=ARN: set the variable NAME from Secrets Manager or Parameter Store"
     )
@@ -182,6 +183,8 @@ def read_settings(given: Mapping[str, Any] | None = None) -> Settings:
         except ValueError as expected:
             shown = f"what {secrets[origin]} holds" if origin in secrets else brief(value)
             raise UsageError(f"{origin} must be {expected}, not {shown}") from None
+    if values.get("need_api_keys") and not values.get("api_keys"):
+        raise UsageError(f"{found['need_api_keys'][0]} is on, and there is no key: set {KEYS_VARIABLE}")
     values["settings_files"] = {row.setting: values.pop(row.setting) for row in SETTINGS_FILES if row.setting in values}
     return Settings(**values)
 
