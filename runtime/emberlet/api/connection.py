@@ -1,5 +1,6 @@
 """One HTTP connection: uvicorn's, with limits on headers, pipelining and unread replies."""
 
+from itertools import chain
 from typing import Any
 
 import httptools
@@ -26,6 +27,7 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: Any) -> None:
         self._buffered = BufferedTransport(transport, self.loop)
         self._framing_bytes = 0  # read since the last complete head or body chunk
+        self._last_read_bytes = self._most_head_bytes = 0  # the second: all the reads that this head may lie in
         self._stall_timer = self.loop.call_later(self.stall_seconds, self._drop_if_stalled, 0)
         super().connection_made(self._buffered)  # type: ignore[arg-type]
 
@@ -50,7 +52,9 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
-        self._framing_bytes += len(data)
+        self._last_read_bytes = size = len(data)
+        self._framing_bytes += size
+        self._most_head_bytes += size
         try:
             while data:
                 data = self._parse(data)
@@ -62,10 +66,8 @@ class Connection(HttpToolsProtocol):
             self._refuse(HeadersTooLarge(_LONG_HEAD))
 
     def on_headers_complete(self) -> None:
-        size = len(self.url)
-        for name, value in self.headers:
-            size += len(name) + len(value)
-        if size > _MOST_HEAD_BYTES:
+        may_be_long, self._most_head_bytes = self._most_head_bytes > _MOST_HEAD_BYTES, self._last_read_bytes
+        if may_be_long and len(self.url) + sum(map(len, chain(*self.headers))) > _MOST_HEAD_BYTES:
             raise HeadersTooLarge(_LONG_HEAD)
         if len(self.pipeline) >= _MOST_PIPELINED:
             raise InputError(f"more than {_MOST_PIPELINED:,} requests on one connection are waiting for their replies")

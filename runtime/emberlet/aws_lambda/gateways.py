@@ -3,6 +3,7 @@
 from typing import Any
 
 from mangum import Mangum
+from mangum.handlers import HTTPGateway
 
 from emberlet import codecs
 from emberlet.api.endpoints import reject
@@ -15,11 +16,22 @@ from emberlet.core.messages import new_request_id
 from emberlet.serving.service import Service
 
 
+class _HttpGateway(HTTPGateway):
+    """Mangum's own builds the scope again for the reply."""
+
+    _scope: Scope | None = None
+
+    @property
+    def scope(self) -> Scope:
+        self._scope = self._scope or super().scope
+        return self._scope
+
+
 class Gateways:
     def __init__(self, service: Service) -> None:
         self._service = service
         self._router = asgi_app(service)
-        self._mangum = Mangum(self._app, lifespan="off", text_mime_types=TEXT_TYPES)
+        self._mangum = Mangum(self._app, lifespan="off", custom_handlers=[_HttpGateway], text_mime_types=TEXT_TYPES)
         self._scope_extras: dict[str, Any] = {}  # for the current event: Lambda sends one at a time
         self._reached_app = False
 

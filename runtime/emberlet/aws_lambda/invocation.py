@@ -57,7 +57,7 @@ class InvocationOptions(RequestOptions):
 
     def deliver(self, reply: Reply) -> Awaitable[object] | None:
         limit = _ALB_REPLY_BYTES if self._gateway == "alb" else _LAMBDA_REPLY_BYTES
-        header_bytes = sum(len(name) + len(value) + 8 for name, value in reply.headers.items())
+        header_bytes = sum(len(name) + len(value) + 8 for name, value in reply.headers.items()) if reply.headers else 0
         if (len(reply.body) + header_bytes) * _WORST_ESCAPING < limit - _ENVELOPE_BYTES:
             return None
         if (size := self._size_on_the_wire(reply)) <= limit:

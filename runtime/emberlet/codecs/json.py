@@ -19,11 +19,19 @@ from emberlet.core.errors import InputError, PredictionError, brief
 from emberlet.core.text import is_plain_utf8
 from emberlet.settings import Settings
 
+_SHORT_BYTES = 4096
 # orjson reads a dataclass from its __dict__, which can lack the defaults.
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS | orjson.OPT_PASSTHROUGH_DATACLASS
 
 
 def decode(data: bytes, media: MediaType, settings: Settings) -> Any:
+    levels = settings.max_nesting_levels
+    is_short = len(data) < _SHORT_BYTES and footprint.surely_fits(data, settings)
+    if is_short and not media.parameters and data.count(b"[") + data.count(b"{") <= levels:
+        try:  # plain, and within every limit
+            return orjson.loads(data)
+        except orjson.JSONDecodeError:
+            pass
     return parse(as_utf8(data, media, settings), settings)
 
 

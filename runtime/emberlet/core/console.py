@@ -81,9 +81,10 @@ class NonBlockingWriter:
 
     def drain(self) -> None:
         """Waits for the backlog, unless the reader has been behind for too long already."""
-        with self._changed:
-            seconds = self._behind_since + _DRAIN_SECONDS - time.monotonic()
-            self._changed.wait_for(lambda: not self._backlog, seconds)
+        if self._backlog:
+            with self._changed:
+                seconds = self._behind_since + _DRAIN_SECONDS - time.monotonic()
+                self._changed.wait_for(lambda: not self._backlog, seconds)
 
     def drain_at_exit(self) -> None:
         with self._changed:

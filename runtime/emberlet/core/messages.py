@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from math import inf
 from typing import Any, NamedTuple
 
 from emberlet.core.errors import EmberletError
@@ -36,7 +37,7 @@ class Cancellation:
 class Request:
     __slots__ = (
         *("body", "cancellation", "deadline", "headers", "id", "parameters", "path", "protocol", "query"),
-        *("hang_seconds", "model", "parsed_body", "send_chunk", "timeout_seconds", "version"),
+        *("hang_seconds", "is_unread", "model", "parsed_body", "send_chunk", "timeout_seconds", "version"),
     )
 
     def __init__(
@@ -55,6 +56,7 @@ class Request:
         self.protocol = protocol  # its translator reads the body and writes the reply
         self.parameters = parameters  # what the edge has to tell that translator, or the handler's adapter
         self.body = body
+        self.is_unread = False  # its body is still to come from the caller
         self.parsed_body: Any = None  # its JSON, if the edge had to read it. Another process parses it again
         self.headers = headers  # by lower-case name; content-type, content-encoding and accept steer the codecs
         self.query = query
@@ -64,8 +66,8 @@ class Request:
         self.cancellation = Cancellation()
         # Set where the edge can stream. It blocks, and is False once the request is cancelled.
         self.send_chunk: Callable[[Reply], bool] | None = None
-        self.timeout_seconds = self.deadline = float("inf")  # the second is on the monotonic clock
-        self.hang_seconds = float("inf")  # how long its call may run, whatever deadline its caller chose
+        self.timeout_seconds = self.deadline = inf  # the second is on the monotonic clock
+        self.hang_seconds = inf  # how long its call may run, whatever deadline its caller chose
 
     def as_arguments(self) -> tuple[Any, ...]:
         """The constructor's arguments, for a copy in another process."""

@@ -2,7 +2,8 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
 
 import orjson
 
@@ -27,16 +28,21 @@ class EmfSink(Sink):
 
     def write(self, reports: list[Report]) -> None:
         for report in reports:
+            _, columns = zip(*report.series.values(), strict=True)
+            if len(columns) <= _SURE_TO_FIT and max(map(len, columns)) == 1:  # as after most Lambda invocations
+                self._write_document(report, map(itemgetter(0), columns))
+                continue
             for part in split(report):
-                write_line(sys.stdout, self._document(part))
+                self._write_document(part, (each[0] if len(each) == 1 else each for _, each in part.series.values()))
 
-    def _document(self, report: Report) -> str:
-        layout = report.model, *report.series, *[series.unit for series in report.series.values()]
-        if layout != self._last_layout:  # on Lambda, nearly every invocation has the same
+    def _write_document(self, report: Report, values: Iterable[object]) -> None:
+        layout = report.model, *report.series, *map(itemgetter(0), report.series.values())
+        if layout != self._last_layout:
             self._last_layout, self._directives, self._dimensions = layout, *self._describe(report)
-        document = {"_aws": {"Timestamp": time.time_ns() // 1_000_000, "CloudWatchMetrics": self._directives}}
-        values = {name: values[0] if len(values) == 1 else values for name, (_, values) in report.series.items()}
-        return orjson.dumps({**document, **self._dimensions, **values}).decode()
+        head = {"Timestamp": time.time_ns() // 1_000_000, "CloudWatchMetrics": self._directives}
+        document: dict[str, object] = {"_aws": head, **self._dimensions}
+        document.update(zip(report.series, values, strict=True))
+        write_line(sys.stdout, orjson.dumps(document).decode())
 
     def _describe(self, report: Report) -> tuple[orjson.Fragment, dict[str, str]]:
         identity = self._identity
@@ -52,9 +58,6 @@ class EmfSink(Sink):
 def split(report: Report) -> Iterator[Report]:
     """Parts that each fit one document on one line. Every value is in exactly one."""
     longest = max([len(series.values) for series in report.series.values()])
-    if longest == 1 and len(report.series) <= _SURE_TO_FIT:
-        yield report
-        return
     for start in range(0, longest, _MAX_VALUES):
         part: dict[str, Series] = {}
         size = _FIXED_BYTES

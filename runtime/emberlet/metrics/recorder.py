@@ -13,17 +13,16 @@ from emberlet.core.console import drain_streams
 from emberlet.core.logs import log
 from emberlet.core.machine import Machine
 from emberlet.core.messages import Measurement
-from emberlet.metrics.report import STEP_LATENCIES, Identity
+from emberlet.metrics.report import Identity
 from emberlet.metrics.sink_buffer import SEND_EARLY_AT, SinkBuffer
 from emberlet.metrics.system import SystemSampler
-from emberlet.metrics.tally import Predictions, Tallies, as_milliseconds
+from emberlet.metrics.tally import Prediction, Tallies, as_milliseconds
 from emberlet.metrics.totals import Totals
 from emberlet.settings import Settings
 
 if TYPE_CHECKING:
     from emberlet.core.messages import Reply
 
-_LATENCIES_A_PREDICTION = 2 + len(STEP_LATENCIES)
 _FLUSH_SECONDS = 1
 _CLOSE_SECONDS = 4
 
@@ -37,7 +36,7 @@ class Recorder:
         self._interval = settings.metrics_interval_seconds
         self._open_sinks()
         self._tallies = Tallies()
-        self._predictions = defaultdict[str | None, Predictions](Predictions)
+        self._predictions = defaultdict[str | None, list[Prediction]](list)
         self._values_held = 0
         self._totals = Totals()
         self._lock = threading.Lock()  # of the tallies: the only one that a request takes
@@ -62,25 +61,20 @@ class Recorder:
 
     def record_prediction(self, model: str | None, reply: "Reply", seconds: float) -> None:
         """`model` is None when the request found none."""
+        prediction = reply.status, seconds, reply.queue_seconds, *reply.step_seconds
         with self._lock:
-            predictions = self._predictions[model]
-            predictions.overall.append(seconds)
-            if reply.status >= 400:
-                predictions.refused_or_failed[reply.status >= 500] += 1
-            if reply.queue_seconds is not None:
-                predictions.queued.append(reply.queue_seconds)
-            for steps, step in zip(predictions.steps, reply.step_seconds, strict=False):
-                steps.append(step)
+            self._predictions[model].append(prediction)
+            self._values_held += len(prediction)
             if reply.metrics:
                 self._tallies[model].add(reply.metrics)
-            self._values_held += _LATENCIES_A_PREDICTION + len(reply.metrics)
+                self._values_held += len(reply.metrics)
         if self._values_held >= SEND_EARLY_AT:
             self._wake.set()
 
     def forget(self, model: str) -> None:
         """Takes a model that has gone out of the Prometheus text. The sinks still get all that it recorded."""
         with self._collecting:
-            self._collect()
+            self._hold(self._collect())
             self._totals.forget(model)
 
     def prometheus_text(self) -> bytes:
@@ -89,7 +83,7 @@ class Recorder:
 
         with self._scraping:
             with self._collecting:
-                self._collect()
+                self._hold(self._collect())
                 totals = self._totals.snapshot()
             return render(totals, self._scrape_sampler.sample())
 
@@ -103,7 +97,7 @@ class Recorder:
         """For a process that is about to be frozen. Waits for console sinks, and only starts the others."""
         self._send()
         for buffer in self._buffers:
-            if buffer.sink.is_console:
+            if buffer.sink.is_console and not buffer.is_direct:
                 buffer.wait(_FLUSH_SECONDS)
         drain_streams()
 
@@ -146,32 +140,35 @@ class Recorder:
             if not buffer.wait(deadline - time.monotonic()):
                 log.warning("The metric sink %s did not finish in time, so its last metrics are lost", buffer.name)
 
-    def _collect(self) -> None:
-        """Moves what requests have recorded to the totals and the buffers. The caller holds `_collecting`."""
+    def _collect(self) -> Tallies:
+        """Takes what requests have recorded, and adds it to the totals. The caller holds `_collecting`."""
         with self._lock:
             tallies, self._tallies, self._values_held = self._tallies, Tallies(), 0
-            by_model, self._predictions = self._predictions, defaultdict(Predictions)
+            by_model, self._predictions = self._predictions, defaultdict(list)
+        if tallies:
+            self._totals.add(tallies)
         for model, predictions in by_model.items():
-            predictions.add_to(tallies[model])
-        self._totals.add(tallies)
+            self._totals.add_predictions(model, predictions)
+            if self._buffers:
+                tallies[model].add_predictions(predictions)
+        return tallies
+
+    def _hold(self, tallies: Tallies) -> None:
         for buffer in self._buffers:
             buffer.add(tallies)
 
     def _send(self, *, is_last: bool = False) -> None:
         with self._sending:
             with self._collecting:
-                self._collect()
+                tallies = self._collect()
             now = time.monotonic()
             if ends_interval := is_last or now >= self._interval_end:
                 self._interval_end = now + self._interval - (now - self._interval_end) % self._interval
             if self._buffers and (ends_interval or not self._has_sampled):
                 self._has_sampled = True
-                usage = Tallies()
-                usage[None].series = self._sink_sampler.sample().as_series()
-                for buffer in self._buffers:
-                    buffer.add(usage)
+                tallies[None].series |= self._sink_sampler.sample().as_series()
             for buffer in self._buffers:
-                buffer.send(ends_interval=ends_interval)
+                buffer.send(tallies, ends_interval=ends_interval)
 
     def _run_timer(self) -> None:
         while not self._closed:

@@ -16,6 +16,7 @@ class SinkBuffer:
     def __init__(self, name: str, sink: Sink) -> None:
         self.name = name
         self.sink = sink
+        self.is_direct = sink.is_console  # until it is started, it is written on the sender's thread
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
         self._held = Tallies()
@@ -27,7 +28,7 @@ class SinkBuffer:
         if not self._thread:
             thread = threading.Thread(target=self._run, name=f"emberlet-sink-{self.name}", daemon=True)
             thread.start()
-            self._thread = thread
+            self._thread, self.is_direct = thread, False
 
     def add(self, tallies: Tallies) -> None:
         """Takes a copy. Once too much is waiting, only the counts that are already here go on rising."""
@@ -45,13 +46,17 @@ class SinkBuffer:
         if not already:
             log.warning("The metric sink %s is too far behind, so values for it are being dropped", self.name)
 
-    def send(self, *, ends_interval: bool) -> None:
-        """Returns at once, except that a console sink with no thread is written here."""
+    def send(self, tallies: Tallies, *, ends_interval: bool) -> None:
+        """These, and all that was added. Returns at once, unless it `is_direct`."""
+        if self.is_direct and not self._held:
+            self._write(tallies, ends_interval)
+            return
+        self.add(tallies)
         with self._changed:
             self._wanted = True
             self._ends_interval |= ends_interval
             self._changed.notify_all()
-        if self.sink.is_console and not self._thread:
+        if self.is_direct:
             self._deliver()
             return
         try:
@@ -93,17 +98,20 @@ class SinkBuffer:
             held, ends_interval = self._held, self._ends_interval
             self._held, self._size, self._busy = Tallies(), 0, True
             self._wanted = self._ends_interval = self._dropping = False
+        self._write(held, ends_interval)
+        with self._changed:
+            self._busy = False
+            self._changed.notify_all()
+
+    def _write(self, tallies: Tallies, ends_interval: bool) -> None:
         try:
-            if reports := held.into_reports():
+            if reports := tallies.reports():
                 self.sink.write(reports)
             if ends_interval:
                 self.sink.end_interval()
                 self._failing = False
         except Exception as error:
             self._report(error)
-        with self._changed:
-            self._busy = False
-            self._changed.notify_all()
 
     def _report(self, error: Exception) -> None:
         if not self._failing:

@@ -16,6 +16,7 @@ class Admission:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._max_bytes = settings.max_queue_mb * MEBIBYTE
+        self._max_body_bytes = min(settings.max_request_bytes, self._max_bytes)
         self._lock = threading.Lock()
         self._requests: dict[str, int] = {}
         self._bytes = 0
@@ -43,8 +44,9 @@ class Admission:
 
     def _leave(self, model: str | None) -> None:
         if model is not None:
-            self._requests[model] -= 1
-            if not self._requests[model]:
+            if others := self._requests[model] - 1:
+                self._requests[model] = others
+            else:
                 del self._requests[model]
 
     def _drop_stalled(self, keep: "Ticket") -> bool:
@@ -71,10 +73,10 @@ class Ticket:
 
     def check_declared(self, size: int) -> None:
         """Refuses a body that could never fit. It reserves nothing, since the bytes may never come."""
-        settings = self._admission._settings
-        if size > settings.max_request_bytes:
-            raise RequestTooLarge(f"the body is larger than {settings.max_request_mb:g} MiB (--max-request-mb)")
-        if size > self._admission._max_bytes:
+        if size > self._admission._max_body_bytes:
+            settings = self._admission._settings
+            if size > settings.max_request_bytes:
+                raise RequestTooLarge(f"the body is larger than {settings.max_request_mb:g} MiB (--max-request-mb)")
             raise RequestTooLarge(f"the body is larger than {settings.max_queue_mb:g} MiB (--max-queue-mb)")
 
     def reserve(self, size: int) -> None:
@@ -117,5 +119,6 @@ class Ticket:
         admission = self._admission
         with admission._lock:
             admission._bytes -= self.size
-            admission._transfers.pop(self, None)
+            if admission._transfers:
+                admission._transfers.pop(self, None)
             admission._leave(self._model)

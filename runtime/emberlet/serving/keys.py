@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from emberlet.serving.servable import Servable
 
 KEYS_METADATA = "api_keys"
-
+STYLES_WITH_KEYS = frozenset(name for name, style in STYLES.items() if style.has_keys)
 
 _KEY_HEADERS = (b"x-api-key", b"api-key", b"apikey")
 
@@ -36,7 +36,7 @@ def check_key(request: Request, keys: Sequence[str]) -> None:
 
 def check_model_key(request: Request, manager: "Manager", name: str) -> None:
     """Before the body is read. The worker checks again, since only then is the version chosen and loaded."""
-    if (style := manager.style_of(name)) and STYLES[style].has_keys:  # describing any other model would cost imports
+    if manager.style_of(name) in STYLES_WITH_KEYS:  # describing any other model would cost imports
         by_version = _keys_of(manager.model(name).servables.values())
         if all(by_version):
             check_key(request, [key for keys in by_version for key in keys])

@@ -66,7 +66,8 @@ class ManagedModel:
     def acquire(self, version: str | None) -> Servable | None:
         """The caller must release it. None if this model has been unloaded meanwhile."""
         while not self.retired:
-            servable = self._route(self.servables, version)
+            servables = self.servables
+            servable = self._default(servables) if servables and version is None else self._route(servables, version)
             if servable and servable.acquire():
                 self.last_used = monotonic()
                 return servable
@@ -219,8 +220,7 @@ class ManagedModel:
             if self.settings.workers != 0:
                 raise Unavailable(f"{self.name} is still loading")
             raise Unavailable(f"{self.name} has no worker; add one with PUT /models/{self.name}?min_worker=1")
-        if version is None:
-            return self._default(servables)
+        assert version is not None
         number = int(version) if version.isdecimal() and len(version) < 30 else self.labels.get(version)
         if number in servables:
             return servables[number]

@@ -184,21 +184,27 @@ class Manager:
         self._check_ready()
         return [servable for servable in map(ManagedModel.latest, self.models()) if servable]
 
+    def find(self, name: str | None) -> ManagedModel | None:
+        """The model that a request means, if that is one which is being served."""
+        if not self.ready:
+            return None
+        if name is not None:
+            return self._models.get(name)
+        if self._default and not self._default.retired:
+            return self._default
+        models = [model for model in self.models() if model.origin != "on demand"]
+        # A registration must not take /invocations away from the model that the server was started for.
+        candidates = [model for model in models if model.origin == "start-up"] or models
+        return candidates[0] if len(candidates) == 1 else None
+
     def resolve(self, name: str | None) -> tuple[str, Settings]:
         """The name and settings of the model that a request means, which may not be loaded yet."""
         self._check_ready()
+        if model := self.find(name):
+            return model.name, model.settings
         if name is None:
-            if self._default and not self._default.retired:
-                return self._default.name, self._default.settings
-            models = [model for model in self.models() if model.origin != "on demand"]
-            # A registration must not take /invocations away from the model that the server was started for.
-            candidates = [model for model in models if model.origin == "start-up"] or models
-            if len(candidates) != 1:
-                names = f": {listing(model.name for model in models)}" if models else ""
-                raise InputError(f"name one of the models, as in /predictions/NAME{names}")
-            return candidates[0].name, candidates[0].settings
-        if model := self._models.get(name):
-            return name, model.settings
+            names = listing(model.name for model in self.models() if model.origin != "on demand")
+            raise InputError(f"name one of the models, as in /predictions/NAME{f': {names}' if names else ''}")
         return name, self._settings if self.has(name) else self.model(name).settings
 
     def has(self, name: str) -> bool:
@@ -212,7 +218,7 @@ class Manager:
     def acquire(self, name: str, version: str | None) -> Servable | Future[None]:
         """A servable to release after use, or else a load to wait for before asking again."""
         model = self._models.get(name)
-        is_loading = model and model.origin == "on demand" and not model.servables and model.settings.workers != 0
+        is_loading = model and not model.servables and model.origin == "on demand" and model.settings.workers != 0
         if model and not is_loading and (servable := model.acquire(version)):
             return servable
         if model and self._models.get(name, model) is not model:  # `replace_models` has just replaced it

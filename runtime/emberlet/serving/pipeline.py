@@ -32,8 +32,15 @@ class Pipeline:
         self.load_metrics = handler.take_metrics()
 
     def run(self, requests: Sequence[Request]) -> list[Reply]:
-        replies = [Reply() for _ in requests]
-        self._finish(map(self._preprocess, requests, replies))
+        if len(requests) == 1:
+            replies = [Reply()]
+            if call := self._preprocess(requests[0], replies[0]):
+                self._predict([call])
+                if not call.reply.failure:
+                    self._postprocess(call)
+        else:
+            replies = [Reply() for _ in requests]
+            self._finish(map(self._preprocess, requests, replies))
         replies[-1].metrics = self._handler.take_metrics()
         return replies
 
@@ -106,7 +113,8 @@ class Pipeline:
             else:
                 results = []
         seconds = perf_counter() - started
-        for call, result in zip(calls, results, strict=False):
+        for index, result in enumerate(results):
+            call = calls[index]
             if isinstance(result, BaseException):
                 _fail(call.reply, result, "predict")
             else:

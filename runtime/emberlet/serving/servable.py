@@ -55,9 +55,7 @@ class Servable:
     async def answer(
         self, request: Request, disconnected: Callable[[], Awaitable[None]] | None, write: Write | None
     ) -> Reply:
-        """Cancelling this cancels the request, and a late reply is dropped."""
-        if reply := self.pool.answer_inline(request):
-            return reply
+        """On a worker's thread. Cancelling this cancels the request, and a late reply is dropped."""
         loop = asyncio.get_running_loop()
         future: asyncio.Future[Reply] = loop.create_future()
         watchers: list[asyncio.Handle | asyncio.Task[None]] = []

@@ -13,7 +13,6 @@ from emberlet.core.errors import (
     CallerLeft,
     DeadlineExceeded,
     EmberletError,
-    InputError,
     PredictionError,
     RequestTimeout,
     ResponseTooLarge,
@@ -25,8 +24,9 @@ from emberlet.core.messages import Reply, Request
 from emberlet.metrics.recorder import Recorder
 from emberlet.serving.admission import Ticket
 from emberlet.serving.deadline import finish_by
-from emberlet.serving.keys import check_model_key
+from emberlet.serving.keys import STYLES_WITH_KEYS, check_model_key
 from emberlet.serving.loader import Loader
+from emberlet.serving.managed import ManagedModel
 from emberlet.serving.manager import Manager
 from emberlet.serving.servable import Servable
 from emberlet.serving.streaming import Write
@@ -102,36 +102,40 @@ class Service:
 
         With `tasks` and no `name`, the body may choose among several models: those for these tasks, or any if empty.
         """
-        started, model, reply, ticket, reading = monotonic(), None, None, None, caller is not None
-        options = options or _DEFAULT_OPTIONS
+        started, model, reply, ticket, manager = monotonic(), None, None, None, self.manager
+        options, request.is_unread = options or _DEFAULT_OPTIONS, caller is not None
         try:
-            if not self.manager.ready and self.loaded:
+            if not manager.ready and self.loaded:
                 await self._hold_until(self.loaded, options)
-            if name is None and tasks is not None and self._must_choose(tasks):
+            found = manager.find(name)
+            if name is None and tasks is not None and (self._may_be_another(found, tasks) if found else manager.ready):
                 from emberlet.serving.choice import choose_by_body
 
                 timeout = self.settings.timeout_or_default
                 timeout = min(timeout, options.seconds_left or timeout)
-                ticket = self.manager.admission.admit("the choice of a model")
+                ticket = manager.admission.admit("the choice of a model")
                 if caller:
-                    request.body, reading = await finish_by(started + timeout, caller.read_body(ticket)), False
+                    request.body, request.is_unread = (
+                        await finish_by(started + timeout, caller.read_body(ticket)),
+                        False,
+                    )
                 ticket.reserve(len(request.body))
-                name = await choose_by_body(self.manager, self.settings, request, tasks, ticket)
-            model, settings = self.manager.resolve(name)
+                found = manager.find(name := await choose_by_body(manager, self.settings, request, tasks, ticket))
+            model, settings = (found.name, found.settings) if found else manager.resolve(name)
             request.model = model
-            check_model_key(request, self.manager, model)
-            timeout = settings.timeout_seconds or options.seconds_left or DEFAULT_TIMEOUT_SECONDS
-            request.hang_seconds = settings.timeout_seconds or max(timeout, DEFAULT_TIMEOUT_SECONDS)
-            timeout = request.timeout_seconds = min(timeout, options.seconds_left or timeout)
-            request.deadline = started + timeout
+            if found and found.style in STYLES_WITH_KEYS:
+                check_model_key(request, manager, model)
+            timeout = settings.timeout_seconds or DEFAULT_TIMEOUT_SECONDS
+            request.hang_seconds = timeout
+            if left := options.seconds_left:
+                request.hang_seconds = settings.timeout_seconds or max(left, timeout)
+                timeout = min(left, settings.timeout_seconds or left)
+            request.timeout_seconds, request.deadline = timeout, started + timeout
             if ticket:
                 ticket.move_to(model)
             else:
-                ticket = self.manager.admission.admit(model)
-                if caller:
-                    request.body, reading = await finish_by(request.deadline, caller.read_body(ticket)), False
-                ticket.reserve(len(request.body))
-            reply = await finish_by(request.deadline, self._answer(request, model, version, caller, options))
+                ticket = manager.admission.admit(model)
+            reply = await finish_by(request.deadline, self._answer(request, model, version, caller, options, ticket))
             if (limit := settings.max_response_mb) and len(reply.body) > limit * MEBIBYTE:
                 raise ResponseTooLarge(
                     f"the reply is {len(reply.body):,} bytes, over {limit:g} MiB (--max-response-mb)"
@@ -142,7 +146,7 @@ class Service:
         except EmberletError as error:
             reply = (reply or Reply()).fail(error)
         except TimeoutError:
-            late, what = (RequestTimeout, "the body") if reading else (DeadlineExceeded, f"{model}'s answer")
+            late, what = (RequestTimeout, "the body") if request.is_unread else (DeadlineExceeded, f"{model}'s answer")
             rule = options.rule if timeout == options.seconds_left else "--timeout-seconds"
             reply = Reply.of_error(late(f"{what} did not come within {timeout:.3g} s ({rule})"))
         except Exception:
@@ -173,13 +177,9 @@ class Service:
         self.manager.close()
         self.recorder.close()
 
-    def _must_choose(self, tasks: Sequence[str]) -> bool:
+    def _may_be_another(self, default: ManagedModel, tasks: Sequence[str]) -> bool:
         """A sole model answers to any name. So does a default that is no task, since `model` may be its input."""
-        try:
-            default, _ = self.manager.resolve(None)
-        except InputError:
-            return True
-        reads_model = bool(tasks) or self.manager.style_of(default) == "task"
+        reads_model = bool(tasks) or default.style == "task"
         return reads_model and (self.settings.lazy or len(self.manager.models()) > 1)
 
     async def _hold_until(self, loaded: asyncio.Event, options: RequestOptions) -> None:
@@ -194,20 +194,33 @@ class Service:
             ticket.release()
 
     async def _answer(
-        self, request: Request, name: str, version: str | None, caller: Caller | None, options: RequestOptions
+        self,
+        request: Request,
+        name: str,
+        version: str | None,
+        caller: Caller | None,
+        options: RequestOptions,
+        ticket: Ticket,
     ) -> Reply:
+        if caller and request.is_unread:
+            request.body, request.is_unread = await caller.read_body(ticket), False
+        if len(request.body) > ticket.size:
+            ticket.reserve(len(request.body))
         # The version is chosen only now, so that a slow upload keeps no old one loaded.
         while not isinstance(servable := self.manager.acquire(name, version), Servable):
             await _wait_for_load(servable, caller)
         request.version = servable.version
         try:
-            reply = await servable.answer(request, caller.wait_for_disconnect if caller else None, options.write)
+            reply = servable.pool.answer_inline(request) or await servable.answer(
+                request, caller.wait_for_disconnect if caller else None, options.write
+            )
         except asyncio.CancelledError:
             options.on_timeout(servable.pool)
             raise
         finally:
             servable.release()
-        reply.headers |= servable.headers
+        if servable.headers:
+            reply.headers |= servable.headers
         return reply
 
 

@@ -119,16 +119,13 @@ class OnnxEngine(Engine):
             if not _INPUT_TYPE.fullmatch(port.dtype):
                 raise ModelError(f"input {port.name!r} is {port.dtype}, which only a handler's own `predict` can feed")
 
-    def run(self, inputs: Mapping[str, Any], on_cancel: OnCancel) -> dict[str, Any]:
-        return self._run(inputs, on_cancel, onnxruntime.RunOptions())
-
     def run_large(self, inputs: Mapping[str, Any], on_cancel: OnCancel) -> dict[str, Any]:
-        options = onnxruntime.RunOptions()
-        if self._has_arena:
-            options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
-        return self._run(inputs, on_cancel, options)
+        return self.run(inputs, on_cancel, shrink=self._has_arena)
 
-    def _run(self, inputs: Mapping[str, Any], on_cancel: OnCancel, options: Any) -> dict[str, Any]:
+    def run(self, inputs: Mapping[str, Any], on_cancel: OnCancel, *, shrink: bool = False) -> dict[str, Any]:
+        options = onnxruntime.RunOptions()
+        if shrink:
+            options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         if self._contract:
             self._contract.check(inputs)
         on_cancel(partial(setattr, options, "terminate", True))
@@ -143,7 +140,7 @@ class OnnxEngine(Engine):
                 given = ", ".join(f"{name!r} {list(getattr(value, 'shape', ()))}" for name, value in inputs.items())
                 raise InputError(f"the model refused the input ({given}): {_cause(error)}") from None
             raise PredictionError(f"the model failed: {_cause(error)}") from None
-        return dict(zip(self._output_names, outputs, strict=True))
+        return dict(zip(self._output_names, outputs))  # noqa: B905  strict= would double its time
 
     def for_first_token(self) -> Mapping[str, Any]:
         is_taken = any(node.name == TOKENS_READ for node in self._session.get_overridable_initializers())

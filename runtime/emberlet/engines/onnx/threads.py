@@ -32,27 +32,24 @@ class SessionsByLoad:
         self._wide = open_session(threads)
         self._narrow: Any = None
         self._crowd = threads // 2 + 1
-        self._runs = 0
+        self._runs: list[None] = []  # a count that needs no lock
         self._crowded_until = 0.0
-        self._lock = threading.Lock()
         self._opening = threading.Lock()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._wide, name)
 
     def run(self, output_names: list[str], inputs: Mapping[str, Any], options: Any) -> Any:
-        self._count(1)
+        runs = self._runs
+        runs.append(None)
         try:
-            crowded = self._crowded_until > monotonic()
-            return (self._narrow_session() if crowded else self._wide).run(output_names, inputs, options)
+            if len(runs) < self._crowd and self._crowded_until < monotonic():
+                return self._wide.run(output_names, inputs, options)
+            return self._narrow_session().run(output_names, inputs, options)
         finally:
-            self._count(-1)
-
-    def _count(self, change: int) -> None:
-        with self._lock:
-            self._runs += change
-            if self._runs + (change < 0) >= self._crowd:
+            if len(runs) >= self._crowd:
                 self._crowded_until = monotonic() + _CROWD_LASTS_SECONDS
+            runs.pop()
 
     def _narrow_session(self) -> Any:
         if self._narrow is None and self._opening.acquire(blocking=False):  # once, while the others carry on

@@ -1,8 +1,9 @@
 """Serves a model file with no code. The reply mirrors the request."""
 
 from collections.abc import Iterable, Mapping
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from math import isnan
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -85,25 +86,24 @@ class GraphHandler:
         return results
 
     def postprocess(self, call: Call) -> tuple[bytes, str]:
-        outputs = call.value
+        outputs, body = call.value, call.body
         layout, rows = call.state
-        media_type = negotiate(call.request.headers.get("accept", ""), (call.body.reply_type(), *self._offers))
-        reply_format = codecs.format_of(media_type)
+        media_type, reply_format, codec = _reply_form(
+            call.request.headers.get("accept", ""), body.reply_type(), self._offers
+        )
         if rows > _FEW_ROWS and reply_format != codecs.NPY:
             check_size(sum(map(encoded_bytes, outputs.values())), rows, self._max_queue_mb)
         if reply_format in _LINE_FORMATS:
             options = {"own_labels": not self.engine.may_return_input_text()} if reply_format == codecs.CSV else {}
-            lines = codecs.codec(reply_format).encode(self._arranger.by_row(outputs, layout, rows), **options)
-            return call.body.line_for_line(lines, media_type), media_type
-        if reply_format == codecs.NPY:
-            value = (
-                self._arranger.by_row(outputs, layout._replace(keyed=False), 1)[0] if layout.one_row else whole(outputs)
-            )
+            data = codec.encode(self._arranger.by_row(outputs, layout, rows), **options)
+        elif reply_format != codecs.NPY:
+            encode = codec.encode_long if rows > MANY_ROWS else codec.encode
+            data = encode(self._arranger.mirror(outputs, layout, rows))
+        elif layout.one_row:
+            data = codec.encode(self._arranger.by_row(outputs, layout._replace(keyed=False), 1)[0])
         else:
-            value = self._arranger.mirror(outputs, layout, rows)
-        codec = codecs.codec(reply_format)
-        encode = codec.encode_long if rows > MANY_ROWS and reply_format != codecs.NPY else codec.encode
-        return call.body.line_for_line(encode(value), media_type), media_type
+            data = codec.encode(whole(outputs))
+        return body.line_for_line(data, media_type), media_type
 
     def take_metrics(self) -> list[Measurement]:
         return []
@@ -125,10 +125,9 @@ class GraphHandler:
         pass
 
     def _run(self, calls: list[Call]) -> list[Any]:
-        requests, batcher = [call.value for call in calls], self._batcher
-        feeds = requests[0]
+        feeds, batcher = calls[0].value, self._batcher
         if batcher and (len(calls) > 1 or (batcher.needs_filling(feeds) and self._are_independent(calls))):
-            joined = batcher.join(requests)
+            joined = batcher.join(requests := [call.value for call in calls])
             return batcher.split(self.engine.run(joined, partial(on_all_cancelled, calls)), joined, requests)
         rows = self._arranger.count_rows(feeds)
         if rows > _FEW_ROWS and (rows > _FEW_SMALL_ROWS or sum(map(np.size, feeds.values())) > _FEW_VALUES):
@@ -171,6 +170,13 @@ class GraphHandler:
             if values.size and isnan(values.item(values.argmax())):  # NaN counts as largest, and this is quickest
                 return True
         return False
+
+
+@lru_cache(maxsize=128)
+def _reply_form(accept: str, mirrored: str, offers: tuple[str, ...]) -> tuple[str, str, ModuleType]:
+    """The media type, its format, and the codec."""
+    media_type = negotiate(accept, (mirrored, *offers))
+    return media_type, (reply_format := codecs.format_of(media_type)), codecs.codec(reply_format)
 
 
 def _as_decoded(value: Any) -> Any:

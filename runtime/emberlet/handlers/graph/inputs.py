@@ -17,6 +17,7 @@ from emberlet.handlers.arrays import BadValue, to_array
 from emberlet.handlers.envelope import unwrap_unless_input
 from emberlet.handlers.graph.columns import Columns, have_keys, row_width, split_columns
 from emberlet.handlers.graph.layout import Layout
+from emberlet.handlers.graph.matrix import MatrixReader
 from emberlet.handlers.graph.sample_header import sample_header
 from emberlet.model.config import Config
 from emberlet.settings import Settings
@@ -24,7 +25,7 @@ from emberlet.settings import Settings
 Feeds = dict[str, Any]
 
 _MOST_SUSPECTS = 16
-_LONG = 1 << 16  # bytes
+_SHORT, _LONG = 1 << 14, 1 << 16  # bytes
 _ONE_RECORD = Layout(keyed=True, one_row=True)
 
 
@@ -41,6 +42,7 @@ class InputReader:
         self._names = {*self._ports, *self.features}
         self.float32_inputs = _float32_inputs(ports, self.features, config)
         self._frame_keys = {"dataframe_records", "dataframe_split"} - self._names
+        self._matrix = None if self.float32_inputs else MatrixReader.of(ports, self._names)
         takes_text = self._sole is not None and self._sole.dtype == "string"
         self.formats = (
             *(codecs.JSON, codecs.JSON_LINES),
@@ -50,6 +52,8 @@ class InputReader:
         )
 
     def read(self, body: Body) -> tuple[Feeds, Layout]:
+        if body.format == codecs.JSON and len(body.data) <= _SHORT:
+            return self.read_value(body.decode())
         if codecs.TEXT not in self.formats:
             body.expect_table()
         if body.format not in self.formats:
@@ -71,6 +75,8 @@ class InputReader:
         return self.read_value(value)
 
     def read_value(self, value: Any) -> tuple[Feeds, Layout]:
+        if self._matrix and (found := self._matrix.read(value)):
+            return found
         if type(value) is dict and len(value) > 1 and (feeds := self._columns.from_plain_records([value])):
             return self._narrowed(feeds), _ONE_RECORD
         envelope: str | None
