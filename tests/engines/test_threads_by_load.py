@@ -20,8 +20,8 @@ class Session:
         return self.threads
 
 
-def run_together(sessions, count):
-    barrier = threading.Barrier(count)
+def run_together(sessions, count, meanwhile=None):
+    barrier = threading.Barrier(count, meanwhile)
     with ThreadPoolExecutor(count) as pool:
         return sorted(pool.map(lambda _: sessions.run([], barrier, None), range(count)))
 
@@ -30,6 +30,16 @@ def test_runs_get_one_thread_once_they_fill_over_half_the_cores(tmp_path):
     sessions = SessionsByLoad(write_graph(tmp_path / "model.onnx", DOUBLE), 4, Session)
     assert run_together(sessions, 2) == [4, 4]
     assert run_together(sessions, 3) == [1, 4, 4]
+
+
+def test_a_crowd_outlasts_the_decoding_between_long_runs(tmp_path, monkeypatch):
+    clock = [0]
+    monkeypatch.setattr("emberlet.engines.onnx.threads.monotonic", lambda: clock[0])
+    sessions = SessionsByLoad(write_graph(tmp_path / "model.onnx", DOUBLE), 2, Session)
+    run_together(sessions, 2, meanwhile=lambda: clock.insert(0, 0.4))
+    for now, threads in ((0.7, 1), (5, 2)):
+        clock[0] = now
+        assert run_together(sessions, 1) == [threads]
 
 
 def test_a_file_replaced_since_the_load_is_never_served(tmp_path):

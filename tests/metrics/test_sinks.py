@@ -87,8 +87,10 @@ class Endpoint:
         self.env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.server.server_port}"}
         threading.Thread(target=self.server.serve_forever, args=(0.01,), daemon=True).start()
 
-    def metrics(self, name):
-        return [each for call in self.calls for each in json.loads(call)["MetricData"] if each["MetricName"] == name]
+    def metrics(self, name, dimensions=1):
+        """By default, those of the service as a whole."""
+        sent = [each for call in self.calls for each in json.loads(call)["MetricData"] if each["MetricName"] == name]
+        return [each for each in sent if dimensions in (None, len(each["Dimensions"]))]
 
     def total(self, name):
         pairs = (pair for each in self.metrics(name) for pair in zip(each["Values"], each["Counts"], strict=True))
@@ -166,8 +168,9 @@ def test_csv_outlives_a_full_disk_and_skips_idle_intervals(serve, folder, tmp_pa
 
 @pytest.mark.slow
 def test_cloudwatch_on_moto(serve, folder, moto_url):
-    flags = ["--metrics-write-to", "cloudwatch,emf", "--metrics-namespace", "Team"]
-    server = serve(folder({"handler.py": INVERSE}), *flags, *OFTEN, env={"AWS_ENDPOINT_URL": moto_url})
+    flags = ["--metrics-write-to", "cloudwatch,emf", "--metrics-namespace", "Team", "--metrics-host-dimension"]
+    env = {"AWS_ENDPOINT_URL": moto_url, "AWS_DEFAULT_REGION": None, "AWS_REGION": "us-east-1"}  # as on SageMaker
+    server = serve(folder({"handler.py": INVERSE}), *flags, *OFTEN, env=env)
     cloudwatch = boto3.client("cloudwatch", endpoint_url=moto_url)
 
     def statistics(name, **dimensions):
@@ -187,9 +190,40 @@ def test_cloudwatch_on_moto(serve, folder, moto_url):
     wait_for(lambda: statistics("MemoryUsed", host=host))
     latencies = emf.values(server.stop().metrics(), "LatencyOverall")
     totals = {"PredictTotal": 22, "Predict4XX": 1, "Predict5XX": 1}
-    assert {name: statistics(name, host=host, model="m")[0] for name in totals} == totals
+    # `service` alone is left out, since moto would add up every set that has it.
+    for dimensions in ({"service": "emberlet", "model": "m"}, {"host": host, "model": "m"}):
+        assert {name: statistics(name, **dimensions)[0] for name in totals} == totals
     assert statistics("LatencyOverall", host=host, model="m") == (pytest.approx(sum(latencies)), 22, "Milliseconds")
     assert (warnings(server), logged_requests(server)) == ([], 0)
+
+
+@pytest.mark.parametrize("multi_model", [False, True])
+def test_a_multi_model_endpoint_bills_no_metric_for_each_model(endpoint, monkeypatch, capfd, multi_model):
+    (cloudwatch := endpoint()).gate.set()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", cloudwatch.env["AWS_ENDPOINT_URL"])
+    monkeypatch.setenv("SAGEMAKER_MULTI_MODEL", str(multi_model))
+    recorder = Recorder(read_settings({"metrics_write_to": "cloudwatch,emf"}), Machine())
+    for model in ("0a1b", "2c3d"):
+        recorder.record_prediction(model, Reply(), 0.001)
+    recorder.close()
+    sets = [["service"]] if multi_model else [["service"], ["service", "model"]]
+    documents = [each for each in emf.documents(capfd.readouterr().out) if "PredictTotal" in each]
+    assert [(each["model"], emf.directive(each)["Dimensions"]) for each in documents] == [
+        ("0a1b", sets),
+        ("2c3d", sets),
+    ]
+    sent = [[each["Name"] for each in metric["Dimensions"]] for metric in cloudwatch.metrics("PredictTotal", None)]
+    assert (sent, cloudwatch.total("PredictTotal")) == (sets + sets[1:], 2)
+
+
+def test_where_emf_reaches_cloudwatch_nothing_is_counted_twice(endpoint, monkeypatch, caplog):
+    (cloudwatch := endpoint()).gate.set()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", cloudwatch.env["AWS_ENDPOINT_URL"])
+    monkeypatch.setenv("AWS_EXECUTION_ENV", "AWS_ECS_FARGATE")
+    recorder = Recorder(read_settings({"metrics_write_to": "cloudwatch,emf"}), Machine())
+    recorder.record_prediction("m", Reply(), 0.001)
+    recorder.close()
+    assert (cloudwatch.calls, "counted twice" in caplog.text) == ([], True)
 
 
 @pytest.mark.slow

@@ -32,6 +32,8 @@ class AgentSink(Sink):
             context = MetricsContext(namespace=identity.namespace)
             context.set_dimensions(identity.dimension_sets(part))
             context.set_property("host", identity.host)
+            if part.model:
+                context.set_property("model", part.model)
             for name, series in part.series.items():
                 for value in series.values:
                     context.put_metric(name, value, series.unit)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -21,6 +21,7 @@ _VALUE_BYTES = 130
 _SEND_EARLY_AT = 200_000  # distinct values, which bounds memory
 
 _Held = dict[tuple[str | None, str, str], Counter[float]]  # by model, name and unit
+_Dimensions = tuple[tuple[str, str], ...]
 
 
 class CloudWatchSink(Sink):
@@ -30,7 +31,7 @@ class CloudWatchSink(Sink):
         self._held: _Held = {}
         self._client: Any = None
         self._failing = False
-        if not os.environ.get("AWS_DEFAULT_REGION"):  # only boto3 knows its other sources, and it is slow to import
+        if not _region():  # only boto3 knows its other sources, and it is slow to import
             in_background(_warn_without_region)
 
     def write(self, reports: list[Report]) -> None:
@@ -59,22 +60,33 @@ class CloudWatchSink(Sink):
             self._failing = False
 
     def _calls(self, held: _Held) -> Iterator[list[dict[str, Any]]]:
-        now, host = int(time.time()), self._identity.host
+        now = int(time.time())
         call: list[dict[str, Any]] = []
         size = 0
-        for (model, name, unit), counts in held.items():
-            dimensions = [{"Name": key, "Value": value} for key, value in (("host", host), ("model", model)) if value]
+        for (name, unit, pairs), counts in self._by_dimensions(held).items():
+            dimensions = [{"Name": key, "Value": value} for key, value in pairs]
             metric = {"MetricName": name, "Dimensions": dimensions, "Timestamp": now, "Unit": unit}
             distinct = list(counts)
             for start in range(0, len(distinct), _MAX_VALUES):
                 values = distinct[start : start + _MAX_VALUES]
-                more = _METRIC_BYTES + 3 * len(name + host + (model or "")) + _VALUE_BYTES * len(values)
+                more = _METRIC_BYTES + 3 * len(name + "".join(value for _, value in pairs)) + _VALUE_BYTES * len(values)
                 if size + more > _CALL_BYTES or len(call) == _MAX_METRICS:
                     yield call
                     call, size = [], 0
                 call.append(metric | {"Values": values, "Counts": [counts[value] for value in values]})
                 size += more
         yield call
+
+    def _by_dimensions(self, held: _Held) -> dict[tuple[str, str, _Dimensions], Counter[float]]:
+        """EMF's dimension sets, so that a stack's alarms can read either. A host's are Multi Model Server's."""
+        identity, found = self._identity, defaultdict[tuple[str, str, _Dimensions], Counter[float]](Counter)
+        for (model, name, unit), counts in held.items():
+            sets = identity._replace(host_is_dimension=False).dimension_sets(Report(model, {}))
+            if identity.host_is_dimension:
+                sets.append({"host": identity.host} | {key: sets[-1][key] for key in sets[-1].keys() - {"service"}})
+            for dimensions in sets:
+                found[name, unit, tuple(dimensions.items())].update(counts)
+        return found
 
 
 @cache
@@ -84,6 +96,11 @@ def _libraries() -> tuple[Any, Any]:
         from botocore.config import Config
 
     return boto3.Session, Config
+
+
+def _region() -> str | None:
+    """SageMaker sets only the second, which boto3 does not read."""
+    return os.environ.get("AWS_DEFAULT_REGION") or os.environ.get("AWS_REGION") or None
 
 
 def _warn_without_region() -> None:
@@ -97,7 +114,7 @@ def _connect() -> Any:
     # The second attempt replaces a connection that died while Lambda had the process frozen.
     config = Config(connect_timeout=3, read_timeout=10, retries={"mode": "standard", "total_max_attempts": 2})
     # boto3's default session is not safe to share with other threads.
-    return Session().client("cloudwatch", config=config)
+    return Session().client("cloudwatch", _region(), config=config)
 
 
 def _as_reports(held: _Held) -> list[Report]:

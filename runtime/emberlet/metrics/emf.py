@@ -52,7 +52,8 @@ class EmfSink(Sink):
             "Dimensions": [list(dimensions) for dimensions in dimension_sets],
             "Metrics": [{"Name": name, "Unit": series.unit} for name, series in report.series.items()],
         }
-        return orjson.Fragment(orjson.dumps([directive])), dimension_sets[-1] | {"host": identity.host}
+        model = {"model": report.model} if report.model else {}  # searchable in the log, whether or not it is billed
+        return orjson.Fragment(orjson.dumps([directive])), dimension_sets[-1] | model | {"host": identity.host}
 
 
 def split(report: Report) -> Iterator[Report]:

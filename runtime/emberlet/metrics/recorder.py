@@ -18,6 +18,7 @@ from emberlet.metrics.sink_buffer import SEND_EARLY_AT, SinkBuffer
 from emberlet.metrics.system import SystemSampler
 from emberlet.metrics.tally import Prediction, Tallies, as_milliseconds
 from emberlet.metrics.totals import Totals
+from emberlet.model.specs import is_multi_model_endpoint
 from emberlet.settings import Settings
 
 if TYPE_CHECKING:
@@ -123,9 +124,15 @@ class Recorder:
     def _open_sinks(self) -> None:
         settings = self._settings
         service = settings.metrics_service or os.environ.get("AWS_LAMBDA_FUNCTION_NAME") or "emberlet"
-        identity = Identity(settings.metrics_namespace, service, _host_name(), settings.metrics_host_dimension)
+        by_model = not is_multi_model_endpoint()  # its names are opaque and countless, and each would be billed
+        identity = Identity(
+            settings.metrics_namespace, service, _host_name(), settings.metrics_host_dimension, by_model
+        )
         names = settings.metrics_write_to or ("log" if sys.stdout.isatty() else "emf",)
-        chosen = (name for name in dict.fromkeys(names) if name != "none")
+        chosen = [name for name in dict.fromkeys(names) if name != "none"]
+        if {"emf", "cloudwatch"} <= set(chosen) and os.environ.get("AWS_EXECUTION_ENV"):  # Lambda or ECS
+            log.warning("The cloudwatch sink is left off: emf reaches CloudWatch here, so all would be counted twice")
+            chosen.remove("cloudwatch")
         self._buffers = [SinkBuffer(name, registry.load(registry.SINKS[name]).open_sink(identity)) for name in chosen]
         self._interval_end = time.monotonic() + self._interval
         # Each measures CPU since its own last sample.

@@ -36,10 +36,11 @@ class Identity(NamedTuple):
     service: str
     host: str
     host_is_dimension: bool
+    model_is_dimension: bool = True
 
     def dimension_sets(self, report: Report) -> list[dict[str, str]]:
         sets = [{"service": self.service}]
-        if report.model:
+        if report.model and self.model_is_dimension:
             sets.append({"service": self.service, "model": report.model})
         return sets + [each | {"host": self.host} for each in sets] if self.host_is_dimension else sets
 

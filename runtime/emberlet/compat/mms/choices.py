@@ -38,7 +38,7 @@ def choose(arguments: Arguments) -> tuple[Models, Flags]:
     given: Flags = {"mms_config": "", "skip_failed_models": not is_04, "compat": compat}
     usual: Flags = {"metrics_write_to": "none"}
     if arguments.command == OLD_NAME:
-        usual["metrics_namespace"] = "mxnet-model-server"
+        usual |= {"metrics_namespace": "mxnet-model-server", "metrics_host_dimension": "true"}
     if is_04:
         given |= _flags_of_04(arguments, compat)
         usual |= {"metrics_write_to": "log", "cors_allowed_origins": "*"}
