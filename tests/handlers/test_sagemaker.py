@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import pickle
 import subprocess
 import tarfile
@@ -152,6 +153,22 @@ def test_a_script_that_cannot_run_never_leaves_the_model_file_to_answer(client, 
         monkeypatch.setenv(f"SAGEMAKER_{name}", value)
     with pytest.raises(ModelError, match=message):
         client({"model.onnx": DOUBLE} | files)
+
+
+def test_a_script_that_lists_its_folder_finds_none_of_emberlets_files(folder, serve):
+    script = """
+        import os
+        def model_fn(folder): return folder
+        def predict_fn(data, folder):
+            paths = [os.path.join(folder, name) for name in os.listdir(folder)]
+            return {"folder": folder, "files": [open(path).read() for path in paths if os.path.isfile(path)]}
+    """
+    files = {"emberlet.toml": '[[samples]]\ninput = "one.json"', "one.json": "[1]", "model": "weights"}
+    server = serve(folder(files | {SCRIPT: script}))
+    found = post(server.http, "[1]", JSON).json()
+    assert found["files"] == ["weights"]
+    server.stop()
+    assert not os.path.exists(found["folder"])
 
 
 def test_other_python_beside_a_model_file_is_left_alone(client):

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from emberlet.handlers.importing import import_file
 from emberlet.handlers.sagemaker import blame, defaults, toolkit
 from emberlet.handlers.sagemaker.context import ScriptContext
 from emberlet.handlers.sagemaker.functions import explain_import_error, functions_of
+from emberlet.handlers.sagemaker.model_dir import model_dir
 from emberlet.handlers.sagemaker.toolkit import content_types, decoder, encoder
 from emberlet.handlers.sagemaker.toolkit.errors import UnsupportedFormatError
 from emberlet.handlers.sagemaker.toolkit.worker import Response
@@ -33,14 +35,14 @@ class ScriptHandler:
     may_change_inputs = True
     batching = None
 
-    def __init__(self, model: ModelFolder, settings: Settings, resources: Resources) -> None:
+    def __init__(self, model: ModelFolder, settings: Settings, resources: Resources, cleanup: ExitStack) -> None:
         if model.config.batch:
             raise ModelError("[batch] cannot apply to a SageMaker script, which takes one request at a time")
         if (settings.max_batch_size or 1) > 1:
             log.warning("%s is not batched: a SageMaker script takes one request at a time", model.name)
         script = find_script(model.path)
         assert script is not None
-        self._context = ScriptContext(model, resources)
+        self._context = ScriptContext(model, model_dir(model, script, cleanup), resources)
         self._default_accept = os.environ.get("SAGEMAKER_DEFAULT_INVOCATIONS_ACCEPT", "").strip()
         toolkit.install()
         decoder.settings = settings
@@ -54,6 +56,7 @@ class ScriptHandler:
             if advice := advice_on_main(error):
                 raise ModelError(advice) from None
             raise
+        self._cleanup = cleanup.pop_all()
 
     def preprocess(self, call: Call) -> Any:
         if "transform_fn" in self._functions:
@@ -98,7 +101,7 @@ class ScriptHandler:
         return Description(request_formats=self._defaults.formats, response_formats=defaults.REPLY_FORMATS)
 
     def close(self) -> None:
-        pass
+        self._cleanup.close()
 
     def _load(self, model: ModelFolder, script: Path, settings: Settings) -> None:
         folder, device = self._context.model_dir, self._context.device
@@ -159,5 +162,5 @@ def _as_reply(call: Call, result: Any, accept: str) -> tuple[bytes, str]:
 
 
 def load(builder: Builder, resources: Resources) -> ScriptHandler:
-    with builder.timing("load"):
-        return ScriptHandler(builder.model, builder.settings, resources)
+    with builder.timing("load"), ExitStack() as cleanup:
+        return ScriptHandler(builder.model, builder.settings, resources, cleanup)

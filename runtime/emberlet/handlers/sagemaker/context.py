@@ -1,6 +1,7 @@
 """The optional last argument of a script's functions: Emberlet's context, with the members that AWS's servers had."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from emberlet.engines import Resources
@@ -35,8 +36,8 @@ class ScriptMetrics(CustomMetrics):
 class ScriptContext(Context):
     """`idx` is a request's place in a batch. Scripts are not batched, so it is always the one in hand."""
 
-    def __init__(self, model: ModelFolder, resources: Resources) -> None:
-        super().__init__(model.name, model.path.absolute(), resources.device)
+    def __init__(self, model: ModelFolder, folder: Path, resources: Resources) -> None:
+        super().__init__(model.name, folder, resources.device)
         self.metrics = ScriptMetrics()
         self.manifest = {"model": {"modelName": model.name}}
         self.request_processor = [self]
