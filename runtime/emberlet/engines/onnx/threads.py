@@ -15,7 +15,8 @@ from emberlet.core.logs import log
 from emberlet.engines.onnx.file import weight_files
 
 _MOST_BYTES = 256 << 20  # of a model that may be loaded twice
-_CROWD_LASTS_SECONDS = 0.05  # over the gap between a busy worker's runs
+# A crowd must outlast the gap in which a busy worker decodes its next batch. That is put at twice a run, within:
+_SHORTEST_GAP_SECONDS, _LONGEST_GAP_SECONDS = 0.05, 2
 
 
 def can_load_twice(file: Path) -> bool:
@@ -40,15 +41,16 @@ class SessionsByLoad:
         return getattr(self._wide, name)
 
     def run(self, output_names: list[str], inputs: Mapping[str, Any], options: Any) -> Any:
-        runs = self._runs
+        runs, started = self._runs, monotonic()
         runs.append(None)
         try:
-            if len(runs) < self._crowd and self._crowded_until < monotonic():
+            if len(runs) < self._crowd and self._crowded_until <= started:
                 return self._wide.run(output_names, inputs, options)
             return self._narrow_session().run(output_names, inputs, options)
         finally:
             if len(runs) >= self._crowd:
-                self._crowded_until = monotonic() + _CROWD_LASTS_SECONDS
+                now = monotonic()
+                self._crowded_until = now + min(max(2 * (now - started), _SHORTEST_GAP_SECONDS), _LONGEST_GAP_SECONDS)
             runs.pop()
 
     def _narrow_session(self) -> Any:
