@@ -109,7 +109,7 @@ def build_app(service: Service, routes: list[Route]) -> FastAPI:
             reply.headers |= headers
 
         async def answer(service: Service, exchange: Exchange) -> Reply:
-            service.log_reply("route", exchange.request.id, reply, 0)
+            service.log_reply("route", exchange.request, reply, 0)
             return reply
 
         return Endpoint(answer, service)

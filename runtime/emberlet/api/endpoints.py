@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol, cast
 from emberlet.api.exchange import Asgi, Exchange, Receive, Scope, Send
 from emberlet.core import registry
 from emberlet.core.errors import EmberletError, Unavailable
-from emberlet.core.messages import Reply
+from emberlet.core.messages import Reply, Request
 from emberlet.serving.service import STOPPED, Service
 
 Answer = Callable[[Service, Exchange], Awaitable[Reply]]
@@ -68,7 +68,7 @@ def logged(action: str, answer: Answer) -> Answer:
             reply = await answer(service, exchange)
         except Exception as error:
             reply = error_reply(error)
-        service.log_reply(action, exchange.request.id, reply, monotonic() - started)
+        service.log_reply(action, exchange.request, reply, monotonic() - started)
         return reply
 
     return answer_and_log
@@ -81,10 +81,10 @@ def error_reply(error: Exception) -> Reply:
     return Reply.of_error(error)
 
 
-def reject(service: Service, action: str, request_id: str, error: EmberletError) -> Reply:
+def reject(service: Service, action: str, request: Request, error: EmberletError) -> Reply:
     """Logs the error, and returns its reply."""
     reply = Reply.of_error(error)
-    service.log_reply(action, request_id, reply, 0)
+    service.log_reply(action, request, reply, 0)
     return reply
 
 

@@ -46,7 +46,7 @@ class _KeyCheck:
         else:
             exchange = Exchange(scope, receive, send)
             error = Unauthorized("send a valid API key, as `Authorization: Bearer KEY` or `x-api-key: KEY`")
-            reply = reject(self._service, "check the key", exchange.request.id, error)
+            reply = reject(self._service, "check the key", exchange.request, error)
             reply.headers["www-authenticate"] = "Bearer"
             await exchange.respond(reply)
 

@@ -86,7 +86,7 @@ class Router:
 
 
 async def _still_loading(service: Service, exchange: Exchange) -> Reply:
-    return reject(service, "find the route", exchange.request.id, Unavailable("the models are still loading"))
+    return reject(service, "find the route", exchange.request, Unavailable("the models are still loading"))
 
 
 def _parameters(path: str, segments: list[str]) -> dict[str, str] | None:

@@ -85,7 +85,7 @@ async def ping(service: Service, exchange: Exchange) -> Reply:
     try:
         service.check_health()
     except EmberletError as error:
-        return reject(service, "ping", exchange.request.id, error)
+        return reject(service, "ping", exchange.request, error)
     return Reply()
 
 

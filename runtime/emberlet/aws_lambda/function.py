@@ -8,7 +8,7 @@ import orjson
 
 from emberlet.aws_lambda import events
 from emberlet.aws_lambda.gateways import Gateways
-from emberlet.aws_lambda.invocation import Invocation, InvocationOptions, bare_result, invocation_error
+from emberlet.aws_lambda.invocation import Invocation, InvocationOptions, bare_result, invocation_error, trace_headers
 from emberlet.aws_lambda.loading import Loading
 from emberlet.aws_lambda.storage import Storage
 from emberlet.core.errors import UsageError
@@ -70,7 +70,8 @@ class Function:
             self._service.recorder.flush()  # Lambda freezes the process as soon as this returns
 
     def _predict(self, event: Any, context: Any, invocation: Invocation) -> Any:
-        request = Request(*_as_body(event), id=invocation.id)
+        body, headers = _as_body(event)
+        request = Request(body, headers | trace_headers(), id=invocation.id)
         custom = getattr(getattr(context, "client_context", None), "custom", None)
         model = custom.get("model_name") if isinstance(custom, dict) else None
         name, options = str(model) if model else None, InvocationOptions(invocation, None)

@@ -12,7 +12,7 @@ from emberlet.api.router import asgi_app
 from emberlet.aws_lambda.events import Gateway, is_unsigned_url
 from emberlet.aws_lambda.invocation import TEXT_TYPES, Invocation, InvocationOptions
 from emberlet.core.errors import EmberletError, Forbidden, InputError
-from emberlet.core.messages import new_request_id
+from emberlet.core.messages import Request, new_request_id
 from emberlet.serving.service import Service
 
 
@@ -63,7 +63,7 @@ class Gateways:
     ) -> dict[str, Any]:
         """An exception would make the gateway answer 502."""
         request_id = invocation.id or new_request_id()
-        reply = reject(self._service, "read the event", request_id, error)
+        reply = reject(self._service, "read the event", Request(b"", {}, id=request_id), error)
         headers = {"content-type": codecs.JSON, "x-request-id": request_id}
         answer = {"statusCode": reply.status, "body": error_body(reply).decode(), "isBase64Encoded": False}
         if gateway == "alb" and event.get("multiValueHeaders") is not None:

@@ -87,6 +87,11 @@ class InvocationOptions(RequestOptions):
         return len(json.dumps(value, ensure_ascii=not keeps_utf8).encode()) + _ENVELOPE_BYTES * bool(self._gateway)
 
 
+def trace_headers() -> dict[str, str]:
+    """For an event that has no headers. Lambda's runtime sets the variable anew for each."""
+    return {"x-amzn-trace-id": trace} if (trace := os.environ.get("_X_AMZN_TRACE_ID")) else {}
+
+
 def bare_result(reply: Reply) -> Any:
     """The reply to a direct invocation: parsed JSON, or else a string."""
     if reply.content_type.partition(";")[0] == "application/json":

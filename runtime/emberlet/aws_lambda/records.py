@@ -12,11 +12,11 @@ from typing import Any
 import orjson
 
 from emberlet.api.endpoints import reject
-from emberlet.aws_lambda.invocation import Invocation, InvocationOptions, bare_result, invocation_error
+from emberlet.aws_lambda.invocation import Invocation, InvocationOptions, bare_result, invocation_error, trace_headers
 from emberlet.aws_lambda.notifications import objects_in_message
 from emberlet.aws_lambda.storage import S3Object, Storage, StorageError
 from emberlet.core.errors import DeadlineExceeded, EmberletError, InputError, ResponseTooLarge
-from emberlet.core.logs import details, log, write_record
+from emberlet.core.logs import details, log, request_ids, write_record
 from emberlet.core.messages import Reply, Request
 from emberlet.serving.admission import Ticket
 from emberlet.serving.service import Service
@@ -81,7 +81,7 @@ class Records:
             body, headers = _read_message(message)
             objects = objects_in_message(message["body"])
         except InputError as error:
-            return self._refuse(error, identifier).status
+            return self._refuse(error, Request(b"", {}, id=identifier)).status
         if objects is not None:
             replies = await self._answer_objects(objects, identifier, share_time=share_time)
             return max((reply.status for reply in replies.values()), default=200)
@@ -94,11 +94,11 @@ class Records:
     ) -> dict[S3Object, Reply]:
         replies, storage = {}, self._invocation.storage
         for number, source in enumerate(objects, 1):
-            request = Request(b"", {}, id=request_id)
+            request = Request(b"", trace_headers(), id=request_id)
             try:
                 source = await self._locate(source)
             except EmberletError as error:
-                reply = self._refuse(error, request.id)
+                reply = self._refuse(error, request)
             else:
                 if storage.is_result(source):
                     log.warning("%s is a result, so it is skipped; keep the trigger off --output-prefix", source.url)
@@ -107,7 +107,7 @@ class Records:
                 download = _Download(source, request, storage)
                 reply = await self._predict(request, name, download, share_time=share_time or number < len(objects))
             if reply.status >= 400:
-                log.warning("%s has no result", source.url, extra=details(request_id=request_id))
+                log.warning("%s has no result", source.url, extra=details(**request_ids(request)))
             replies[source] = reply
         return replies
 
@@ -119,8 +119,8 @@ class Records:
                 return await asyncio.wait_for(asyncio.to_thread(self._invocation.storage.locate, source), seconds)
         raise DeadlineExceeded("the invocation had no time left for it")
 
-    def _refuse(self, error: EmberletError, request_id: str) -> Reply:
-        reply = reject(self._service, "predict", request_id, error)
+    def _refuse(self, error: EmberletError, request: Request) -> Reply:
+        reply = reject(self._service, "predict", request, error)
         self._service.recorder.record_prediction(None, reply, 0)
         return reply
 
@@ -221,6 +221,7 @@ def _read_message(message: dict[str, Any]) -> tuple[bytes, dict[str, str]]:
     try:
         attributes = (message.get("messageAttributes") or {}).items()
         texts = {name.lower(): value.get("stringValue") for name, value in attributes}
+        texts.setdefault("x-amzn-trace-id", (message.get("attributes") or {}).get("AWSTraceHeader"))
         return message["body"].encode(), {name: text for name, text in texts.items() if isinstance(text, str)}
     except (KeyError, AttributeError, UnicodeError):
         raise InputError("the SQS message cannot be read: it needs a body of text") from None

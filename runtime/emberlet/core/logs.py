@@ -5,6 +5,7 @@ import re
 import sys
 import time
 from contextlib import nullcontext
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 import orjson
@@ -14,8 +15,12 @@ from emberlet.core.errors import EmberletError
 
 if TYPE_CHECKING:
     from emberlet.core.log_file import LogFile
+    from emberlet.core.messages import Request
 
 log = logging.getLogger("emberlet")
+
+# The one that this thread's worker is busy with, whose ids a handler's own records get.
+current_request: "ContextVar[Request | None]" = ContextVar("current_request", default=None)
 
 PRINTED = "emberlet.printed"  # if this logger has a handler, what worker processes print goes to it
 
@@ -27,6 +32,12 @@ _NOISY_LIBRARIES = ("aws_embedded_metrics", "botocore", "mangum", "urllib3", "uv
 def details(**values: object) -> dict[str, object]:
     """The `extra` of a log call: values that become keys of the JSON line."""
     return {"details": values}
+
+
+def request_ids(request: "Request") -> dict[str, str]:
+    from emberlet.core.tracing import ids_of
+
+    return ids_of(request)
 
 
 def traceback_of(record: logging.LogRecord) -> str | None:
@@ -91,6 +102,7 @@ def _json(record: logging.LogRecord, traceback: str | None) -> str:
         "level": record.levelname,
         "logger": record.name,
         "message": record.getMessage(),
+        **(request_ids(request) if (request := current_request.get()) else {}),
         **getattr(record, "details", {}),
     }
     if traceback:

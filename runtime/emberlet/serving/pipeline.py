@@ -8,6 +8,7 @@ from time import perf_counter
 from emberlet.codecs.part import NoRecords
 from emberlet.core import registry
 from emberlet.core.errors import CallerLeft, EmberletError, OutOfMemory, PredictionError
+from emberlet.core.logs import current_request
 from emberlet.core.messages import Description, Reply, Request
 from emberlet.handlers.base import LAZY, Call, Handler, Rows, Translator, safe_headers, send_stream
 from emberlet.serving.snapshot_restore import RestoreHooks
@@ -41,6 +42,7 @@ class Pipeline:
         else:
             replies = [Reply() for _ in requests]
             self._finish(map(self._preprocess, requests, replies))
+        current_request.set(None)
         replies[-1].metrics = self._handler.take_metrics()
         return replies
 
@@ -56,9 +58,11 @@ class Pipeline:
     def _finish(self, preprocessed: Iterable[Call | None]) -> None:
         calls = [call for call in preprocessed if call]
         for group in self._handler.group(calls) if len(calls) > 1 else [calls] * len(calls):
+            current_request.set(group[0].request if len({call.request.id for call in group}) == 1 else None)
             self._predict(group)
         for call in calls:
             if not call.reply.failure:
+                current_request.set(call.request)
                 self._postprocess(call)
 
     def _run_rows(self, call: Call, rows: Rows) -> None:
@@ -83,6 +87,7 @@ class Pipeline:
     def _preprocess(self, request: Request, reply: Reply, translator: Translator | None = None) -> Call | None:
         started = perf_counter()
         try:
+            current_request.set(request)
             self._hooks.run_if_restored()
             call, protocol = Call(request, reply, self._settings, translator), request.protocol
             if self._task:  # it takes other servers' bodies on any route
@@ -121,6 +126,7 @@ class Pipeline:
                 call.value = result
                 call.reply.step_seconds.append(seconds)
         for call in () if results else calls:  # the whole batch failed: retry each alone, to find those at fault
+            current_request.set(call.request)
             if self._handler.may_change_inputs:
                 call.reply.step_seconds.clear()
                 if not (again := self._preprocess(call.request, call.reply, call.translator)):

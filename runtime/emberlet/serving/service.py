@@ -18,7 +18,7 @@ from emberlet.core.errors import (
     ResponseTooLarge,
     Unavailable,
 )
-from emberlet.core.logs import details, log
+from emberlet.core.logs import details, log, request_ids
 from emberlet.core.machine import Machine
 from emberlet.core.messages import Reply, Request
 from emberlet.metrics.recorder import Recorder
@@ -161,14 +161,14 @@ class Service:
             for observe in self.observers:
                 observe(request, model, reply, seconds)
             if reply.status >= 400 or self.settings.access_log:
-                self.log_reply(f"predict {model}" if model else "predict", request.id, reply, seconds)
+                self.log_reply(f"predict {model}" if model else "predict", request, reply, seconds)
         return reply
 
-    def log_reply(self, action: str, request_id: str, reply: Reply, seconds: float) -> None:
+    def log_reply(self, action: str, request: Request, reply: Reply, seconds: float) -> None:
         if reply.status < 400 and not self.settings.access_log:
             return
         level = logging.INFO if reply.status < 400 else logging.WARNING if reply.status < 500 else logging.ERROR
-        extra = details(request_id=request_id, status=reply.status, milliseconds=round(seconds * 1000, 3))
+        extra = details(**request_ids(request), status=reply.status, milliseconds=round(seconds * 1000, 3))
         cause = f" {reply.failure.type}: {reply.failure.message}" if reply.failure else f" in {seconds * 1000:.1f} ms"
         extra["traceback"] = reply.failure and reply.failure.traceback
         log.log(level, "%s: %d%s", action, reply.status, cause, extra=extra)

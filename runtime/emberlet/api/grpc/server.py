@@ -88,7 +88,7 @@ class Listener:
             reply = await self._run(method, request, context)
         except Exception as error:  # a prediction logs and returns its own failure; other methods raise
             reply = error_reply(error)
-            self._service.log_reply(path, request.id, reply, monotonic() - started)
+            self._service.log_reply(path, request, reply, monotonic() - started)
         version = reply.headers.get("x-model-version")
         trailers = (("x-request-id", request.id), *([("x-model-version", version)] if version else []))
         if reply.status >= 400:

@@ -56,7 +56,7 @@ async def call_function(
     if _pending[key] > max_queue:
         reply = _failed(Reply(), "Serve busy", "T003", 429)
         service.recorder.record_prediction(model, reply, 0)
-        service.log_reply(f"predict {model}", request.id, reply, 0)
+        service.log_reply(f"predict {model}", request, reply, 0)
         return reply
     timed = _TimedCaller(request, caller, timeout) if timeout else None
     _pending[key] += 1

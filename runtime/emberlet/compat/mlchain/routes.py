@@ -75,7 +75,7 @@ async def _tell(tell: _Tell, service: Service, exchange: Exchange) -> Reply:
         reply = await asyncio.to_thread(encoded, {"output": output, "time": 0.0} | stamp(request, metadata.version))
     except EmberletError as error:
         return _refused(service, exchange, error)
-    service.log_reply("describe a ServeModel", request.id, reply, 0)
+    service.log_reply("describe a ServeModel", request, reply, 0)
     return reply
 
 
@@ -88,7 +88,7 @@ def _has_key(request: Request, service: Service, model: str) -> bool:
 
 
 def _refused(service: Service, exchange: Exchange, error: EmberletError) -> Reply:
-    return _stamped(reject(service, "find a ServeModel", exchange.request.id, error), exchange, Metadata())
+    return _stamped(reject(service, "find a ServeModel", exchange.request, error), exchange, Metadata())
 
 
 def _stamped(reply: Reply, exchange: Exchange, metadata: Metadata) -> Reply:

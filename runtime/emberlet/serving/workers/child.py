@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import partial
 
 from emberlet.core.errors import EmberletError
+from emberlet.core.logs import current_request, request_ids
 from emberlet.core.messages import Description, Reply, Request
 from emberlet.serving import snapshot_restore
 from emberlet.serving.workers.building import Builder, Loaded, Phases, WorkerConfig
@@ -72,6 +73,7 @@ class _ToServer(logging.Handler):
             fields = {name: getattr(record, name) for name in ("name", "levelno", "levelname", "created", "msecs")}
             traceback = logging.Formatter().formatException(record.exc_info) if record.exc_info else None
             fields |= {"msg": record.getMessage(), "traceback": traceback}
+            fields["details"] = request_ids(request) if (request := current_request.get()) else {}
             sys.stderr.write(f"{LOG_MARK}{json.dumps(fields)}\n")
             sys.stderr.flush()
         except Exception:
