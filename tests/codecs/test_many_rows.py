@@ -8,6 +8,8 @@ import pytest
 from emberlet.codecs import csv, jsonlines
 from emberlet.codecs import json as json_codec
 from emberlet.codecs.values import Records
+from emberlet.core.errors import InputError
+from emberlet.engines.torchscript.libsvm import parse_lines
 from support.models import identity
 
 NAMES = ["a", "b b", "é"]
@@ -70,3 +72,23 @@ def test_columns_are_written_as_their_records_are():
         assert jsonlines.encode(value) == b"\n".join([*rows, b""])
         assert json_codec.encode_long(value) == b"[%s]" % b",".join(rows)
     assert csv.encode(numbers) == b"".join(csv.encode(row[np.newaxis]) for row in numbers)
+
+
+@pytest.mark.parametrize("odd", [{}, {"count": 2**70}, {"count": 1.5}, {"name": None}, {"count": True}])
+def test_many_results_are_written_as_each_is_alone(odd):
+    records = [{"name": f'=a,"{n}"', "count": -n, "score": np.float32(n / 7), "tiny": n * 1e-5} for n in range(40)]
+    records[-1] |= odd
+    assert csv.encode(records) == b"".join(csv.encode([record]) for record in records)
+
+
+@pytest.mark.parametrize("entry", ["1:-0", "3:2.", "3:1e-3", "0:1", "4:1", "2:1e39", "2:1:1", "2:x"])
+@pytest.mark.parametrize("field", ["", "7:"])
+def test_libsvm_lines_read_the_same_with_a_comment(entry, field):
+    def read(end):
+        lines = [f"0 {field}2:0.1{end}", f"-1.5 {field}1:5 {field}{entry}{end}"]
+        try:
+            return repr(parse_lines(lines, has_fields=bool(field), most_features=3))
+        except InputError as error:
+            return str(error)
+
+    assert read("") == read(" # note")

@@ -15,12 +15,13 @@ from emberlet.codecs import text
 from emberlet.codecs.csv_text import CsvText
 from emberlet.codecs.media import MediaType
 from emberlet.codecs.numbers import is_number
-from emberlet.codecs.values import Records, as_columns, blocks_of_lines, simplify
+from emberlet.codecs.values import Records, as_columns, blocks_of_lines, is_from, simplify
 from emberlet.core.errors import InputError, NotAcceptable, brief
 from emberlet.settings import Settings
 
 _BLOCK_CELLS = 16_384
 _FEW = 16
+_COLUMN_KINDS = (float, int, str, np.float32, np.float64, np.int64)
 _QUICK_TYPES = tuple(map(np.dtype, ("float32", "float64", "int64")))
 _NEEDS_QUOTES = re.compile(r'[,"\r\n]')
 _HEADER_CLAIMS = {None: None, "present": True, "absent": False}  # RFC 4180's parameter
@@ -71,6 +72,8 @@ def _joined(rows: Sequence[Sequence[str]]) -> str:
 
 
 def _blocks_of_rows(value: Any, cells: Callable[[Any], Iterable[str]]) -> Iterator[Sequence[Sequence[str]]]:
+    if hasattr(value, "columns") and is_from(value, "pandas"):
+        value = simplify(value)
     if (arrays := _arrays_in(value)) and all(array.size and array.ndim for array in arrays):
         step = max(1, _BLOCK_CELLS // sum(array[:1].size for array in arrays))
         for start in range(0, len(arrays[0]), step):
@@ -91,8 +94,8 @@ def _arrays_in(value: Any) -> list[np.ndarray]:
     if type(value) is Records:
         found = [_arrays_in(column) for column in value.columns.values()]
         return [array for arrays in found for array in arrays] if all(found) else []
-    if type(value) is list and len(value) > _FEW and (scores := as_columns(value)):
-        return list(scores.values())
+    if type(value) is list and len(value) > _FEW and (columns := as_columns(value, _COLUMN_KINDS)):
+        return list(columns.values())
     is_flat = type(value) is np.ndarray and (value.dtype.kind != "O" or set(map(type, value.flat)) == {str})
     return [value] if is_flat and value.dtype.names is None else []
 

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from io import BytesIO
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -35,10 +36,10 @@ def decode(data: bytes, media: MediaType, settings: Settings) -> Any:
 def _check_nesting(value: Any, limit: int) -> None:
     containers: list[Any] = [[value]]
     for _ in range(limit + 1):
-        members = (container.values() if type(container) is dict else container for container in containers)
-        containers = [item for items in members for item in items if type(item) is list or type(item) is dict]
-        if not containers:
+        members = [container.values() if type(container) is dict else container for container in containers]
+        if {list, dict}.isdisjoint(map(type, chain.from_iterable(members))):
             return
+        containers = [item for items in members for item in items if type(item) is list or type(item) is dict]
     raise too_deep(limit)
 
 

@@ -20,17 +20,18 @@ def _msgpack_short_values() -> bytes:
     """A pattern for a container's header or a short value, other than a one-byte positive integer."""
     payloads = {0xA0 + size: size for size in range(32)} | {0xDC: 2, 0xDD: 4, 0xDE: 2, 0xDF: 4}
     payloads |= dict(zip(range(0xCA, 0xD9), (4, 8, 1, 2, 4, 8, 1, 2, 4, 8, 2, 3, 5, 9, 17), strict=True))
-    sized = (b"\\x%02x.{%d}" % (tag, size) for tag, size in reversed(payloads.items()))
+    sized = (b"\\x%02x.{%d}" % (tag, size) for tag, size in payloads.items())
     return b"|".join([rb"[\x80-\x9f\xc0-\xc3\xe0-\xff]", *sized])
 
 
+_FLOAT = rb"\xcb.{8}|\xca.{4}"
 _MSGPACK_LENGTH_BYTES = {0xC4: 1, 0xC5: 2, 0xC6: 4, 0xC7: 1, 0xC8: 2, 0xC9: 4, 0xD9: 1, 0xDA: 2, 0xDB: 4}
 
 
 def check_msgpack(data: bytes, settings: Settings) -> None:
     short = _msgpack_short_values()
-    tokens = re.compile(short, re.DOTALL)
-    run = re.compile(rb"(?:[\0-\x7f]{1,16}+|%s){1,16384}+" % short, re.DOTALL)
+    tokens = re.compile(b"%s|(%s)" % (_FLOAT, short), re.DOTALL)  # a float gives b"", so that all are counted as one
+    run = re.compile(rb"(?:%s|[\0-\x7f]{1,16}+|%s){1,16384}+" % (_FLOAT, short), re.DOTALL)
     size, position = len(data), 0
     while position < len(data):
         if match := run.match(data, position):
@@ -46,7 +47,7 @@ def check_msgpack(data: bytes, settings: Settings) -> None:
 
 
 def _msgpack_size(tokens: Counter[bytes], most_items: int) -> int:
-    size = strings = members = 0
+    size, strings, members = tokens.pop(b"", 0) * NUMBER_BYTES, 0, 0
     for token, count in tokens.items():
         tag = token[0]
         items = tag & 15 if tag < 0xA0 else min(int.from_bytes(token[1:]), most_items)

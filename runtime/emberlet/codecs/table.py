@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
+from math import hypot
 from typing import Any
 
 import numpy as np
@@ -116,12 +117,7 @@ class Table:
     def numbers(self, column: int) -> list[Any]:
         """Missing values, where they are allowed, are None."""
         self._number_columns.add(column)
-        if self._has_room_for(NUMBER_BYTES) and not self._cells.few_rows:
-            with suppress(ValueError):
-                values = list(chain.from_iterable(map(self._plain_numbers, self._texts(column))))
-                if max(map(abs, filter(None, values)), default=0) < _LONGEST_INTEGER:
-                    return values
-        return self._read(self._cells, column, self._number, NUMBER_BYTES)
+        return self._plain_column(column) or self._read(self._cells, column, self._number, NUMBER_BYTES)
 
     def floats(self, column: int) -> np.ndarray:
         """The same as float64, with NaN for a missing value."""
@@ -141,6 +137,9 @@ class Table:
 
     def inferred(self, column: int) -> list[Any]:
         """Numbers if the whole column is numbers, else text."""
+        if (values := self._plain_column(column)) and any(value is not None for value in values):
+            self._number_columns.add(column)
+            return values
         texts = self.texts(column)
         cells = [cell for cell in set(texts) if cell.lower() not in MISSING]
         others = [cell for cell in cells if not is_number(cell)]
@@ -191,6 +190,15 @@ class Table:
     def _has_room_for(self, value_bytes: int) -> bool:
         """Whether a column is short enough not to need its equal values shared."""
         return len(self.lines) * value_bytes * _UNSHARED_PART <= self.settings.max_queue_mb * MEBIBYTE
+
+    def _plain_column(self, column: int) -> list[Any] | None:
+        """The numbers of a long column, if all are as JSON writes them."""
+        if self._has_room_for(NUMBER_BYTES) and not self._cells.few_rows:
+            with suppress(ValueError):
+                values = list(chain.from_iterable(map(self._plain_numbers, self._texts(column))))
+                if hypot(*filter(None, values)) < _LONGEST_INTEGER:  # which is no less than the largest, and quicker
+                    return values
+        return None
 
     def _plain_floats(self, part: str | Grid, file_column: int) -> np.ndarray:
         if isinstance(part, Grid):

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from itertools import chain, repeat
 from typing import Any
 
@@ -46,14 +46,22 @@ def _records(columns: Mapping[Any, Any]) -> list[dict[Any, Any]]:
     return list(map(dict, map(zip, repeat(tuple(columns)), zip(*cells, strict=True))))
 
 
-def as_columns(maps: list[Any]) -> dict[Any, np.ndarray] | None:
-    """Maps of floats that all have the same keys, such as a classifier's scores. None for any other list."""
+def as_columns(maps: list[Any], kinds: Container[type] = (float,)) -> dict[Any, np.ndarray] | None:
+    """Maps that all have the same keys, such as a classifier's scores, each with values of one of those types.
+
+    None for any other list.
+    """
     if set(map(type, maps)) != {dict} or set(map(len, maps)) != {len(maps[0])}:
         return None
     columns = {key: list(map(dict.get, maps, repeat(key))) for key in maps[0]}
-    if any(set(map(type, column)) != {float} for column in columns.values()):
+    if any(type(column[0]) not in kinds or len(set(map(type, column))) > 1 for column in columns.values()):
         return None
-    return {key: np.array(column) for key, column in columns.items()}
+    try:
+        return {
+            key: np.array(cells, object if type(cells[0]) is str else type(cells[0])) for key, cells in columns.items()
+        }
+    except OverflowError:
+        return None
 
 
 def is_long(value: Any) -> bool:
@@ -122,7 +130,7 @@ def plain(value: Any) -> Any:
     if type(value) is dict:
         return {key if isinstance(key, tuple) else plain(key): plain(item) for key, item in value.items()}
     if type(value) is list:
-        return [plain(item) for item in value]
+        return value.copy() if _PLAIN_TYPES.issuperset(map(type, value)) else [plain(item) for item in value]
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return value.tolist()
     return plain(simplify(value))

@@ -62,13 +62,12 @@ class EntityHead:
             found = [
                 entity
                 for window, logits in zip(*item, strict=True)
-                for entity in self._entities(window, logits, options.aggregation_strategy)
-                if entity["entity_group"] not in ignored
+                for entity in self._entities(window, logits, options.aggregation_strategy, ignored)
             ]
             answers.append(_without_overlaps(found) if len(item.sources) > 1 else found)
         return answers
 
-    def _entities(self, window: Window, logits: np.ndarray, strategy: str) -> Iterator[Record]:
+    def _entities(self, window: Window, logits: np.ndarray, strategy: str, ignored: set[str]) -> Iterator[Record]:
         text, _, *by_tokens = window.whole
         starts, ends, begins_word = (values[window.tokens].tolist() for values in by_tokens)
         if not starts:
@@ -85,8 +84,9 @@ class EntityHead:
             if self._begins[label] or self._groups[label] != self._groups[before]
         )
         for first, stop in pairwise((0, *changes, len(labels))):
-            if (start := starts[edges[first]]) < (end := ends[edges[stop] - 1]):
-                name, score = self._names[labels[first]], best[first:stop].mean()
+            name = self._names[labels[first]]
+            if name not in ignored and (start := starts[edges[first]]) < (end := ends[edges[stop] - 1]):
+                score = best[first] if stop == first + 1 else best[first:stop].mean()
                 yield {"entity_group": name, "score": score, "word": text[start:end], "start": start, "end": end}
 
 

@@ -64,6 +64,7 @@ class Locator:
         self._added = [token["content"] for token in file.get("added_tokens") or ()]
         self._by_byte = compile_tokenizer(orjson.dumps(_by_byte(file, self._is_byte_level)).decode())
         self._visible = lru_cache(maxsize=8192)(self._visible_alone)
+        self._spelling = lru_cache(maxsize=8192)(self._spell)
 
     def locate(self, text: str) -> Located:
         """Raises ValueError for a text that the tokenizer refuses."""
@@ -80,8 +81,10 @@ class Locator:
         return Located(text, ids, np.append(starts, len(text))[first], np.append(0, ends)[last], spans[:, 2] > 0)
 
     def _normalize(self, text: str, *, is_alone: bool = False) -> _Normalized:
+        if (ids := np.array(self._by_byte.encode(text).ids, np.int64)).max(initial=0) < _ADDED:
+            return _Normalized(ids.astype(np.uint8).tobytes(), (ids < _INSIDE_WORD).tobytes() + b"\1", {})
         data, word_starts, added = bytearray(), bytearray(), {}
-        for token in self._by_byte.encode(text).ids:
+        for token in ids.tolist():
             if token < _ADDED:
                 data.append(token % _INSIDE_WORD)
                 word_starts.append(token < _INSIDE_WORD)
@@ -121,7 +124,7 @@ class Locator:
                 raise _lost()
             yield start, end, bool(word_starts[start]) or data.startswith(_SPACES, start)
 
-    def _spelling(self, token: int, *, is_first: bool) -> bytes:
+    def _spell(self, token: int, *, is_first: bool) -> bytes:
         name = self._tokenizer.compiled.id_to_token(token).removesuffix(self._suffix)
         if self._has_byte_tokens and (byte := _BYTE_TOKEN.fullmatch(name)):
             return bytes.fromhex(byte[1])
@@ -130,6 +133,8 @@ class Locator:
 
     def _origins(self, text: str, visible: str) -> tuple[np.ndarray, np.ndarray]:
         """For each of the normalised text's visible characters, the start and the end of what it was made from."""
+        if "".join(alone := list(map(self._visible, text))) == visible:  # as usual, no character depends on another
+            return _origins_by_size(text, np.fromiter(map(len, alone), np.int64, len(text)))
         starts, ends, start, misses = list[int](), list[int](), 0, 0
         while start < len(text):
             for end in _possible_ends(text, start):
@@ -148,6 +153,18 @@ class Locator:
         if len(starts) < len(visible):
             raise _lost()
         return np.array(starts, np.int64), np.array(ends, np.int64)
+
+
+def _origins_by_size(text: str, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`sizes` are how many visible characters each of the text's became."""
+    starts = np.arange(len(text)).repeat(sizes)
+    ends = starts + 1
+    if marks := set(filter(_is_mark, set(text))):
+        lasts = sizes.cumsum() - 1
+        for place in np.flatnonzero((sizes == 0) & (lasts >= 0)).tolist():
+            if text[place] in marks and ends[lasts[place]] == place:
+                ends[lasts[place]] += 1  # an accent stays with its letter
+    return starts, ends
 
 
 def _possible_ends(text: str, start: int) -> Iterator[int]:

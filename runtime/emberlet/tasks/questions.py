@@ -113,7 +113,9 @@ def _spans(window: Window, firsts: np.ndarray, lasts: np.ndarray, options: Optio
     first, more = np.divmod(np.arange(count * (longest := min(options.max_answer_len, count))), longest)
     first, last = first[first + more < count], (first + more)[first + more < count]
     scores = firsts[first] * lasts[last]
-    for span in np.argsort(-scores, kind="stable")[: _spans_kept(options)]:
+    kept = min(_spans_kept(options), len(scores))
+    best = np.flatnonzero(~(-scores > np.partition(-scores, kept - 1)[kept - 1]))  # so that only those are sorted
+    for span in best[np.argsort(-scores[best], kind="stable")[:kept]]:
         if (start := int(starts[first[span]])) < (end := int(ends[last[span]])):
             yield float(scores[span]), start, end
 

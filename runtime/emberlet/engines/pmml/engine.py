@@ -43,8 +43,8 @@ class PmmlEngine(Engine):
     def run(self, inputs: Mapping[str, Any], on_cancel: OnCancel) -> dict[str, Any]:
         rows = list(zip(*(field.cells(inputs[field.name].reshape(-1)) for field in self._fields), strict=True))
         scored = self._evaluator.score(self._names, rows)
-        for number, row in enumerate(rows):
-            if any(column[number] is None for column in scored.values()):  # all that it says of an invalid value
+        for number, (row, *answers) in enumerate(zip(rows, *scored.values(), strict=True)):
+            if None in answers:  # all that it says of an invalid value
                 self._refuse_invalid(number, row)
             if None in row and self._lacks_prediction(row, [scored[name][number] for name in self._chances]):
                 for column in scored.values():

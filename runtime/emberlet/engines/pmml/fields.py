@@ -38,6 +38,8 @@ class Field:
             wanted, fits = "true or false", (column == 0) | (column == 1)
         if (wrong := ~(fits | np.isnan(column))).any():
             raise InputError(f"instance {wrong.argmax()}, field {self.name!r}: {column[wrong][0]} is not {wanted}")
+        if self.type in ("double", "float") and fits.all():
+            return list(column.tolist())
         convert = {"integer": int, "boolean": bool}.get(self.type, float)
         return [None if math.isnan(cell) else convert(cell) for cell in column.tolist()]
 

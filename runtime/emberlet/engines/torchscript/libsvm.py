@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,9 @@ from emberlet.core.errors import InputError, brief
 _VALUE = r"([+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][+-]?\d+)?)"
 _PLAIN = re.compile(rf"()(\d{{1,18}}):{_VALUE}", re.ASCII)
 _WITH_FIELD = re.compile(rf"(\d{{1,18}}):(\d{{1,18}}):{_VALUE}", re.ASCII)
+_NUMBER = r"[+-]?+\d++(?:\.\d*+)?+(?:[eE][+-]?\d++)?+"
+# A line as programs write it, by whether it has fields. The group holds all but its label.
+_USUAL_LINES = [re.compile(rf"{_NUMBER}((?: (?:\d{{1,9}}+:){{{n}}}{_NUMBER})++)", re.ASCII) for n in (1, 2)]
 _LARGEST = float(np.finfo(np.float32).max)
 
 
@@ -26,6 +30,8 @@ class Entries(NamedTuple):
 
 def parse_lines(lines: Iterable[str], *, has_fields: bool, most_features: int | None, first: int = 1) -> Entries:
     """A line's label is not used, and may be left out. `first` is the index that the first feature is written with."""
+    if entries := _plain_entries(lines := list(lines), has_fields, most_features, first):
+        return entries
     pattern, form = (_WITH_FIELD, "field:index:value") if has_fields else (_PLAIN, "index:value")
     rows, features, values, fields = [], [], [], []
     for number, line in enumerate(lines):
@@ -48,3 +54,17 @@ def parse_lines(lines: Iterable[str], *, has_fields: bool, most_features: int | 
     return Entries(
         np.array(rows, np.int64), np.array(features, np.int64), np.array(values, np.float32), np.array(fields, np.int64)
     )
+
+
+def _plain_entries(lines: list[str], has_fields: bool, most_features: int | None, first: int) -> Entries | None:
+    """A quick way for usual lines that are all valid. None for any others."""
+    pairs = [match[1] for match in map(_USUAL_LINES[has_fields].fullmatch, lines) if match]
+    if not 0 < len(lines) == len(pairs):
+        return None
+    words = chain.from_iterable(text.replace(":", " ").split() for text in pairs)
+    *fields, indices, values = np.fromiter(map(float, words), np.float64).reshape(-1, 2 + has_fields).T
+    features = indices.astype(np.int64) - first
+    if features.min() < 0 or features.max() >= (most_features or np.inf) or abs(values).max() > _LARGEST:
+        return None
+    rows = np.arange(len(lines)).repeat([text.count(" ") for text in pairs])
+    return Entries(rows, features, values.astype(np.float32), fields[0].astype(np.int64) if fields else 0 * rows)

@@ -205,7 +205,7 @@ def _are_dicts_of(records: list[Any], size: int) -> bool:
     return set(map(type, records)) == {dict} and set(map(len, records)) == {size}
 
 
-def numbers_in(records: list[Any], names: Sequence[str]) -> np.ndarray | None:
+def numbers_in(records: Sequence[Any], names: Sequence[str]) -> np.ndarray | None:
     """Those keys' values as a float64 matrix, with NaN for None. None unless every record has such a value for each."""
     get, matrix = itemgetter(*names), np.empty((len(records), len(names)))
     pack, step = struct.Struct(f"{len(names)}d").pack, _BLOCK // len(names) + 1

@@ -11,6 +11,7 @@ from emberlet.core.errors import InputError, brief, listing
 from emberlet.core.signature import Port
 from emberlet.engines.sparse import SparseRows
 from emberlet.handlers.arrays import BadValue, to_array
+from emberlet.handlers.graph.columns import numbers_in
 
 SPARSE_KEYS = ("sparseIndices", "sparseValues")
 _VECTOR_FORMS = 'a list of numbers, {"values": […], "key": NAME} or {"sparseIndices": […], "sparseValues": […]}'
@@ -33,18 +34,21 @@ def vector_instance(item: Any) -> Instance:
     if type(item) is not dict:
         return Instance(item)
     if not item.keys().isdisjoint(SPARSE_KEYS):
-        if all(type(item.get(key)) is list for key in SPARSE_KEYS):
+        indices, values = map(item.get, SPARSE_KEYS)
+        if type(indices) is list and type(values) is list:
+            if len(item) == len(SPARSE_KEYS):
+                return Instance(Sparse(indices, values))
             others = [value for key, value in item.items() if key not in SPARSE_KEYS]
             if len(others) <= 1 and not any(isinstance(value, list | dict) for value in others):
-                return Instance(Sparse(*(item[key] for key in SPARSE_KEYS)), _name(others))
+                return Instance(Sparse(indices, values), _name(others))
         return Instance(item)
     return unwrapped(item, list)
 
 
 def unwrapped(item: dict[str, Any], kind: type) -> Instance:
     """A value may be wrapped in an object whose other member, if any, is its name. What they are called is free."""
-    inner = [value for value in item.values() if isinstance(value, list | dict)]
-    if len(item) > 2 or len(inner) != 1 or type(inner[0]) is not kind:
+    inner = [value for value in item.values() if isinstance(value, list | dict)] if len(item) <= 2 else []
+    if len(inner) != 1 or type(inner[0]) is not kind:
         return Instance(item)
     return Instance(inner[0], _name([value for value in item.values() if value is not inner[0]]))
 
@@ -74,17 +78,26 @@ def read_vectors(values: Sequence[Any], port: Port) -> np.ndarray | SparseRows:
 
 def read_fields(values: Sequence[Any], ports: Sequence[Port]) -> dict[str, np.ndarray]:
     """Each value is read as its own field's type. Fields that the model does not use are ignored."""
+    names = {port.name for port in ports}
     for number, value in enumerate(values):
+        if type(value) is dict and value.keys() >= names:
+            continue
         if not isinstance(value, Mapping):
             fields = listing(port.name for port in ports)
             raise InputError(f"instance {number} is {brief(value)}; expected an object with the fields {fields}")
         if absent := [port.name for port in ports if port.name not in value]:
             raise InputError(f"instance {number} lacks the field {listing(absent)}; send null for a missing value")
     columns = {}
-    for port in ports:
+    if (doubles := [port.name for port in ports if port.dtype == "float64"]) and (
+        matrix := numbers_in(values, doubles)
+    ) is not None:
+        columns = dict(zip(doubles, matrix.T, strict=True))
+    for port in [port for port in ports if port.name not in columns]:
         cells = [value[port.name] for value in values]
         if port.dtype == "string":
-            columns[port.name] = np.array([_text(cell, number, port) for number, cell in enumerate(cells)], object)
+            if set(map(type, cells)) != {str}:
+                cells = [_text(cell, number, port) for number, cell in enumerate(cells)]
+            columns[port.name] = np.array(cells, object)
         else:
             rows = [[None if cell == "" else cell] for cell in cells]
             columns[port.name] = _numbers(rows, port.dtype, f"field {port.name!r}", positions=False)

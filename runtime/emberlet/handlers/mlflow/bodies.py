@@ -3,7 +3,10 @@
 import json
 from base64 import b64encode
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
+
+import orjson
 
 from emberlet import codecs
 from emberlet.codecs.body import Body
@@ -55,7 +58,7 @@ class RequestReader:
             value = {"dataframe_split": {"columns": self._names, "data": value}}
         elif keys.isdisjoint(_CHAT_KEYS) or any(type(value[key]) is list for key in keys & {"prompt"}):
             value = {"inputs": value}
-        return json.dumps(value, default=_as_json), has_envelope
+        return _dumps(value), has_envelope
 
     def schema(self) -> Schema:
         """By columns, so that the other protocols send all of a request's rows in one call."""
@@ -88,6 +91,15 @@ def _column(table: Table, place: int, kind: str) -> list[Any]:
     if kind == "boolean":
         return [bool(cell) if cell in (0, 1) else cell for cell in table.numbers(place)]
     return table.numbers(place) if kind in _TYPES else table.inferred(place)
+
+
+def _dumps(value: Any) -> str:
+    """orjson is ten times as quick, but writes NaN as null."""
+    with suppress(TypeError, ValueError):
+        text = orjson.dumps(value, _as_json, orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS)
+        if b"null" not in text or orjson.loads(text) == value:
+            return text.decode()
+    return json.dumps(value, default=_as_json)
 
 
 def _as_json(value: Any) -> Any:

@@ -9,7 +9,10 @@ from io import StringIO
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from emberlet import codecs
+from emberlet.codecs.values import is_from, simplify
 from emberlet.core.errors import InputError, ModelError, unknown_name
 from emberlet.core.logs import log
 from emberlet.core.messages import Description, Measurement
@@ -87,6 +90,8 @@ class PyfuncHandler:
         return encode_result(call, {"predictions": result} if call.state else result)
 
     def postprocess_value(self, call: Call) -> Any:
+        if _is_only_numbers(call.value):  # MLflow would give the same, slowly
+            return simplify(call.value)
         self._server.predictions_to_json(call.value, text := StringIO())
         return json.loads(text.getvalue())["predictions"]
 
@@ -110,6 +115,13 @@ def _check(model: ModelFolder, settings: Settings) -> None:
     if (settings.max_batch_size or 1) > 1:
         log.warning("%s is not batched: %s takes one request at a time", model.name, PYFUNC_HANDLER)
     check_python(model.path, sys.version_info[:2])
+
+
+def _is_only_numbers(result: Any) -> bool:
+    """An array of them, or a DataFrame of them whose columns have names."""
+    is_frame = is_from(result, "pandas") and hasattr(result, "columns") and set(map(type, result.columns)) == {str}
+    dtypes = list(result.dtypes) if is_frame else [result.dtype] if type(result) is np.ndarray else [None]
+    return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
 
 
 def _cause(error: Exception) -> str:
