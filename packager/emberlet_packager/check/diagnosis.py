@@ -6,6 +6,7 @@ import sys
 from emberlet.model.hints import MARK, hint_for
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Finding, failure
+from emberlet_packager.samples.conditions import masked
 
 _FRAME = re.compile(r'File ".*?/opt/(?:emberlet/models/[^/]+|ml/model|ml/models/[^/]+/model)/(.+?)", line (\d+)')
 # The runtime's, which is for a laptop or goes into the fix.
@@ -114,6 +115,7 @@ def slow_start_fix(options: CheckOptions) -> str:
 
 def diagnose(what: str, error: str, options: CheckOptions, traceback: str = "", output: str = "") -> Finding:
     """`what` went wrong with `error`. `output` is the last that a process printed before it ended."""
+    error, traceback, output = (masked(text, options.stand_ins) for text in (error, traceback, output))
     for advice in _NO_ADVICE:
         error = error.partition(advice)[0]
     # Quoted source lines could look like any cause. Of chained exceptions, the last one counts first.

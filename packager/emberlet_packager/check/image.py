@@ -12,6 +12,7 @@ from emberlet.model.config import CONFIG_FILE, Config, Overrides, Sample, read_c
 from emberlet_packager.check import image_form, variables
 from emberlet_packager.check.emulator import ServedModel
 from emberlet_packager.check.evaluate import evaluate
+from emberlet_packager.check.interpreter import run_at_start
 from emberlet_packager.check.measure import SampleRun, measure
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Finding, Report, failure, size, warning
@@ -19,8 +20,10 @@ from emberlet_packager.check.rootfs import RootFolder, unpacked_bytes
 from emberlet_packager.check.sandbox import Container, require_posix, special_mounts, why_no_sandbox
 from emberlet_packager.check.server_emulator import sagemaker_folder
 from emberlet_packager.image.base import load_base, locate_base
+from emberlet_packager.image.layout import HOME
 from emberlet_packager.image.oci import MACHINES, BaseError, Image
 from emberlet_packager.image.store import Store
+from emberlet_packager.samples import program_watch
 from emberlet_packager.stage import StagedModel
 from emberlet_packager.system.prefix import DEFAULT_PATH
 
@@ -88,6 +91,9 @@ def run_image(
     for file in map(Path, ("/etc/hosts", "/etc/resolv.conf")):  # as a container engine does
         if file.is_file():
             root.copy_in(file, str(file))
+    for version in root.find(f"{HOME}/lib").glob("python3.*"):
+        site_packages = root.make_folder(f"{HOME}/lib/{version.name}/site-packages")
+        run_at_start(site_packages, Path(program_watch.__file__), ([], [], True))
     if options.rules.unknown_user:
         root.disown()
     entry_point, command = (image.settings.get(key) or () for key in ("Entrypoint", "Cmd"))

@@ -46,6 +46,16 @@ def make_interpreter(folder: Path, requirements: Sequence[str]) -> Interpreter:
     return Interpreter(python, site_packages, [folder, *prefix, runtime, *sources, *base], environment)
 
 
+def run_at_start(site_packages: Path, script: Path, arguments: tuple[object, ...]) -> None:
+    """Each process, workers too, will call the script's `install`."""
+    module = f"_emberlet_{script.stem}"
+    files = {"py": script.read_text(encoding="utf-8"), "pth": f"import {module}; {module}.install(*{arguments!a})\n"}
+    for suffix, text in files.items():
+        (file := site_packages / f"{module}.{suffix}").unlink(missing_ok=True)  # in an image it could be a link
+        file.write_text(text, encoding="utf-8")
+        file.chmod(0o644)
+
+
 def _site_packages(prefix: Path) -> Path:
     return Path(sysconfig.get_path("purelib", "venv", {"base": str(prefix)}))
 

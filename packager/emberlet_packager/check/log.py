@@ -1,9 +1,12 @@
 """Reads what the model's process printed."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from emberlet_packager.samples.program_watch import NOTICE
 
 _TAIL_LINES = 8
 
@@ -19,6 +22,9 @@ class Log:
         """From the runtime's "Ready" line, which comes when the load ends."""
         found = (record.get("phases_ms") for record in self._read(0)[0])
         return next((phases for phases in found if isinstance(phases, dict)), {})
+
+    def absent_programs(self) -> list[str]:
+        return sorted({found[1] for line in self._read(0)[1] if (found := re.search(f"{NOTICE}([^,]+),", line))})
 
     def tail(self, mark: int) -> str:
         """The last lines since `mark` that are not the runtime's records."""

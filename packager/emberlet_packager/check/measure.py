@@ -8,6 +8,7 @@ from pathlib import Path
 
 from emberlet.core.messages import Request
 from emberlet.model.config import Sample
+from emberlet.model.hints import system_package_advice
 from emberlet.settings.parsers import keys
 from emberlet_packager import progress
 from emberlet_packager.check.diagnosis import SLOW_CALL_FIX, diagnose, slow_start_fix
@@ -15,7 +16,7 @@ from emberlet_packager.check.emulator import Response, RuntimeFailure, ServedMod
 from emberlet_packager.check.lambda_emulator import LambdaEmulator
 from emberlet_packager.check.log import Log
 from emberlet_packager.check.options import CheckOptions
-from emberlet_packager.check.report import Finding, failure
+from emberlet_packager.check.report import Finding, failure, warning
 from emberlet_packager.check.sandbox import Container, Exited, State, open_sandbox
 from emberlet_packager.check.server_emulator import ServerEmulator
 from emberlet_packager.samples.running import request_for
@@ -70,6 +71,10 @@ def measure(container: Container, served: Sequence[ServedModel], options: CheckO
         with suppress(Exited):
             measured.usage = sandbox.state("kill")
     measured.phases_ms = log.phases_ms()
+    for program in log.absent_programs():
+        if not any(f"the program {program}." in finding.fix for finding in measured.findings):
+            message = f"The model tried to run {program}, which its image lacks, so its answers may be wrong."
+            measured.findings.append(warning("missing-program", message, system_package_advice(program)))
     return measured
 
 

@@ -12,7 +12,7 @@ from emberlet_packager.archive.files import link_or_copy
 from emberlet_packager.check import compatibility, decoding, variables
 from emberlet_packager.check.emulator import ServedModel
 from emberlet_packager.check.evaluate import evaluate
-from emberlet_packager.check.interpreter import Interpreter, make_interpreter
+from emberlet_packager.check.interpreter import Interpreter, make_interpreter, run_at_start
 from emberlet_packager.check.measure import measure
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Finding, Report, failure, warning
@@ -67,7 +67,8 @@ def check_models(
     own = interpreter.environment._replace(python=interpreter.python, entries=None)
     programs = programs_for(system_packages_of(models), in_base, own, {}, scratch / "python")
     interpreter.folders.extend(filter(None, [programs.prefix]))
-    _run_at_start(interpreter, Path(program_watch.__file__), programs.watch)
+    if programs.watch:
+        run_at_start(interpreter.site_packages, Path(program_watch.__file__), programs.watch)
     environment = programs.variables | {"PYTHONDONTWRITEBYTECODE": "1", "PYTHONUNBUFFERED": "1"}
     environment |= options.server_config.write_for_samples(interpreter.python.parent)  # the sandbox can see it there
     is_mounted = options.target == "sagemaker" and len(models) == 1
@@ -123,15 +124,8 @@ def _guard(
     writable = [os.path.realpath(folder) + os.sep for folder in (temp, "/tmp", "/dev")] if rules.unknown_user else None
     read_only = [*places] * rules.read_only_model + [home, scratch / "python"] * rules.unknown_user
     arguments = (writable, [f"{path}{os.sep}" for path in read_only], rules.network, rules.shared_memory)
-    _run_at_start(interpreter, INSIDE / "guard.py", (*arguments, not rules.unknown_user))
+    run_at_start(interpreter.site_packages, INSIDE / "guard.py", (*arguments, not rules.unknown_user))
     return {"TMPDIR": str(temp), "HOME": str(home), "SAGEMAKER_BASE_DIR": str(scratch / "root/opt/ml")}
-
-
-def _run_at_start(interpreter: Interpreter, script: Path, arguments: tuple[object, ...]) -> None:
-    """Each process, workers too, will call the script's `install`."""
-    module = f"_emberlet_{script.stem}"
-    shutil.copy(script, interpreter.site_packages / f"{module}.py")
-    (interpreter.site_packages / f"{module}.pth").write_text(f"import {module}; {module}.install(*{arguments!a})\n")
 
 
 def _not_enforced(reason: str, rules: Rules) -> Finding:

@@ -12,8 +12,6 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from emberlet.model.config import read_config
-from emberlet.model.folder import ModelFolder
 from emberlet_packager.image.files import File, Files
 from emberlet_packager.image.layout import Python
 from emberlet_packager.image.wheels import by_package, with_true_records
@@ -102,8 +100,7 @@ def _unused(package: str, paths: Collection[str], uses: Uses, wanted: Collection
 
 def _may_run_code(model: StagedModel) -> bool:
     """A pickle may hold any."""
-    has_code = ModelFolder(model.name, model.folder, read_config(model.folder)).has_code
-    return has_code or model.engine not in _ENGINES_WITHOUT_CODE
+    return model.engine not in _ENGINES_WITHOUT_CODE or any(model.folder.rglob("*.py"))
 
 
 def _with_dependencies(listed: Collection[str], packages: Mapping[str, Mapping[str, File]]) -> set[str]:

@@ -31,6 +31,13 @@ def samples_under(conditions: Conditions) -> Iterator[None]:
         _current.reset(token)
 
 
+def masked(text: str, stand_ins: Mapping[str, str]) -> str:
+    """An error may quote a stand-in, which may be a real secret."""
+    for name, value in stand_ins.items():
+        text = text.replace(value, f"<{name}>") if len(value) >= _SHORTEST_TELLING else text
+    return text
+
+
 def refuse_stand_ins(answer: bytes, sample: str) -> None:
     """For an answer that is about to be stored."""
     for name, value in current_conditions().stand_ins.items():

@@ -24,7 +24,7 @@ _ASKED_ON_MACOS = ("sysctl", "sw_vers") * (sys.platform == "darwin")  # by libra
 
 class Programs(NamedTuple):
     variables: dict[str, str]
-    watch: tuple[list[str], list[str], bool]  # the arguments of `program_watch.install`
+    watch: tuple[list[str], list[str], bool] | None  # the arguments of `program_watch.install`
     prefix: Path | None  # of the system packages
 
 
@@ -38,7 +38,7 @@ def programs_for(
     """`variables` have this machine's search paths. While the base is unknown, nothing is hidden."""
     prefix, path = local_prefix(system_packages), variables.get("PATH", DEFAULT_PATH)
     if os.name == "nt" or (system_packages and not prefix):
-        return Programs({"PATH": path}, ([], [], False), None)
+        return Programs({"PATH": path}, None, None)
     known = sorted({*(USUAL_PROGRAMS if in_base is None else in_base), *environment.programs, *_ASKED_ON_MACOS})
     folders = [folder.rstrip("/") for folder in f"{path}:{DEFAULT_PATH}".split(":") if folder]
     if in_base is not None:

@@ -16,7 +16,7 @@ from emberlet.core.messages import Request
 from emberlet.core.scratch import scratch_folder
 from emberlet.model.config import Sample, read_config
 from emberlet.serving.samples import sample_request
-from emberlet_packager.samples.conditions import current_conditions
+from emberlet_packager.samples.conditions import current_conditions, masked
 from emberlet_packager.samples.environment import Environment
 from emberlet_packager.samples.isolation import isolated
 from emberlet_packager.samples.programs import programs_for
@@ -65,7 +65,8 @@ def run_samples(
         for index, (sample, answer) in enumerate(zip(samples, result["answers"], strict=False)):
             if answer["status"] >= 400:
                 _, message, traceback = answer["failure"] or ("", f"status {answer['status']}", None)
-                raise EmberletError(f"the sample {sample.input.name} failed: {message}\n{traceback or ''}".strip())
+                problem = f"the sample {sample.input.name} failed: {message}\n{traceback or ''}".strip()
+                raise EmberletError(masked(problem, conditions.stand_ins))
             answers.append(Answer((folder / f"{index}.out").read_bytes(), answer["type"]))
         return answers
 
@@ -97,5 +98,5 @@ def run_script(
         raise EmberletError(f"{if_crashed} (exit status {status})")
     result = json.loads((folder / "result.json").read_text(encoding="utf-8"))
     if "error" in result:
-        raise EmberletError(result["error"])
+        raise EmberletError(masked(result["error"], current_conditions().stand_ins))
     return result

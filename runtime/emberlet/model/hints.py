@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from emberlet.model.system_packages import in_image
+from emberlet.core.paths import BAKED_MODELS
 
 MARK = "Hint: "
 # By the name of a program, a library or apt's package, where conda-forge's differs.
@@ -25,17 +25,22 @@ CONDA_NAMES = {
 }
 HEADLESS_OPENCV = "OpenCV's usual wheel needs a desktop's libraries. List opencv-python-headless in `requirements`."
 
+_NAME = r"(?:/[\w./+-]{1,99}/)?([\w.+-]{1,60}+)"
 _PROGRAM = (
-    r"(?s)(?:_execute_child|program_watch|os\.exec|posix_spawn).*No such file or directory: '(?:/\S*bin/)?([\w.+-]+)'",
-    r"Command '\[?'?(?:/\S*/)?([\w.+-]+)[^\n]*exit status 127",
-    r"sh: (?:line )?(?:\d+: )?(?:/\S*/)?([\w.+-]+): (?:command )?not found",
-    r"(\w+) is not installed or it's not in your PATH|Is (\w+) installed and in PATH|there is no (java) in",
+    rf"in (?:_execute_child|audit|_posix_spawn)\n(?: .*\n)*FileNotFoundError: .{{1,40}}: (?:PosixPath\()?'{_NAME}'",
+    rf"CalledProcessError: Command '\[?'?{_NAME}.*exit status 127",
+    rf"sh: (?:line )?(?:\d+: )?{_NAME}: (?:command )?not found",
+    r"\b(\w++) is not installed or it's not in your PATH|Is (\w++) installed and in PATH|there is no (java) in",
 )
 _LIBRARY = (
-    r"(lib[\w+-]+)[\w.+-]*: cannot open shared object file",
-    r"(?i)(?:unable to|failed to|could not|cannot) find (?:the )?(?:(lib\w+)\.|(\w+) shared library)",
+    r"\b(lib[\w.+-]{1,60}+): cannot open shared object file",
+    r"(?i)(?:unable to|failed to|could not|cannot) find (?:the )?(?:(lib\w++)\.|(\w++) shared library)",
 )
-_VARIABLE = r"(?s)(?:<frozen os>|/os\.py)\", line \d+, in __getitem__.*KeyError: '(\w+)'"
+_VARIABLE = r"(?:<frozen os>|/os\.py)\", line \d+, in __getitem__\n(?: .*\n)*KeyError: '(\w+)'"
+_LEFT_OUT = (
+    r"No module named '(onnxruntime|PIL)\b|cannot import name '\w+' from '(onnxruntime)'",
+    r"(boto)(?:core|3)\.exceptions\.(?:UnknownService|ResourceNotExists)Error",
+)
 
 
 class Hint(NamedTuple):
@@ -56,8 +61,8 @@ def hint_for(trace: str) -> Hint | None:
             f"The variable {name} is not set. If it is a secret, deploy with --secret {name}=ARN, and give pack, "
             f"build, check and deploy --stand-in {name}=VALUE. Otherwise set it, as with --env {name}=VALUE.",
         )
-    if in_image() and (module := _first((r"No module named '(onnxruntime|PIL)\b", "(UnknownServiceError)"), trace)):
-        package = {"PIL": "pillow", "UnknownServiceError": "boto3"}.get(module, module)
+    if f"{BAKED_MODELS.parent}/lib/" in trace and (module := _first(_LEFT_OUT, trace)):
+        package = {"PIL": "pillow", "boto": "boto3"}.get(module, module)
         advice = f"This image has only what its own models use. Build it with --requirement {package} to get all of it."
         return Hint("missing-requirement", advice)
     return None

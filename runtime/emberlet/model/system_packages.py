@@ -17,10 +17,6 @@ EXTRA_LIBRARIES = "lib-extra"
 SUMMARY = "emberlet.json"
 
 
-def in_image() -> bool:
-    return Path(sys.prefix) == BAKED_MODELS.parent
-
-
 def package_name(spec: str) -> str:
     return re.split(r"[ =<>!~]", spec, maxsplit=1)[0].lower()
 
@@ -37,7 +33,7 @@ def activate(model: str, specs: tuple[str, ...]) -> None:
         _find_libraries_in(prefix / EXTRA_LIBRARIES)
     if not (absent := [spec for spec in specs if package_name(spec) not in installed]):
         return
-    if in_image():
+    if Path(sys.prefix) == BAKED_MODELS.parent:
         advice = "Build it with " + " ".join(f"--system-package {shlex.quote(spec)}" for spec in absent)
         log.warning("%s lists system packages that this image was built without. %s", model, advice)
     else:

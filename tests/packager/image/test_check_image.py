@@ -62,7 +62,7 @@ def test_a_built_image_runs_from_its_own_entry_point(check, build, digits, debia
 def test_a_foreign_image_gets_only_the_static_checks(build_environment, tmp_path):
     done = emberlet("check", "--image", FOREIGN.save(tmp_path / "i.tar"), "--target", "lambda", env=build_environment)
     words = " ".join(done.stdout.split())
-    assert f"The image is for linux/{bases.OTHER_ARCHITECTURE}" in words
+    assert f"because it is for linux/{bases.OTHER_ARCHITECTURE}" in words
     assert "does not show the form that a push will give" in words
     assert words.endswith("Not run, but passed the static checks with 2 warnings.")
 

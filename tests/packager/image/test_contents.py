@@ -1,0 +1,115 @@
+"""What an image gains by `system_packages`, what it is spared, and the check of it before a push."""
+
+import gzip
+import re
+
+import pytest
+
+from emberlet.model.config import Overrides
+from emberlet_packager.check.built import check_built
+from emberlet_packager.check.options import CheckOptions
+from emberlet_packager.check.sandbox import sandbox_folder
+from emberlet_packager.image.saved import read_saved_image
+from emberlet_packager.image.store import Store
+from emberlet_packager.image.trimming import AWS_SERVICES
+from emberlet_packager.stage import stage_model
+from support import bases
+from support.models import write_folder
+from support.tools import ROOT, emberlet, require
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-debian")]
+
+SYSTEM, SITE_PACKAGES = "opt/emberlet/system", "opt/emberlet/lib/python3.11/site-packages"
+STAND_IN = "s3cret-stand-in"
+WITH_SYSTEM_PACKAGES = """import ctypes, ctypes.util, os, subprocess, numpy.testing, boto3
+ctypes.CDLL("libonig.so.5"), os.environ["TOKEN"]
+boto3.client("dynamodb", "us-east-1", aws_access_key_id="a", aws_secret_access_key="b")
+class Handler:
+    def predict(self, value):
+        magic = ctypes.CDLL(ctypes.util.find_library("magic"))
+        return [subprocess.check_output(["jq", "--version"], text=True), magic.magic_version()]
+"""
+
+
+def handler(folder, code, config=""):
+    config += '\n[[samples]]\ninput = "one.json"\n'
+    return write_folder(folder, {"handler.py": code, "one.json": "1", "emberlet.toml": config})
+
+
+def calling(call):
+    return f"import subprocess\nclass Handler:\n    def predict(self, value):\n        return {call}\n"
+
+
+@pytest.fixture
+def checked(build_environment, monkeypatch):
+    """As `deploy` checks it."""
+    require("bwrap")
+    for name in ("XDG_CACHE_HOME", "UV_CACHE_DIR"):
+        monkeypatch.setenv(name, build_environment[name])
+
+    def check(built, model, **options):
+        with sandbox_folder() as scratch:
+            staged = stage_model(str(model), scratch / "model", Overrides(), verify=False)
+            return check_built(read_saved_image(built.path, None, Store()), [staged], CheckOptions(**options), scratch)
+
+    return check
+
+
+def test_system_packages_answer_in_the_image_as_in_the_samples(build, checked, debian, build_environment, tmp_path):
+    model = handler(tmp_path / "m", WITH_SYSTEM_PACKAGES, 'system_packages = ["jq", "libmagic"]')
+    stand_in = ("--stand-in", f"TOKEN={STAND_IN}")
+    emberlet("pack", model, "--record", "-o", tmp_path / "m.mar", *stand_in, env=build_environment)
+    built = build(model, "--base", debian, *stand_in)
+
+    report = checked(built, model, target="lambda", secrets=["TOKEN", "EMBERLET_API_KEYS"])
+    assert (report.findings, report.samples[0].outcome) == ([], "matches")
+    assert any(pin.startswith("oniguruma=") for pin in built.report["system_packages"])
+    with built.layer("system packages") as layer:
+        names = set(layer.getnames())
+    assert {f"{SYSTEM}/bin-named/jq", f"{SYSTEM}/lib-extra/libonig.so.5", f"{SYSTEM}/lib/libz.so.1"} <= names
+    assert not {f"{SYSTEM}/bin-named/onig-config", f"{SYSTEM}/lib-extra/libz.so.1", f"{SYSTEM}/include"} & names
+    for holds in ("system packages", "code"):
+        content = gzip.decompress(built.blob(built.digests[holds]))
+        assert STAND_IN.encode() not in content
+        assert build_environment["XDG_CACHE_HOME"].encode() not in content
+    assert STAND_IN not in str(built.config)
+    assert "conda-forge" not in build(model, "--base", debian, "--no-verify").log  # it is cached
+
+
+def test_a_program_that_the_base_lacks_is_noticed(build, build_environment, checked, debian, tmp_path):
+    require("gcc")
+    model = handler(tmp_path / "m", calling("subprocess.check_output(['as', '--version'], text=True)"))
+    refused = emberlet("build", model, "--base", debian, "-o", tmp_path / "i.tar", env=build_environment, status=1)
+    assert 'system_packages = ["as"]' in refused.stderr
+    report = checked(build(model, "--base", debian, "--no-verify"), model, target="fargate")
+    assert [(finding.level, finding.code) for finding in report.findings] == [("failure", "missing-program")]
+
+
+def test_an_image_that_cannot_run_here_says_so_and_its_programs_still_count(build, checked, tmp_path):
+    base = bases.skeleton({"usr/bin/tar": b"", "opt/other": b""}).save(tmp_path / "base.tar")
+    model = handler(tmp_path / "m", calling("[subprocess.getoutput(f'{name} --version') for name in ('tar', 'gzip')]"))
+    absent, not_run = checked(build(model, "--base", base, "--no-verify"), model, target="lambda").findings
+    assert "tried to run gzip" in absent.message
+    assert not_run.message.startswith("The image itself was not run, because ")
+
+
+def test_an_image_of_a_graph_is_spared_what_it_cannot_use(build, digits, debian, build_environment, tmp_path):
+    built = build(digits, "--base", debian, "--no-verify")
+    files = {name.removeprefix(f"{SITE_PACKAGES}/"): data for name, data in built.files("dependencies").items()}
+    unused = r"libonnxruntime\.so|onnxruntime/transformers/|numpy/.*(\.h|\.pyi|/test_\w+\.py)$|data/dynamodb/"
+    assert [name for name in files if re.search(unused, name)] == []
+    services = {name.split("/")[2] for name in files if re.match("botocore/data/.*/", name)}
+    assert {"secretsmanager", "ssm", "s3", "sts"} <= services
+    assert sum(map(len, files.values())) < 150e6
+
+    for code, package in (("import onnxruntime.quantization", "onnxruntime"), ("boto3.client('sns', 'x')", "boto3")):
+        later = handler(tmp_path / package, f"import boto3\n{code}\n{calling('1')}")
+        arguments = ("--image", built.path, "--target", "sagemaker", later)
+        report = emberlet("check", *arguments, env=build_environment, status=1).stdout
+        assert f"Build it with --requirement {package}" in " ".join(report.split())
+
+
+def test_an_image_keeps_every_service_that_the_runtime_calls():
+    sources = "".join(file.read_text() for file in (ROOT / "runtime").rglob("*.py"))
+    called = set(re.findall(r'(?:create_client|boto3\.client|\(\)\.client)\(\s*"([\w-]+)"', sources))
+    assert {"s3"} <= called <= set(AWS_SERVICES)
