@@ -3,7 +3,7 @@
 import re
 import sys
 
-from emberlet.model.hints import MARK, hint_for
+from emberlet.model.hints import MARK, Hint, hint_for
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Finding, failure
 from emberlet_packager.samples.conditions import masked
@@ -116,6 +116,9 @@ def slow_start_fix(options: CheckOptions) -> str:
 def diagnose(what: str, error: str, options: CheckOptions, traceback: str = "", output: str = "") -> Finding:
     """`what` went wrong with `error`. `output` is the last that a process printed before it ended."""
     error, traceback, output = (masked(text, options.stand_ins) for text in (error, traceback, output))
+    hint = hint_for(f"{output}\n{traceback}\n{error}")
+    if not hint and "No module named" in error and MARK in error:  # from an engine, with no traceback
+        hint = Hint("missing-requirement", error.partition(MARK)[2])
     for advice in _NO_ADVICE:
         error = error.partition(advice)[0]
     # Quoted source lines could look like any cause. Of chained exceptions, the last one counts first.
@@ -127,7 +130,7 @@ def diagnose(what: str, error: str, options: CheckOptions, traceback: str = "", 
         message += " (at {}, line {})".format(*frames[-1])
     message += f". Its last output:\n{output}" if output else "."
 
-    if hint := hint_for(f"{output}\n{traceback}\n{error}"):
+    if hint:
         return failure(hint.code, message, hint.advice + _OTHER_BASE * (hint.code == "missing-program"))
     causes = [cause for cause in _CAUSES if cause[0] != "shared-memory" or not options.rules.shared_memory]
     for evidence in (f"{blocks[-1]}\n{error}", *reversed(blocks[:-1]), output):

@@ -203,7 +203,7 @@ def test_a_system_library_that_the_base_lacks_is_named(refused, widget, skeleton
     assert [line for line in message.splitlines() if "needed by" in line] == [
         "  libgadget.so.1, needed by widget/libwidget.so"
     ]
-    assert all(words in message for words in ("--base", "Dockerfile.cpu"))
+    assert all(words in message for words in ("--base", 'system_packages = ["libgadget"]'))
 
 
 def test_a_failing_sample_stops_the_build_unless_told_otherwise(build, refused, skeleton, tmp_path):

@@ -1,18 +1,24 @@
 """What an image gains by `system_packages`, what it is spared, and the check of it before a push."""
 
 import gzip
+import io
 import re
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 from emberlet.model.config import Overrides
 from emberlet_packager.check.built import check_built
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.sandbox import sandbox_folder
+from emberlet_packager.image.layers import fingerprint
+from emberlet_packager.image.oci import MACHINES
 from emberlet_packager.image.saved import read_saved_image
 from emberlet_packager.image.store import Store
+from emberlet_packager.image.system import system_files
 from emberlet_packager.image.trimming import AWS_SERVICES
 from emberlet_packager.stage import stage_model
+from emberlet_packager.system.conda import LINUX_SUBDIRS, solve
 from support import bases
 from support.models import write_folder
 from support.tools import ROOT, emberlet, require
@@ -113,3 +119,12 @@ def test_an_image_keeps_every_service_that_the_runtime_calls():
     sources = "".join(file.read_text() for file in (ROOT / "runtime").rglob("*.py"))
     called = set(re.findall(r'(?:create_client|boto3\.client|\(\)\.client)\(\s*"([\w-]+)"', sources))
     assert {"s3"} <= called <= set(AWS_SERVICES)
+
+
+def test_system_packages_for_the_other_processor_are_the_same_from_any_cache(monkeypatch, tmp_path):
+    machine = MACHINES[f"linux/{bases.OTHER_ARCHITECTURE}"]
+    solution = solve(["zstd"], LINUX_SUBDIRS[machine], (2, 34))
+    first = system_files(solution, {}, tmp_path / "first")
+    monkeypatch.setenv("RATTLER_CACHE_DIR", str(tmp_path / "downloads"))
+    assert fingerprint(system_files(solution, {}, tmp_path / "a second place")) == fingerprint(first)
+    assert ELFFile(io.BytesIO(first["system/bin/zstd"].read()))["e_machine"] == f"EM_{machine.upper()}"
