@@ -71,6 +71,8 @@ def test_columns_are_written_as_their_records_are():
         rows = [json_codec.encode(row) for row in value]
         assert jsonlines.encode(value) == b"\n".join([*rows, b""])
         assert json_codec.encode_long(value) == b"[%s]" % b",".join(rows)
+    rows = numbers[:, 0].tolist()
+    assert csv.encode(rows).decode().split() == [",".join(map(str, row)) for row in rows]
     assert csv.encode(numbers) == b"".join(csv.encode(row[np.newaxis]) for row in numbers)
 
 

@@ -40,6 +40,8 @@ def decode(data: bytes, media: MediaType, settings: Settings) -> CsvText:
 
 def encode(value: Any, *, own_labels: bool = False) -> bytes:
     """With `own_labels`, all the text is a model's own, and none came from a request or a handler."""
+    if type(value) is list and len(value) > _FEW and _is_float_matrix(value):
+        value = np.array(value)
     if type(value) is np.ndarray and value.dtype in _QUICK_TYPES and value.size and value.ndim:
         return b"".join(map(_number_lines, blocks_of_lines(value)))
     output = BytesIO()
@@ -98,6 +100,11 @@ def _arrays_in(value: Any) -> list[np.ndarray]:
         return list(columns.values())
     is_flat = type(value) is np.ndarray and (value.dtype.kind != "O" or set(map(type, value.flat)) == {str})
     return [value] if is_flat and value.dtype.names is None else []
+
+
+def _is_float_matrix(rows: list[Any]) -> bool:
+    is_even = set(map(type, rows)) == {list} and len(set(map(len, rows))) == 1
+    return is_even and set(map(type, chain.from_iterable(rows))) == {float}
 
 
 def _number_texts(numbers: np.ndarray) -> list[str]:
