@@ -1,140 +1,262 @@
 """An AWS account on loopback: moto, with what it lacks added in front.
 
-The front expands the SAM transform with AWS's own translator, checks parameters and signatures as AWS would, and
-passes predictions to a real server. moto cannot evaluate all of a template or make every resource, so it is given
-the evaluated template with the kinds that it can make.
+moto has a stack's life, events and tags, but cannot evaluate these templates or update what they make. So the front
+expands each with SAM's translator, checks it as AWS would, works out the changes, and makes in moto the resources that
+the commands use. It also checks signatures, and passes predictions to a real server.
 """
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
-from urllib.parse import parse_qsl, urlencode
+from datetime import UTC, datetime
+from functools import cache
+from urllib.parse import parse_qsl
 from xml.sax.saxutils import escape
 
-import boto3
+import botocore.session
 import httpx
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
+from botocore.exceptions import ClientError
+from botocore.validate import validate_parameters
 from samtranslator.translator.transform import transform
 
-MADE_BY_MOTO = re.compile(
-    r"AWS::(Lambda::Function|IAM::Role|Logs::LogGroup|S3::Bucket|SQS::Queue|SageMaker::\w+|ECS::Cluster)"
-)
-_NOTHING = object()
+from infrastructure.cloudformation import Refused, Stack
+
+_PAGE = 4  # so that every list is paged
+_SESSION = botocore.session.Session()
+
+
+@cache
+def client(service, url):
+    return _SESSION.create_client(service, "us-east-1", endpoint_url=url)
+
+
+@dataclass
+class Version:
+    """A stack as a change set would leave it."""
+
+    name: str
+    text: str
+    parameters: dict
+    evaluated: Stack
+    made: dict = field(default_factory=dict)  # physical ids
+    at: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    def __getitem__(self, resource):
+        return self.evaluated[resource]
+
+    @property
+    def variables(self):
+        if "Function" in self.evaluated.resources:
+            return self["Function"]["Environment"]["Variables"]
+        if "Model" in self.evaluated.resources:
+            return self["Model"]["PrimaryContainer"]["Environment"]
+        return {
+            each["Name"]: each["Value"] for each in self["TaskDefinition"]["ContainerDefinitions"][0]["Environment"]
+        }
+
+    def fill(self, value):
+        """Puts physical ids in the place of references."""
+        return json.loads(re.sub(r"<(\w+)[.\w]*>", lambda found: self.made.get(found[1], found[1]), json.dumps(value)))
 
 
 @dataclass
 class Cloud:
     moto_url: str
     endpoint_url: str = ""  # what a stack gives as its Url
-    server_url: str = ""  # where predictions go
+    server_url: str = ""  # where predictions go, unless the stack has the variable BROKEN
     calls: list = field(default_factory=list)  # CloudFormation's actions, and `predict`
     denied: set = field(default_factory=set)
+    throttles: int = 0  # how often each action is throttled before it is first answered
+    refusals: list = field(default_factory=list)  # DescribeEvents' events, for which the next change set fails
     failures: list = field(default_factory=list)  # (resource, reason) events that the next execution ends in
-    expanded: dict = field(default_factory=dict)  # the last template's resources, evaluated
+    history: list = field(default_factory=list)  # each Version that was executed
     invocation: dict = field(default_factory=dict)  # the headers of the last prediction
-    _outputs: list = field(default_factory=list)
-    _proposed: str = ""
-    _deployed: str = ""
-    _has_failed: bool = False
+    _proposed: dict = field(default_factory=dict)
+    _deployed: dict = field(default_factory=dict)
+    _failed: list = field(default_factory=list)
+
+    @property
+    def live(self):
+        return self.history[-1]
 
     def client(self, service):
-        return boto3.client(service, endpoint_url=self.moto_url)
+        return client(service, self.moto_url)
 
     def answer(self, request):
         if request.path.startswith(("/invocations", "/predictions/", "/endpoints/", "/v1/", "/v2/")):
             return self._predict(request)
-        form = dict(parse_qsl(request.body.decode("latin-1"), keep_blank_values=True))
-        self.calls.append(action := form["Action"])
+        form = dict(parse_qsl(request.body.decode(), keep_blank_values=True))
+        self.calls.append(action := form.pop("Action"))
         if action in self.denied:
             return _error(403, "AccessDenied", f"User: tester is not authorized to perform: cloudformation:{action}")
-        if action == "GetTemplate":  # moto has only the evaluated one
-            body = f"<GetTemplateResult><TemplateBody>{escape(self._deployed)}</TemplateBody></GetTemplateResult>"
-            return 200, {}, f"<GetTemplateResponse>{body}</GetTemplateResponse>".encode()
-        if action == "ExecuteChangeSet":
-            self._deployed = self._proposed
-        if action == "CreateChangeSet":
-            self._proposed = form["TemplateBody"]
-            if complaint := self._expand(form):
-                return _error(400, "ValidationError", complaint)
-            self._has_failed = False
-        self._has_failed |= action == "ExecuteChangeSet" and bool(self.failures)
-        status, headers, body = self._pass_on(request, urlencode(form).encode())
-        if b"No updates are to be performed" in body:  # AWS makes a failed change set, as moto does if the text differs
-            form["TemplateBody"] += " "
-            status, headers, body = self._pass_on(request, urlencode(form).encode())
-        xml = body.decode()
-        if action == "DescribeStacks" and re.search("<StackStatus>(CREATE|UPDATE)_COMPLETE", xml):
-            xml = self._with_outputs(xml, form["StackName"])
-        return status, headers, (self._as_failed(xml) if self._has_failed else xml).encode()
+        if self.calls.count(action) <= self.throttles:
+            return _error(400, "Throttling", "Rate exceeded")
+        del form["Version"]
+        start = int(form.pop("NextToken", 0))
+        try:
+            result = getattr(self, f"_{botocore.xform_name(action)}", lambda form: self._moto(action, form))(form)
+        except ClientError as error:
+            return _error(400, error.response["Error"]["Code"], error.response["Error"]["Message"])
+        except Refused as error:
+            return _error(400, "ValidationError", str(error))
+        for key in result.keys() & {"Changes", "OperationEvents", "StackEvents", "StackResourceSummaries", "Stacks"}:
+            more = {"NextToken": str(start + _PAGE)} if len(result[key]) > start + _PAGE else {}
+            result |= {key: result[key][start : start + _PAGE], **more}
+        return 200, {}, _xml({f"{action}Response": {f"{action}Result": result}}).encode()
 
-    def _pass_on(self, request, body):
-        headers = {name: value for name, value in request.headers.items() if name not in ("Host", "Content-Length")}
-        reply = httpx.request(
-            request.command,
-            self.moto_url + request.path,
-            headers=headers,
-            content=body,
-            timeout=120,
-            trust_env=False,
-            verify=False,
-        )
-        kept = {name: value for name, value in reply.headers.items() if name in ("content-type", "etag")}
-        return reply.status_code, kept, reply.content
+    def serve(self, path, body, headers):
+        if "BROKEN" in self.live.variables:
+            return 500, {"Content-Type": "text/plain"}, b"\x1b[2Jout of order"
+        reply = httpx.post(self.server_url + path, content=body, headers=headers, trust_env=False, verify=False)
+        return reply.status_code, {"Content-Type": reply.headers["content-type"]}, reply.content
 
-    def _expand(self, form):
-        assert len(form["TemplateBody"]) <= 51_200
-        template = json.loads(form["TemplateBody"])
+    def _moto(self, action, arguments):
+        result = getattr(self.client("cloudformation"), botocore.xform_name(action))(**arguments)
+        return {key: value for key, value in result.items() if key != "ResponseMetadata"}
+
+    def _create_change_set(self, form):
+        text = form["TemplateBody"]
+        assert len(text) <= 51_200
         given = {form[key]: form[key.replace("Key", "Value")] for key in form if key.endswith("ParameterKey")}
-        for name in given.keys() | template["Parameters"].keys():
-            rule = template["Parameters"].get(name)
-            if not (rule and name in given and re.fullmatch(rule.get("AllowedPattern", ".*"), given[name])):
-                return f"Parameter {name} is unknown, missing or does not match its pattern"
-        template = transform(template, dict(given), None)
-        evaluate = _Evaluator(template, given)
-        self.expanded = evaluate.present(template["Resources"])
-        resources = {
-            name: {"Type": resource["Type"], "Properties": resource.get("Properties", {})}
-            for name, resource in self.expanded.items()
-            if MADE_BY_MOTO.fullmatch(resource["Type"])
-        }
-        if "Bucket" in resources:  # moto would delete it with the stack, whatever its policy
-            resources["Bucket"]["DeletionPolicy"] = "Retain"
-        self._outputs = list(evaluate.present(template["Outputs"]))
-        parameters = {name: {"Type": "String"} for name in given}
-        form["TemplateBody"] = json.dumps({"Parameters": parameters, "Resources": resources})
-        return None
+        template = json.loads(text)
+        lists = {name for name, rule in template["Parameters"].items() if rule["Type"].startswith("List")}
+        values = given | {name: given[name].split(",") for name in lists}
+        evaluated = Stack(transform(template, dict(values), None), values)
+        tags = [{"Key": form[key], "Value": form[key[:-3] + "Value"]} for key in form if re.match(r"Tags.*Key", key)]
+        kept = {key: form[key] for key in ("StackName", "ChangeSetName", "ChangeSetType")}
+        empty = json.dumps({"Description": form["ChangeSetName"], "Resources": {}})
+        made = self._moto("CreateChangeSet", kept | {"TemplateBody": empty, "Tags": tags})
+        self._proposed[made["Id"]], self._failed = Version(form["StackName"], text, given, evaluated), []
+        return made
 
-    def _with_outputs(self, xml, stack):
-        """moto works out none for a stack that came from a change set."""
-        made = self.client("cloudformation").list_stack_resources(StackName=stack)["StackResourceSummaries"]
-        values = {
-            f"{each['LogicalResourceId']}Name": each.get("PhysicalResourceId", "").split("/")[-1] for each in made
-        }
-        values["Url"] = self.endpoint_url
-        members = "".join(
-            f"<member><OutputKey>{name}</OutputKey><OutputValue>{values.get(name, 'unknown')}</OutputValue></member>"
-            for name in self._outputs
-        )
-        return re.sub("<Outputs ?/>", "", xml).replace("<StackStatus>", f"<Outputs>{members}</Outputs><StackStatus>")
+    def _describe_change_set(self, form):
+        found, after = self._moto("DescribeChangeSet", form), self._proposed[form["ChangeSetName"]]
+        before = self._deployed.get(after.name)
+        old, new = before.evaluated.resources if before else {}, after.evaluated.resources
+        changed = {name for name in old | new if old.get(name) != new.get(name)}
+        changed |= {name for name in new if after.evaluated.comes_after(name) & changed & {"Model", "TaskDefinition"}}
+        changes = [
+            {
+                "Action": "Add" if name not in old else "Modify" if name in new else "Remove",
+                "LogicalResourceId": name,
+                "ResourceType": (old | new)[name]["Type"],
+            }
+            for name in sorted(changed)
+        ]
+        found |= {"Changes": [{"ResourceChange": each} for each in changes], "Status": "CREATE_COMPLETE"}
+        if self.refusals:
+            return found | {"Status": "FAILED", "StatusReason": "The following hook(s)/validation failed"}
+        if before and (before.text, before.parameters) == (after.text, after.parameters):
+            return found | {"Status": "FAILED", "StatusReason": "No updates are to be performed."}
+        return found
 
-    def _as_failed(self, xml):
-        events = "".join(
-            f"<member><EventId>failure-{name}</EventId><LogicalResourceId>{name}</LogicalResourceId>"
-            f"<ResourceType>{self.expanded[name]['Type']}</ResourceType><PhysicalResourceId>{name}</PhysicalResourceId>"
-            f"<ResourceStatus>{'CREATE_FAILED' if reason else 'CREATE_COMPLETE'}</ResourceStatus>"
-            f"<ResourceStatusReason>{reason}</ResourceStatusReason><Timestamp>2026-01-01T00:00:00Z</Timestamp></member>"
-            for name, reason in reversed(self.failures)
-        )
-        xml = xml.replace("<StackEvents>", f"<StackEvents>{events}")
-        return xml.replace("<StackStatus>CREATE_COMPLETE", "<StackStatus>DELETE_COMPLETE")
+    def _describe_events(self, form):
+        assert form["ChangeSetName"] in self._proposed
+        result = {"OperationEvents": self.refusals}
+        model = self.client("cloudformation").meta.service_model
+        validate_parameters(result, model.operation_model("DescribeEvents").output_shape)
+        return result
+
+    def _execute_change_set(self, form):
+        after = self._proposed[form["ChangeSetName"]]
+        self._failed, self.failures = [(after, *failure) for failure in self.failures], []
+        if not self._failed:
+            self._change(self._deployed.get(after.name), after)
+            self._deployed[after.name] = after
+            self.history.append(after)
+        return self._moto("ExecuteChangeSet", form)
+
+    def _delete_stack(self, form):
+        self._change(self._deployed.pop(_name_in(form), None), None)
+        return self._moto("DeleteStack", form)
+
+    def _get_template(self, form):
+        return {"TemplateBody": self._deployed[_name_in(form)].text}
+
+    def _list_stack_resources(self, form):
+        version = self._deployed[_name_in(form)]
+        rows = [
+            {"LogicalResourceId": name, "PhysicalResourceId": version.made[name], "ResourceType": resource["Type"]}
+            for name, resource in version.evaluated.resources.items()
+        ]
+        return {"StackResourceSummaries": rows}
+
+    def _describe_stacks(self, form):
+        stacks = self._moto("DescribeStacks", form)["Stacks"]
+        for stack in stacks:
+            version = self._deployed.get(stack["StackName"])
+            if self._failed:
+                stack["StackStatus"] = "UPDATE_ROLLBACK_COMPLETE" if version else "DELETE_COMPLETE"
+            if version:
+                outputs = version.fill(version.evaluated.outputs)
+                if "Url" in outputs:
+                    outputs["Url"] = self.endpoint_url
+                stack["Outputs"] = [{"OutputKey": key, "OutputValue": value} for key, value in outputs.items()]
+                pairs = version.parameters.items()
+                stack["Parameters"] = [{"ParameterKey": key, "ParameterValue": value} for key, value in pairs]
+                stack["LastUpdatedTime"] = version.at
+        return {"Stacks": [stack for stack in stacks if form or stack["StackStatus"] != "DELETE_COMPLETE"]}
+
+    def _describe_stack_events(self, form):
+        failures = [
+            {
+                "EventId": f"failure-{name}",
+                "LogicalResourceId": name,
+                "PhysicalResourceId": f"emberlet-{name}",
+                "ResourceType": version.evaluated.resources[name]["Type"],
+                "ResourceStatus": "CREATE_FAILED" if reason else "CREATE_COMPLETE",
+                "ResourceStatusReason": reason,
+                "Timestamp": version.at,
+            }
+            for version, name, reason in reversed(self._failed)
+        ]
+        return {"StackEvents": failures + self._moto("DescribeStackEvents", form)["StackEvents"]}
+
+    def _change(self, before, after):
+        had, wanted = before.made if before else {}, after.evaluated.resources if after else {}
+        if "ApiKey" in had.keys() - wanted:
+            self.client("secretsmanager").delete_secret(SecretId=had["ApiKey"], ForceDeleteWithoutRecovery=True)
+        for name in sorted(wanted, key=lambda name: name.endswith("Alarm")):
+            after.made[name] = had.get(name) or self._make(after, name, wanted[name]["Type"])
+
+    def _make(self, version, name, kind):
+        physical = f"{version.name}-{name}-{len(self.history)}"
+        match kind.removeprefix("AWS::"):
+            case "S3::Bucket":
+                self.client("s3").create_bucket(Bucket=(physical := physical.lower()))
+            case "SQS::Queue":
+                return self.client("sqs").create_queue(QueueName=physical)["QueueUrl"]
+            case "Logs::LogGroup":
+                self.client("logs").create_log_group(logGroupName=physical)
+            case "SecretsManager::Secret":
+                secrets = self.client("secretsmanager")
+                key = secrets.get_random_password(ExcludePunctuation=True)["RandomPassword"]
+                return secrets.create_secret(Name=physical, SecretString=key)["ARN"]
+            case "CloudWatch::Alarm":
+                alarm = version.fill(version[name])
+                same = ("AlarmDescription", "Namespace", "MetricName", "Dimensions", "ComparisonOperator")
+                self.client("cloudwatch").put_metric_alarm(
+                    AlarmName=physical, EvaluationPeriods=1, Threshold=0, **{k: alarm[k] for k in same if k in alarm}
+                )
+            case "SageMaker::Endpoint":
+                return version.name
+            case "ElasticLoadBalancingV2::LoadBalancer":
+                return "127.0.0.1"
+        return physical
 
     def _predict(self, request):
         self.calls.append("predict")
         self.invocation = headers = {name.lower(): value for name, value in request.headers.items()}
-        needs_signature = "LoadBalancer" not in self.expanded
-        if needs_signature and not _is_signed(request, headers, self._signed_as()):
+        resources = self.live.evaluated.resources
+        service = "sagemaker" if "Endpoint" in resources else "execute-api" if "Api" in resources else "lambda"
+        is_open = "Service" in resources or (
+            "FunctionUrl" in resources and self.live["FunctionUrl"]["AuthType"] == "NONE"
+        )
+        if not (is_open or _is_signed(request, headers, service)):
             return 403, {}, b'{"Message": "Forbidden"}'
         body, s3 = request.body, self.client("s3")
         if place := headers.get("x-amzn-sagemaker-inputlocation"):
@@ -142,64 +264,24 @@ class Cloud:
             body = s3.get_object(Bucket=bucket, Key=key)["Body"].read()
             headers = headers | {"content-type": headers["x-amzn-sagemaker-content-type"], "accept": "*/*"}
         forwarded = ("content-type", "accept", "x-api-key", "x-amzn-sagemaker-custom-attributes")
-        passed = {name: headers[name] for name in forwarded if name in headers}
         path = "/invocations" if request.path.startswith("/endpoints/") else request.path
-        reply = httpx.post(self.server_url + path, content=body, headers=passed, trust_env=False, verify=False)
+        status, kind, body = self.serve(path, body, {name: headers[name] for name in forwarded if name in headers})
         if place:
-            s3.put_object(Bucket=bucket, Key="outputs/1.out", Body=reply.content, ContentType="application/json")
+            s3.put_object(Bucket=bucket, Key="outputs/1.out", Body=body, ContentType="application/json")
             places = {
                 f"X-Amzn-SageMaker-{kind}Location": f"s3://{bucket}/{kind.lower()}s/1.out"
                 for kind in ("Output", "Failure")
             }
             return 202, places, b"{}"
-        return reply.status_code, {"Content-Type": reply.headers["content-type"]}, reply.content
+        if service == "sagemaker" and status >= 400:
+            return 424, {"x-amzn-ErrorType": "ModelError"}, json.dumps({"Message": body.decode()}).encode()
+        return status, kind, body
 
-    def _signed_as(self):
-        return "sagemaker" if "Endpoint" in self.expanded else "execute-api" if "Api" in self.expanded else "lambda"
 
-
-class _Evaluator:
-    """Settles parameters, conditions and mappings, and leaves what refers to resources."""
-
-    def __init__(self, template, parameters):
-        self._template, self._parameters = template, parameters
-
-    def present(self, entries):
-        wanted = {
-            name: each for name, each in entries.items() if "Condition" not in each or self._holds(each["Condition"])
-        }
-        return {name: {key: self(part) for key, part in each.items()} for name, each in wanted.items()}
-
-    def __call__(self, node):
-        if isinstance(node, list):
-            return [item for item in map(self, node) if item is not _NOTHING]
-        if not isinstance(node, dict):
-            return node
-        match node:
-            case {"Ref": "AWS::NoValue"}:
-                return _NOTHING
-            case {"Ref": name} if name in self._parameters:
-                is_number = self._template["Parameters"][name]["Type"] == "Number"
-                return (int if is_number else str)(self._parameters[name])
-            case {"Fn::If": [condition, yes, no]}:
-                return self(yes if self._holds(condition) else no)
-            case {"Fn::FindInMap": [name, row, column]}:
-                return self._template["Mappings"][name][str(self(row))][column]
-            case {"Fn::Select": [index, {"Fn::Split": [mark, {"Ref": _} as text]}]}:
-                return self(text).split(mark)[int(index)]
-        return {key: value for key, part in node.items() if (value := self(part)) is not _NOTHING}
-
-    def _holds(self, condition):
-        match condition:
-            case str(name) | {"Condition": name}:
-                return self._holds(self._template["Conditions"][name])
-            case {"Fn::Equals": [left, right]}:
-                return str(self(left)) == str(self(right))
-            case {"Fn::Not": [only]}:
-                return not self._holds(only)
-            case {"Fn::And": parts}:
-                return all(map(self._holds, parts))
-        return any(map(self._holds, condition["Fn::Or"]))
+def _name_in(form):
+    with suppress(IndexError):
+        return form["StackName"].split("/")[1]
+    return form["StackName"]
 
 
 def _is_signed(request, headers, service):
@@ -213,9 +295,13 @@ def _is_signed(request, headers, service):
     return signer.signature(signer.string_to_sign(again, signer.canonical_request(again)), again) == found[2]
 
 
+def _xml(value):
+    if isinstance(value, dict):
+        return "".join(f"<{key}>{_xml(each)}</{key}>" for key, each in value.items())
+    if isinstance(value, list):
+        return "".join(f"<member>{_xml(each)}</member>" for each in value)
+    return value.isoformat() if isinstance(value, datetime) else escape(str(value))
+
+
 def _error(status, code, message):
-    return (
-        status,
-        {},
-        f"<ErrorResponse><Error><Code>{code}</Code><Message>{message}</Message></Error></ErrorResponse>".encode(),
-    )
+    return status, {}, _xml({"ErrorResponse": {"Error": {"Code": code, "Message": message}}}).encode()

@@ -1,6 +1,7 @@
 """The AWS account to work in, and its failures in one line each."""
 
 import os
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +14,7 @@ from emberlet.core.errors import EmberletError
 
 OWNER_TAG = {"Key": "made-by", "Value": "emberlet deploy"}  # nothing without it is changed or removed
 
+_ATTEMPTS = 10  # enough to outlast throttling, which must not cut a release short
 _BAD_LOGIN = ("ExpiredToken", "InvalidClientTokenId", "SignatureDoesNotMatch", "UnrecognizedClient")
 _DENIED = ("AccessDenied", "UnauthorizedOperation", "403")
 
@@ -31,10 +33,26 @@ class Account:
         if not self.session.region_name:
             raise AwsError("no AWS region is set: pass --region, or set AWS_REGION")
         self.region: str = self.session.region_name
-        self.number: str = self.client("sts").get_caller_identity()["Account"]
+        self._clients: dict[str, Any] = {}
+        identity = self.client("sts", attempts=3).get_caller_identity()
+        self.number: str = identity["Account"]
+        self.caller: str = identity["Arn"]
 
-    def client(self, service: str, **config: Any) -> Any:
-        return self.session.client(service, config=Config(**{"retries": {"mode": "standard"}} | config))
+    def client(self, service: str, attempts: int = _ATTEMPTS, **config: Any) -> Any:
+        """One for each service, so every use must give the same options."""
+        if service not in self._clients:
+            retries = {"mode": "standard", "total_max_attempts": attempts}
+            self._clients[service] = self.session.client(service, config=Config(retries=retries, **config))
+        return self._clients[service]
+
+    def items(self, service: str, operation: str, key: str, **arguments: Any) -> Iterator[Any]:
+        """What every page lists under `key`."""
+        for page in self.client(service).get_paginator(operation).paginate(**arguments):
+            yield from page.get(key, ())
+
+    def command(self, *words: str) -> str:
+        """An `emberlet` command for the user to paste."""
+        return shlex.join(["emberlet", *words, *self.flags])
 
     @property
     def flags(self) -> list[str]:

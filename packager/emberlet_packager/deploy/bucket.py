@@ -1,6 +1,7 @@
 """A deployment's buckets. They hold the user's data too, so what `deploy` puts there has a folder of its own."""
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 
 from botocore.exceptions import ClientError
@@ -27,6 +28,14 @@ class Bucket:
         with progress.step(f"Uploading s3://{self.name}/{key}", file.stat().st_size) as advance:
             self._s3.upload_file(str(file), self.name, key, Callback=advance)
 
+    def read(self, key: str) -> bytes | None:
+        with suppress(self._s3.exceptions.NoSuchKey):
+            return bytes(self._s3.get_object(Bucket=self.name, Key=key)["Body"].read())
+        return None
+
+    def write(self, key: str, body: bytes, *, replace: bool = True) -> None:
+        self._s3.put_object(Bucket=self.name, Key=key, Body=body, **({} if replace else {"IfNoneMatch": "*"}))
+
     def take(self, key: str) -> tuple[bytes, str]:
         """An object's body and type. It is deleted."""
         found = self._s3.get_object(Bucket=self.name, Key=key)
@@ -48,13 +57,12 @@ class Bucket:
         return True
 
 
-class ArchiveBucket(Bucket):
-    """A multi-model endpoint's. It is outside the stack, since SageMaker refuses a prefix that is still empty."""
+class OwnBucket(Bucket):
+    """One that `deploy` makes outside the stack. A deployment's objects are those below `prefix`."""
 
-    def __init__(self, account: Account, name: str) -> None:
-        place = hashlib.sha256(f"{account.number} {account.region}".encode()).hexdigest()[:12]
-        super().__init__(account, f"emberlet-{name}-{place}")
-        self.url = f"s3://{self.name}/{_MODELS}"
+    def __init__(self, account: Account, name: str, prefix: str) -> None:
+        super().__init__(account, name)
+        self.prefix = prefix
         self._account = account
 
     def is_ours(self) -> bool:
@@ -71,12 +79,25 @@ class ArchiveBucket(Bucket):
         region = self._account.region
         if not self.is_ours():
             where = {} if region == "us-east-1" else {"CreateBucketConfiguration": {"LocationConstraint": region}}
-            self._s3.create_bucket(Bucket=self.name, **where)
+            with suppress(self._s3.exceptions.BucketAlreadyOwnedByYou):
+                self._s3.create_bucket(Bucket=self.name, **where)
             self._s3.put_bucket_tagging(Bucket=self.name, Tagging={"TagSet": [OWNER_TAG]})
 
+    def keys(self, folder: str = "") -> list[str]:
+        found = self._account.items("s3", "list_objects_v2", "Contents", Bucket=self.name, Prefix=self.prefix + folder)
+        return [item["Key"] for item in found]
+
     def remove(self) -> bool:
-        """Deletes the archives that were deployed, and then the bucket if that was all."""
-        for page in self._s3.get_paginator("list_objects_v2").paginate(Bucket=self.name, Prefix=_MODELS + OWN_FOLDER):
-            for item in page.get("Contents", ()):
-                self.delete(item["Key"])
+        """Deletes the deployment's objects, and then the bucket if that was all."""
+        for key in self.keys():
+            self.delete(key)
         return super().remove()
+
+
+class ArchiveBucket(OwnBucket):
+    """A multi-model endpoint's. It is outside the stack, since SageMaker refuses a prefix that is still empty."""
+
+    def __init__(self, account: Account, name: str) -> None:
+        place = hashlib.sha256(f"{account.number} {account.region}".encode()).hexdigest()[:12]
+        super().__init__(account, f"emberlet-{name}-{place}", _MODELS + OWN_FOLDER)
+        self.url = f"s3://{self.name}/{_MODELS}"

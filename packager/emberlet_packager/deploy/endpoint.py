@@ -1,10 +1,12 @@
 """A deployed endpoint: one call to it, and the command that makes the same call."""
 
+import os
 import shlex
 import time
-from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
+from urllib.parse import quote
 
 import httpx
 from botocore import xform_name
@@ -13,26 +15,30 @@ from botocore.awsrequest import AWSRequest
 from botocore.exceptions import ClientError
 
 from emberlet.core.errors import EmberletError
+from emberlet.core.logs import escape_controls
 from emberlet.core.messages import Request
 from emberlet.settings import KEYS_VARIABLE
-from emberlet.settings.parsers import keys
 from emberlet_packager.deploy.account import Account, code_of
+from emberlet_packager.deploy.api_key import ApiKey
 from emberlet_packager.deploy.bucket import OWN_FOLDER, Bucket
-from emberlet_packager.deploy.settings import DeploySettings
+from emberlet_packager.deploy.lookup import Deployment
+from emberlet_packager.deploy.network import EVERYONE
 from emberlet_packager.samples.running import Answer
 
 _TIMEOUT_SECONDS = 900  # no target's first answer takes longer
 _POLL_SECONDS = 3
-_TRIES = 5
-_STILL_STARTING = (429, 503, 504)
+_TRIES = 8
+_STILL_SETTLING = (403, 429, 502, 503, 504)
+_NO_CONNECTION = (httpx.ConnectError, httpx.ConnectTimeout)
 
 
 class CallFailed(EmberletError):
-    pass
+    def __init__(self, reason: str) -> None:
+        super().__init__(escape_controls(reason))  # it may quote the model
 
 
 class OutOfReach(EmberletError):
-    """The endpoint is private to a network that this machine is not in."""
+    """The endpoint may be well, but cannot be called from here."""
 
 
 class Endpoint(Protocol):
@@ -42,53 +48,57 @@ class Endpoint(Protocol):
 
 
 def endpoint_of(
-    settings: DeploySettings,
-    account: Account,
-    outputs: Mapping[str, str],
-    model: str | None,
-    target_model: str | None,
-    scratch: Path,
+    deployment: Deployment, model: str | None, target_model: str | None, *, is_new: bool = False
 ) -> Endpoint:
-    """`model` is one of several in the image, and `target_model` an archive of a multi-model endpoint."""
+    """`model` is one of several in the image, and `target_model` an archive of a multi-model endpoint.
+
+    One that `is_new` is tried again while it, its name and its rights settle.
+    """
+    account, outputs, mode = deployment.account, deployment.stack.outputs, deployment.stack.parameters.get("Mode")
     choice = (
         {"TargetModel": target_model} if target_model else {"CustomAttributes": f"model_name={model}"} if model else {}
     )
-    if settings.sagemaker_mode == "asynchronous":
-        return _Asynchronous(account, outputs["EndpointName"], choice, Bucket(account, outputs["BucketName"]), scratch)
-    if settings.sagemaker_mode:
+    if mode == "asynchronous":
+        return _Asynchronous(account, outputs["EndpointName"], choice, Bucket(account, outputs["BucketName"]))
+    if mode:
         return _SageMaker(account, outputs["EndpointName"], choice)
-    signed_as = "execute-api" if settings.parameters.get("Endpoint") == "http-api" else "lambda"
-    key = keys(settings.env[KEYS_VARIABLE])[0] if KEYS_VARIABLE in settings.env else ""
-    url = outputs["Url"] + (f"predictions/{model}" if model else "invocations")
-    return _Http(account, url, signed_as if settings.target == "lambda" else None, key)
+    return _Http(
+        deployment, f"predictions/{quote(model, safe='')}" if model else "invocations", _TRIES if is_new else 1
+    )
 
 
 class _Http:
-    def __init__(self, account: Account, url: str, signed_as: str | None, api_key: str) -> None:
-        self._account = account
-        self._url = url
-        self._signed_as = signed_as
-        self._api_key = api_key
+    def __init__(self, deployment: Deployment, path: str, tries: int) -> None:
+        parameters, outputs = deployment.stack.parameters, deployment.stack.outputs
+        self._account, self._key, self._tries = deployment.account, ApiKey(deployment), tries
+        self._url = outputs["Url"] + path
+        is_lambda, is_public = deployment.target == "lambda", parameters.get("Public") == "true"
+        service = "execute-api" if parameters.get("Endpoint") == "http-api" else "lambda"
+        self._signed_as = service if is_lambda and not is_public else None
+        self._is_fenced = not is_lambda and not (is_public and parameters["AllowedCidr"] == EVERYONE)
+        # The user's name for it may not point there yet, or may still point at what it replaces.
+        self._balancer = outputs["LoadBalancerDnsName"] if parameters.get("DomainName") else None
 
     def send(self, call: Request) -> Answer:
+        if (key := self._key.read()) and "{{resolve:" in key:
+            raise OutOfReach(f"only CloudFormation knows its API key; use --secret {KEYS_VARIABLE}=ARN instead")
+        headers = call.headers | ({"x-api-key": key} if key else {})
         try:
-            for tries_left in reversed(range(_TRIES)):
-                reply = self._post(call)
-                if reply.status_code not in _STILL_STARTING or not tries_left:
-                    break
-                time.sleep(_POLL_SECONDS)
+            reply = self._post_until_settled(headers, call.body)
             if reply.status_code == 303:  # too large for Lambda, so it is in S3
                 reply = httpx.get(reply.headers["location"], timeout=60)
+        except httpx.LocalProtocolError:  # its message quotes the header, which may be the key
+            raise CallFailed("the API key or a content type cannot be sent as a header") from None
         except httpx.HTTPError as error:
-            if not self._signed_as and isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
-                raise OutOfReach("the load balancer is internal, and this machine cannot reach it") from None
+            if self._is_fenced and isinstance(error, _NO_CONNECTION):
+                raise OutOfReach("its load balancer is private, and this machine cannot reach it") from None
             raise CallFailed(f"{self._url} gave no answer: {error}") from None
         if not reply.is_success:
             raise CallFailed(f"status {reply.status_code}: {reply.text[:1000]}")
         return Answer(reply.content, reply.headers.get("content-type", ""))
 
     def command(self, content_type: str, file: str) -> str:
-        options = ['-H "x-api-key: $API_KEY"'] * bool(self._api_key)
+        options = ['-H "x-api-key: $API_KEY"'] * self._key.exists
         options += [shlex.join(["-H", f"content-type: {content_type}", "--data-binary", f"@{file}"])]
         if not self._signed_as:
             return " \\\n  ".join([f"curl {shlex.quote(self._url)}", *options])
@@ -102,19 +112,28 @@ class _Http:
             return curl
         return f'eval "$(aws configure export-credentials --format env {shlex.join(account.flags)})"\n{curl}'
 
-    def _post(self, call: Request) -> httpx.Response:
-        headers = call.headers | ({"x-api-key": self._api_key} if self._api_key else {})
-        request = AWSRequest("POST", self._url, headers, call.body)
+    def _post_until_settled(self, headers: dict[str, str], body: bytes) -> httpx.Response:
+        for _ in range(self._tries - 1):
+            with suppress(*(() if self._is_fenced else _NO_CONNECTION)):
+                if (reply := self._post(headers, body)).status_code not in _STILL_SETTLING:
+                    return reply
+            time.sleep(_POLL_SECONDS)
+        return self._post(headers, body)
+
+    def _post(self, headers: dict[str, str], body: bytes) -> httpx.Response:
+        url, extensions = httpx.URL(self._url), {}
+        if self._balancer:
+            headers, extensions = headers | {"host": url.host}, {"sni_hostname": url.host}
+            url = url.copy_with(host=self._balancer)
+        request = AWSRequest("POST", str(url), headers, body)
         if self._signed_as:
             credentials = self._account.session.get_credentials().get_frozen_credentials()
             SigV4Auth(credentials, self._signed_as, self._account.region).add_auth(request)
-        return httpx.post(
-            self._url,
-            content=call.body,
-            headers=dict(request.headers),
-            timeout=httpx.Timeout(_TIMEOUT_SECONDS, connect=5),
-            trust_env=bool(self._signed_as),  # no proxy can reach an internal load balancer
-        )
+        # No proxy can reach a private load balancer, and a tunnel would check the wrong name.
+        is_direct = self._is_fenced or self._balancer
+        transport = httpx.HTTPTransport() if is_direct else None
+        with httpx.Client(transport=transport, timeout=httpx.Timeout(_TIMEOUT_SECONDS, connect=5)) as client:
+            return client.post(url, content=body, headers=dict(request.headers), extensions=extensions)
 
 
 class _SageMaker:
@@ -124,7 +143,7 @@ class _SageMaker:
         self._choice = choice
 
     def send(self, call: Request) -> Answer:
-        client = self._account.client("sagemaker-runtime", read_timeout=70)
+        client = _runtime(self._account)
         fields = _fields(call) | self._choice
         give_up_at = time.monotonic() + _TIMEOUT_SECONDS
         while True:
@@ -142,23 +161,22 @@ class _SageMaker:
 
 
 class _Asynchronous:
-    def __init__(self, account: Account, name: str, choice: dict[str, str], bucket: Bucket, scratch: Path) -> None:
+    def __init__(self, account: Account, name: str, choice: dict[str, str], bucket: Bucket) -> None:
         self._account = account
         self._name = name
         self._choice = choice
         self._bucket = bucket
-        self._scratch = scratch
 
     def send(self, call: Request) -> Answer:
-        bucket, key, file = self._bucket, f"inputs/{OWN_FOLDER}sample", self._scratch / "request"
-        file.write_bytes(call.body)
-        bucket.upload(file, key)
+        bucket, key = self._bucket, f"inputs/{OWN_FOLDER}{os.urandom(8).hex()}"
+        bucket.write(key, call.body)
         try:
-            places = self._account.client("sagemaker-runtime").invoke_endpoint_async(
+            places = _runtime(self._account).invoke_endpoint_async(
                 EndpointName=self._name, InputLocation=f"s3://{bucket.name}/{key}", **_fields(call), **self._choice
             )
             output, failure = (places[kind].split("/", 3)[3] for kind in ("OutputLocation", "FailureLocation"))
-            for _ in range(_TIMEOUT_SECONDS // _POLL_SECONDS):
+            give_up_at = time.monotonic() + _TIMEOUT_SECONDS
+            while time.monotonic() < give_up_at:
                 if bucket.has(output):
                     return Answer(*bucket.take(output))
                 if bucket.has(failure):
@@ -173,6 +191,10 @@ class _Asynchronous:
         copy = shlex.join(["aws", "s3", "cp", file, place, *self._account.flags])
         arguments = ["--content-type", content_type, "--input-location", place, "--invocation-timeout-seconds", "3600"]
         return f"{copy}\n{_aws(self._account, 'invoke-endpoint-async', self._name, self._choice, arguments)}"
+
+
+def _runtime(account: Account) -> Any:
+    return account.client("sagemaker-runtime", attempts=3, read_timeout=70)
 
 
 def _fields(call: Request) -> dict[str, str]:

@@ -5,6 +5,8 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import Any
 
+from botocore.exceptions import ClientError
+
 from emberlet.core.errors import UsageError
 from emberlet_packager import progress
 from emberlet_packager.deploy.account import OWNER_TAG, Account, is_ours
@@ -21,7 +23,7 @@ _MOST_IN_A_CALL = 100
 
 
 class OwnRepository:
-    """It has the stack's name."""
+    """It has the stack's name. Nothing in it expires, since any release may be restored."""
 
     def __init__(self, account: Account, name: str) -> None:
         self._account = account
@@ -82,3 +84,13 @@ def pin_existing(name: str, target: str, account: Account) -> tuple[str, str]:
     if architecture not in ("amd64", "arm64"):
         raise UsageError(f"{name} is for {architecture}, and AWS runs only amd64 and arm64")
     return str(replace(reference, digest=digest_of(content))), architecture
+
+
+def warn_of_expiry(uri: str, account: Account) -> None:
+    """For an image in a repository of the user's."""
+    reference = Reference.parse(uri)
+    with suppress(ClientError):  # it has no such policy, or it cannot be read
+        account.client("ecr").get_lifecycle_policy(
+            registryId=reference.registry.partition(".")[0], repositoryName=reference.repository
+        )
+        progress.warn(f"{reference.repository} has a lifecycle policy: if an image expires, its release is lost")

@@ -3,13 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from emberlet.core.errors import UsageError, listing, unknown_name
+from emberlet.core.errors import UsageError, unknown_name
+from emberlet_packager.deploy.choices import PARAMETER_FLAGS
+from emberlet_packager.deploy.constraints import check_values
 from emberlet_packager.deploy.settings import DeploySettings
 from emberlet_packager.targets import FARGATE_TASK_SIZES
 
 Parameters = dict[str, str]
 
-_OWN_FLAGS = {
+OWN_FLAGS = {
     "Name": "--name",
     "ImageUri": "--image",
     "Architecture": "--platform",
@@ -17,6 +19,7 @@ _OWN_FLAGS = {
     "TimeoutSeconds": "--timeout-seconds",
     "InstanceType": "--instance-type",
     "Mode": "--sagemaker-mode",
+    "Secrets": "--secret",
 }
 _IN_ORDER = (("MinInstances", "MaxInstances"), ("MinTasks", "MaxTasks"), ("TimeoutSeconds", "QueueVisibilitySeconds"))
 _ARCHITECTURES = {"amd64": "x86_64", "arm64": "arm64"}
@@ -26,24 +29,23 @@ def chosen_parameters(settings: DeploySettings, template: Mapping[str, Any]) -> 
     """All that are known before the build, the template's defaults included. Raises for one that it would refuse."""
     declared = template["Parameters"]
     for name in settings.parameters:
+        if name not in declared and name in PARAMETER_FLAGS:
+            reason = ": SageMaker admits only requests that IAM has signed" * (name == "Public")
+            raise UsageError(f"{PARAMETER_FLAGS[name]} is not for {settings.target}{reason}")
         if name not in declared:
-            raise UsageError(unknown_name("parameter", name, (known for known in declared if known not in _OWN_FLAGS)))
-        if name in _OWN_FLAGS:
-            raise UsageError(f"the parameter {name} is set with {_OWN_FLAGS[name]}")
+            raise UsageError(unknown_name("parameter", name, (known for known in declared if known not in OWN_FLAGS)))
+        if name in OWN_FLAGS:
+            raise UsageError(f"the parameter {name} is set with {OWN_FLAGS[name]}")
     service = f"{settings.name}-{settings.target}"  # so that one model on two targets does not share its alarms
     own = {"Name": service, "Mode": settings.sagemaker_mode, "InstanceType": settings.instance_type}
-    values = {name: rule["Default"] for name, rule in declared.items() if "Default" in rule}
-    values |= {name: value for name, value in own.items() if value}
+    own["Secrets"] = ",".join(f"{name}={arn}" for name, arn in sorted(settings.secrets.items()))
+    values = defaults_of(template) | {name: value for name, value in own.items() if value}
     if settings.timeout_seconds and "TimeoutSeconds" in declared:
-        values["TimeoutSeconds"] = settings.timeout_seconds
-    if "QueueVisibilitySeconds" in declared:  # AWS's advice, so that a throttled batch is not delivered twice
-        values["QueueVisibilitySeconds"] = max(values["QueueVisibilitySeconds"], 6 * values["TimeoutSeconds"])
-    parameters = {name: str(value) for name, value in (values | dict(settings.parameters)).items()}
-    for name, value in parameters.items():
-        if declared[name]["Type"] == "Number" and not value.isdecimal():
-            raise UsageError(f"the parameter {name} must be a whole number, not {value!r}")
-        if (allowed := [str(each) for each in declared[name].get("AllowedValues", ())]) and value not in allowed:
-            raise UsageError(f"the parameter {name} must be one of {listing(allowed, 30)}, not {value!r}")
+        values["TimeoutSeconds"] = str(settings.timeout_seconds)
+    if "QueueVisibilitySeconds" in declared:
+        values["QueueVisibilitySeconds"] = str(queue_visibility_seconds(template, int(values["TimeoutSeconds"])))
+    parameters = values | dict(settings.parameters)
+    check_values(parameters, template)
     is_burstable = parameters.get("InstanceType", "").startswith(("ml.t2", "ml.t3", "ml.t4"))
     if is_burstable and "MaxInstances" not in settings.parameters:
         parameters["MaxInstances"] = str(max(1, int(parameters["MinInstances"])))  # burstable types cannot autoscale
@@ -51,6 +53,15 @@ def chosen_parameters(settings: DeploySettings, template: Mapping[str, Any]) -> 
         if parameters.keys() >= {low, high} and int(parameters[low]) > int(parameters[high]):
             raise UsageError(f"{high} ({parameters[high]}) cannot be less than {low} ({parameters[low]})")
     return parameters
+
+
+def defaults_of(template: Mapping[str, Any]) -> Parameters:
+    return {name: str(rule["Default"]) for name, rule in template["Parameters"].items() if "Default" in rule}
+
+
+def queue_visibility_seconds(template: Mapping[str, Any], timeout_seconds: int) -> int:
+    """AWS's advice, so that a throttled batch is not delivered twice."""
+    return max(int(defaults_of(template)["QueueVisibilitySeconds"]), 6 * timeout_seconds)
 
 
 def image_parameters(settings: DeploySettings, uri: str, architecture: str) -> Parameters:
@@ -87,4 +98,5 @@ def billing(target: str, parameters: Parameters) -> str:
         hourly = [kept] * (parameters["ProvisionedConcurrency"] != "0")
         hourly += ["the SnapStart snapshot"] * (parameters["SnapStart"] == "true")
     first = f"Billed by the hour, even when idle: {'; '.join(hourly)}." if hourly else "Nothing is billed by the hour."
-    return f"{first}\nBilled by the month: the image's storage, logs, custom metrics, alarms and a dashboard."
+    key = "the API key's secret, " * (parameters.get("Public") == "true")
+    return f"{first}\nBilled by the month: the images' storage, {key}logs, custom metrics, alarms and a dashboard."

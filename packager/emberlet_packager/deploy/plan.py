@@ -1,6 +1,6 @@
 """Works out all that a deployment would be, and changes nothing in the account."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,24 +9,33 @@ from emberlet.core.errors import EmberletError, UsageError
 from emberlet_packager import progress
 from emberlet_packager.archive.files import sha256_of
 from emberlet_packager.archive.formats import write_archive
+from emberlet_packager.check.built import check_built
 from emberlet_packager.check.model import check_models
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Report
 from emberlet_packager.check.sandbox import sandbox_folder
-from emberlet_packager.deploy.account import Account
+from emberlet_packager.deploy.access import check_access, check_certificate
 from emberlet_packager.deploy.bucket import OWN_FOLDER, ArchiveBucket, Bucket
-from emberlet_packager.deploy.images import OwnRepository, pin_existing
+from emberlet_packager.deploy.constraints import check_rules
+from emberlet_packager.deploy.images import OwnRepository, pin_existing, warn_of_expiry
+from emberlet_packager.deploy.limits import Limits
+from emberlet_packager.deploy.lookup import Deployment
 from emberlet_packager.deploy.network import network_parameters
-from emberlet_packager.deploy.parameters import Parameters, chosen_parameters, image_parameters, size_parameters
-from emberlet_packager.deploy.settings import DeploySettings, stack_name
-from emberlet_packager.deploy.stack import Stack
-from emberlet_packager.deploy.updates import check_update, variable_changes
+from emberlet_packager.deploy.parameters import (
+    Parameters,
+    chosen_parameters,
+    defaults_of,
+    image_parameters,
+    size_parameters,
+)
+from emberlet_packager.deploy.settings import DeploySettings
+from emberlet_packager.deploy.updates import check_canary, check_closing, check_update
 from emberlet_packager.image.builder import make_image
 from emberlet_packager.image.oci import Image
 from emberlet_packager.image.options import DEFAULT_BASE, ImageOptions
 from emberlet_packager.image.store import Store
 from emberlet_packager.stage import StagedModel
-from emberlet_packager.templates import load_template, with_environment
+from emberlet_packager.templates import check_variables, load_template, with_environment
 
 
 @dataclass(frozen=True)
@@ -52,17 +61,17 @@ class Archive:
 @dataclass(frozen=True)
 class Plan:
     settings: DeploySettings
-    account: Account
-    stack: Stack
+    deployment: Deployment
     template: dict[str, Any]
     parameters: Parameters
     repository: OwnRepository
     image: Image | None  # to push
     archives: list[Archive]  # one for each model, on a multi-model endpoint
-    variable_changes: list[str]
+    limits: Limits
 
 
 def make_plan(
+    deployment: Deployment,
     settings: DeploySettings,
     models: Sequence[StagedModel],
     options: ImageOptions,
@@ -70,16 +79,21 @@ def make_plan(
     scratch: Path,
     *,
     verify: bool,
+    stand_ins: Mapping[str, str],
+    limits: Limits,
 ) -> Plan:
     """What is quick to refuse comes first: the settings, then the account, then the models."""
+    account, stack = deployment.account, deployment.stack
     target, is_multi_model = settings.target, settings.sagemaker_mode == "multi-model"
     if options.gpu and not settings.has_gpu:
         raise UsageError("--gpu needs --target sagemaker, with an --instance-type that begins ml.g or ml.p")
-    options.server_config.check_variables(settings.env)
+    options.server_config.check_variables({**dict.fromkeys(settings.secrets, ""), **settings.env})
+    check_variables(target, settings.secrets)
     variables = dict(settings.env)
     if target == "sagemaker" and settings.timeout_seconds:  # its template has no parameter for that
         variables.setdefault("EMBERLET_TIMEOUT_SECONDS", str(settings.timeout_seconds))
     template = with_environment(load_template(target), target, variables)
+    check_access(settings, stack.parameters, defaults_of(template))
     parameters = chosen_parameters(settings, template)
     check_options = CheckOptions(
         target=target,
@@ -87,54 +101,61 @@ def make_plan(
         memory_mb=settings.memory_mb,
         timeout_seconds=settings.timeout_seconds,
         environment=settings.env,
+        secrets=list(settings.secrets),
+        stand_ins=stand_ins,
         server_config=options.server_config,
         default_base=str(options.base) == DEFAULT_BASE,
         start_seconds=int(parameters["HealthGraceSeconds"]) if target == "fargate" else None,
         starts_ahead=parameters.get("SnapStart") == "true" or parameters.get("ProvisionedConcurrency", "0") != "0",
     )
-    if is_multi_model and not (parameters["ModelDataUrl"].endswith("/") or (models and not parameters["ModelDataUrl"])):
-        raise UsageError("a multi-model endpoint needs a MODEL, or --parameter ModelDataUrl=s3://BUCKET/PREFIX/")
+    if is_multi_model:
+        own = ArchiveBucket(account, settings.name)
+        parameters["ModelDataUrl"] = parameters["ModelDataUrl"] or (own.url if models or stack.is_deployed else "")
+        if not parameters["ModelDataUrl"].endswith("/"):
+            raise UsageError("a multi-model endpoint needs a MODEL, or --parameter ModelDataUrl=s3://BUCKET/PREFIX/")
+    check_rules(parameters, template)
 
-    account = Account(settings.profile, settings.region)
-    stack = Stack(account, stack_name(settings.name, target))
-    stack.check_updatable()
     check_update(settings, stack.parameters, parameters)
-    changes = variable_changes(settings, stack.template(), template)
-    repository = OwnRepository(account, stack.name)
+    check_canary(deployment, parameters)
     if target == "fargate":
         parameters |= network_parameters(account, settings.parameters)
+    if parameters.get("CertificateArn"):
+        check_certificate(account, parameters)
+    limits.check(parameters | (size_parameters(settings, settings.memory_mb) if settings.memory_mb else {}))
 
+    image, repository = None, OwnRepository(account, stack.name)
+    if settings.image:
+        uri, architecture = pin_existing(settings.image, target, account)
+        warn_of_expiry(uri, account)
+    else:
+        baked, mounted = ([], models) if is_multi_model else (models, [])
+        options = replace(options, gpu=settings.has_gpu, platform=settings.instance_platform or settings.platform)
+        image = make_image(baked, store, options, aws_session=account.session, mounted=mounted).image
+        uri, architecture = repository.pinned(image)
+    parameters |= image_parameters(settings, uri, architecture)
+    check_closing(settings, stack.parameters, parameters)
     suggested_mb = None
     if models and verify:
         for together in [[model] for model in models] if is_multi_model else [models]:
-            suggested_mb = _checked(together, check_options, parameters).suggested_memory_mb
-    image = None
-    if settings.image:
-        uri, architecture = pin_existing(settings.image, target, account)
-    else:
-        baked = [] if is_multi_model else models
-        extra = [line for model in models for line in model.requirements] if is_multi_model else []
-        options = replace(options, gpu=settings.has_gpu, platform=options.platform or settings.instance_platform)
-        image = make_image(baked, store, options, extra, account.session).image
-        uri, architecture = repository.pinned(image)
-    parameters |= image_parameters(settings, uri, architecture)
-    # A measurement varies, so the same image keeps its size.
-    if suggested_mb is None or stack.parameters.get("ImageUri") == uri:
-        suggested_mb = int(stack.parameters.get("MemoryMb") or parameters["MemoryMb"])
+            suggested_mb = _checked(image, together, check_options, parameters).suggested_memory_mb
+    # A measurement varies, so the same image keeps its size, unless the flag for that has just been cleared.
+    had = {} if "memory-mb" in settings.unset else stack.parameters
+    if suggested_mb is None or had.get("ImageUri") == uri:
+        suggested_mb = int(had.get("MemoryMb") or parameters["MemoryMb"])
     parameters |= size_parameters(settings, suggested_mb)
     archives = []
-    if models and is_multi_model:
-        own, named = ArchiveBucket(account, settings.name), parameters["ModelDataUrl"]
-        parameters["ModelDataUrl"] = named or own.url
+    if is_multi_model:
         name, prefix = parameters["ModelDataUrl"].split("/", 3)[2:]
-        bucket = Bucket(account, name) if named else own
+        bucket = own if name == own.name else Bucket(account, name)
         archives = [Archive(*_packed(model, scratch), bucket, prefix) for model in models]
-    return Plan(settings, account, stack, template, parameters, repository, image, archives, changes)
+    return Plan(settings, deployment, template, parameters, repository, image, archives, limits)
 
 
-def _checked(models: Sequence[StagedModel], options: CheckOptions, parameters: Parameters) -> Report:
+def _checked(
+    image: Image | None, models: Sequence[StagedModel], options: CheckOptions, parameters: Parameters
+) -> Report:
     with sandbox_folder() as scratch:
-        report = check_models(models, options, scratch)
+        report = check_built(image, models, options, scratch) if image else check_models(models, options, scratch)
     if parameters.get("OutputPrefix") or parameters.get("BucketTrigger") == "true":  # which a check cannot reach
         fix = "None is needed: such a reply goes to S3, and its caller is sent there."
         report.findings = [

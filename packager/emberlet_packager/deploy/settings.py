@@ -1,15 +1,16 @@
-"""A deployment's settings: flags first, then `[deploy.TARGET]` in emberlet.toml."""
+"""A deployment's settings: flags, then the flags of earlier releases, then `[deploy.TARGET]` in emberlet.toml."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import botocore.session
 
 from emberlet.core.errors import ModelError, UsageError, brief, unknown_name
 from emberlet.model.config import CONFIG_FILE, check_keys
 from emberlet.settings import KEYS_VARIABLE, flag_of
+from emberlet_packager.deploy.choices import LASTING, Choices, carry_over, merged
 from emberlet_packager.targets import SAGEMAKER_MODES, TARGETS
 
 KEYS: dict[str, type] = {
@@ -29,13 +30,20 @@ _NAME = re.compile(r"[a-z0-9]+(-[a-z0-9]+)*")
 _LONGEST_NAME = 32
 _BEFORE_CUDA_13 = ("ml.g3", "ml.p2", "ml.p3")
 
+Tables = Mapping[str, Mapping[str, Any]]  # the `deploy` table of each model's config, by the model's name
+
+
+class Place(NamedTuple):
+    name: str
+    region: str | None = None
+    profile: str | None = None
+
 
 @dataclass(frozen=True)
 class DeploySettings:
     target: str
     name: str
-    region: str | None = None
-    profile: str | None = None
+    platform: str | None = None
     memory_mb: int | None = None
     timeout_seconds: int | None = None
     instance_type: str | None = None
@@ -43,7 +51,10 @@ class DeploySettings:
     image: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     parameters: Mapping[str, str] = field(default_factory=dict)
-    removes_keys: bool = False
+    secrets: Mapping[str, str] = field(default_factory=dict)  # their ARNs
+    choices: Choices = field(default_factory=Choices)  # where those came from
+    kept: Sequence[str] = ()  # the names of those that only an earlier flag set
+    unset: Sequence[str] = ()
 
     @property
     def is_sized_by_memory(self) -> bool:
@@ -69,44 +80,66 @@ def stack_name(name: str, target: str) -> str:
     return f"emberlet-{name}-{target}"
 
 
-def read_deploy_settings(
-    target: str, flags: Mapping[str, Any], tables: Mapping[str, Mapping[str, Any]]
-) -> DeploySettings:
-    """`flags` has None for what was not given. `tables` has the `deploy` table of each model's config, by its name."""
-    own = [_stored(table).get(target, {}) for table in tables.values()]
-    stored = own[0] if len(own) == 1 else _in_common(own, flags, target)
-    chosen = stored | {key: flags[key] for key in KEYS if flags[key] is not None}
-    for key in ("env", "parameters"):
-        chosen[key] = stored.get(key, {}) | (flags[key] or {})
-    if chosen["env"].get(KEYS_VARIABLE) == "":  # a server would refuse that, so it is left out
-        del chosen["env"][KEYS_VARIABLE]
-        chosen["removes_keys"] = True
+def read_place(target: str, flags: Mapping[str, Any], tables: Tables) -> Place:
+    """`flags` has None for what was not given."""
+    chosen = _from_files(target, flags, tables, Place._fields) | _given(flags, Place._fields)
     if "name" not in chosen:
         if len(tables) != 1:
             raise UsageError(f"with {'several models' if tables else 'no MODEL'}, --name is needed")
         [model_name] = tables
         chosen["name"] = "-".join(re.findall(r"[a-z0-9]+", model_name.lower()))
+    stack_name(chosen["name"], target)
+    return Place(**chosen)
+
+
+def read_deploy_settings(
+    target: str,
+    flags: Mapping[str, Any],
+    tables: Tables,
+    before: Choices | None = None,
+    implied: Mapping[str, Any] | None = None,
+) -> DeploySettings:
+    """`before` is the live release's choices. `implied` is what an old server's config says."""
+    place, given = read_place(target, flags, tables), _given(flags, LASTING)
+    unset = [name.removeprefix("--") for name in flags.get("unset") or ()]
+    if given.get("env", {}).get(KEYS_VARIABLE) == "":  # a server would refuse that, so it is left out
+        if before is None:
+            raise UsageError(
+                f"--env {KEYS_VARIABLE}= holds no key, and a new stack has none to remove: give a key, or leave the "
+                "flag off"
+            )
+        given["env"] = {name: value for name, value in given["env"].items() if name != KEYS_VARIABLE}
+        unset += [KEYS_VARIABLE] * (KEYS_VARIABLE in before.flags.get("env", ()))
+    before, has_files = before or Choices(), bool(tables or implied)
+    file = _from_files(target, merged(before.flags, given), tables, LASTING) | dict(implied or {})
+    choices, kept = carry_over(before, given, file if has_files else None, unset)
+    chosen = merged(choices.file, choices.flags)
     if target == "sagemaker":
         chosen.setdefault("sagemaker_mode", SAGEMAKER_MODES[0])
-    settings = DeploySettings(target, **chosen)
-    stack_name(settings.name, target)
+    image = flags["image"] or _from_files(target, flags, tables, ["image"]).get("image")
+    settings = DeploySettings(target, place.name, image=image, choices=choices, kept=kept, unset=unset, **chosen)
     _check_fit(settings)
     return settings
 
 
-def _in_common(tables: list[dict[str, Any]], flags: Mapping[str, Any], target: str) -> dict[str, Any]:
-    """A model's `name` and `image` are those of its deployment alone, which this one must not replace."""
+def _given(flags: Mapping[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    return {key: flags[key] for key in keys if flags.get(key) not in (None, {})}
+
+
+def _from_files(target: str, flags: Mapping[str, Any], tables: Tables, keys: Iterable[str]) -> dict[str, Any]:
+    """Among several models, `name` and `image` are those of one's deployment alone, which this must not replace."""
 
     def joined(parts: list[dict[str, Any]], given: Mapping[str, Any]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key, value in (item for part in parts for item in part.items()):
             if type(value) is dict:
-                found[key] = joined([part.get(key, {}) for part in parts], given[key] or {})
+                found[key] = joined([part.get(key, {}) for part in parts], given.get(key) or {})
             elif found.setdefault(key, value) != value and given.get(key) is None:
                 raise UsageError(f"the models differ on {key} under [deploy.{target}]: give it as a flag")
         return found
 
-    return joined([{key: table[key] for key in table.keys() - {"name", "image"}} for table in tables], flags)
+    wanted = [key for key in keys if len(tables) == 1 or key not in ("name", "image")]
+    return joined([_given(_stored(table).get(target, {}), wanted) for table in tables.values()], flags)
 
 
 def _check_fit(settings: DeploySettings) -> None:
@@ -124,6 +157,8 @@ def _check_fit(settings: DeploySettings) -> None:
         raise UsageError(f"the GPU of {kind} is too old for CUDA 13: choose ml.g4dn, ml.g5 or later")
     if kind and kind not in (known := _instance_types()):
         raise UsageError(f"{unknown_name('instance type', kind, known)} If it is a new one, upgrade boto3.")
+    if settings.platform and settings.instance_platform not in (None, settings.platform):
+        raise UsageError(f"--platform is {settings.platform}, and this endpoint runs {settings.instance_platform}")
     if mode == "multi-model" and settings.has_gpu:
         raise UsageError("SageMaker runs its multi-model endpoints' own images on CPU instances only")
 
@@ -144,7 +179,7 @@ def _stored(tables: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
             check_keys(table, KEYS)
             found[target] = table | {key: _texts(table.get(key, {})) for key in ("env", "parameters")}
             if KEYS_VARIABLE in found[target]["env"]:
-                raise ModelError(f"this file goes into the image, so pass {KEYS_VARIABLE} with --env")
+                raise ModelError(f"this file goes into the image, so pass {KEYS_VARIABLE} with --secret or --env")
     except ModelError as error:
         raise ModelError(f"[{place}] in {CONFIG_FILE}: {error}") from None
     return found

@@ -11,8 +11,11 @@ from typing import Any, NamedTuple
 
 from botocore.exceptions import BotoCoreError, ClientError
 
+from emberlet.core.logs import escape_controls
 from emberlet_packager import progress
 from emberlet_packager.deploy.account import OWNER_TAG, Account, AwsError, is_ours
+from emberlet_packager.deploy.logs import read_event
+from emberlet_packager.templates import parse_template
 
 _POLL_SECONDS = 2
 _LOG_LINES = 20
@@ -22,6 +25,14 @@ _NO_CHANGES = ("didn't contain changes", "No updates are to be performed")
 _CHANGE_SET_PREFIX = "emberlet-"
 
 Event = Mapping[str, Any]
+
+
+class ForeignStack(AwsError):
+    pass
+
+
+class UpdateFailed(AwsError):
+    pass
 
 
 class Change(NamedTuple):
@@ -48,7 +59,7 @@ class Stack:
         self._client = account.client("cloudformation")
         self._found = self._describe(name)
         if self._found and not self._is_ours():
-            raise AwsError(f"the stack {name} was not made by `emberlet deploy`, so it is left alone")
+            raise ForeignStack(f"the stack {name} was not made by `emberlet deploy`, so it is left alone")
 
     @property
     def exists(self) -> bool:
@@ -56,7 +67,7 @@ class Stack:
 
     @property
     def is_deployed(self) -> bool:
-        return self._status not in ("", _EMPTY)
+        return self.status not in ("", _EMPTY)
 
     @property
     def parameters(self) -> dict[str, str]:
@@ -67,23 +78,33 @@ class Stack:
     def outputs(self) -> dict[str, str]:
         return {each["OutputKey"]: each["OutputValue"] for each in self._found.get("Outputs", ())}
 
-    def template(self) -> dict[str, Any] | None:
-        """As it was last deployed. None if there is none, or it has been replaced by one in YAML."""
-        if not self.is_deployed:
-            return None
+    def template(self) -> dict[str, Any]:
+        """As it was last deployed."""
         body = self._client.get_template(StackName=self.name, TemplateStage="Original")["TemplateBody"]
-        return body if isinstance(body, dict) else None
+        return body if isinstance(body, dict) else parse_template(body)
+
+    def resources(self, kind: str) -> dict[str, str]:
+        """The names that AWS gave to those of one type, by their names in the template."""
+        found = self._account.items(
+            "cloudformation", "list_stack_resources", "StackResourceSummaries", StackName=self.name
+        )
+        return {
+            each["LogicalResourceId"]: each["PhysicalResourceId"]
+            for each in found
+            if each["ResourceType"] == kind and each.get("PhysicalResourceId")
+        }
 
     def check_updatable(self) -> None:
-        if self.is_deployed and self._status not in _UPDATABLE:
-            remedy = "wait for that to end" if self._status.endswith("_IN_PROGRESS") else "destroy it first"
-            if self._status == "UPDATE_ROLLBACK_FAILED":
+        if self.is_deployed and self.status not in _UPDATABLE:
+            remedy = "wait for that to end" if self.status.endswith("_IN_PROGRESS") else "destroy it first"
+            if self.status == "UPDATE_ROLLBACK_FAILED":
                 remedy = "continue its rollback in CloudFormation's console"
-            raise AwsError(f"the stack {self.name} is {self._status}: {remedy}")
+            raise AwsError(f"the stack {self.name} is {self.status}: {remedy}")
 
     @contextmanager
     def proposal(self, template: Mapping[str, Any], parameters: Mapping[str, str]) -> Iterator[ChangeSet]:
         """A change set that is not run by the end leaves nothing behind."""
+        self._check_unchanged()
         # A failed first creation could only ever be deleted, so that is done at once.
         kind = (
             {"ChangeSetType": "UPDATE"} if self.is_deployed else {"ChangeSetType": "CREATE", "OnStackFailure": "DELETE"}
@@ -114,12 +135,25 @@ class Stack:
         self._found = self._describe(self.name)
         self._follow(execute, "UPDATE_COMPLETE" if self.is_deployed else "CREATE_COMPLETE")
 
+    def update(self, template: Mapping[str, Any], parameters: Mapping[str, str]) -> None:
+        with self.proposal(template, parameters) as change_set:
+            if change_set.is_needed:
+                self.run(change_set)
+
     def delete(self) -> None:
         self._follow(lambda: self._client.delete_stack(StackName=self._found["StackId"]), "DELETE_COMPLETE")
 
     @property
-    def _status(self) -> str:
+    def status(self) -> str:
         return str(self._found.get("StackStatus", ""))
+
+    def _check_unchanged(self) -> None:
+        """What was read before a build or a sample must not undo a release that came since."""
+        now = self._describe(self.name)
+        if now.get("StackStatus", _EMPTY) != _EMPTY and any(
+            now.get(key) != self._found.get(key) for key in ("StackId", "LastUpdatedTime", "Parameters")
+        ):
+            raise AwsError(f"someone else has changed {self.name} meanwhile, so nothing more was done")
 
     def _delete_if_empty(self, identifier: str, own_change_set: str) -> None:
         """It looks again, since someone else may have deployed while the question was open."""
@@ -138,11 +172,11 @@ class Stack:
                 for stream in logs.describe_log_streams(logGroupName=group, limit=1, **newest_first)["logStreams"]:
                     name = stream["logStreamName"]
                     last = logs.get_log_events(logGroupName=group, logStreamName=name, limit=_LOG_LINES)
-                    lines = (line["message"].rstrip() for line in last["events"])
+                    lines = (line.text for line in map(read_event, last["events"]) if line)
                     progress.say("\n    ".join(["  The log ends with:", *lines]))
 
     def _is_ours(self) -> bool:
-        if self._status != _EMPTY:
+        if self.status != _EMPTY:
             return is_ours(self._found.get("Tags"))
         waiting = self._client.list_change_sets(StackName=self.name)["Summaries"]  # it has no tags yet
         return all(change_set["ChangeSetName"].startswith(_CHANGE_SET_PREFIX) for change_set in waiting)
@@ -165,11 +199,23 @@ class Stack:
             reason = found.get("StatusReason", found["Status"])
             if any(words in reason for words in _NO_CHANGES):
                 return ChangeSet(identifier, [], is_needed=False)
-            raise AwsError(f"CloudFormation refused the change set: {reason}")
+            raise AwsError("\n  ".join([f"CloudFormation refused the change set: {reason}", *self._refusals(found)]))
         pages = self._client.get_paginator("describe_change_set").paginate(ChangeSetName=identifier)
         changes = [_change(each["ResourceChange"]) for page in pages for each in page.get("Changes", ())]
         # A template with a transform can give an empty change set where another would give none.
         return ChangeSet(identifier, changes, is_needed=bool(changes) or parameters != self.parameters)
+
+    def _refusals(self, change_set: Mapping[str, Any]) -> Iterator[str]:
+        """A change set that fails validation names no resource itself, and these events go when it does."""
+        which = {"StackName": change_set["StackId"], "ChangeSetName": change_set["ChangeSetId"]}
+        try:
+            for event in self._account.items("cloudformation", "describe_events", "OperationEvents", **which):
+                reason = event.get("ValidationStatusReason") or event.get("HookStatusReason")
+                if reason and "WARN" not in (event.get("ValidationFailureMode"), event.get("HookFailureMode")):
+                    path = f" at {event['ValidationPath']}" if event.get("ValidationPath") else ""
+                    yield f"{event.get('LogicalResourceId')} ({event.get('ResourceType')}){path}: {reason}"
+        except ClientError as error:
+            yield f"The details could not be read: {error}"
 
     def _follow(self, begin: Callable[[], object], goal: str) -> None:
         """Prints the events that `begin` causes, and raises the first failure among them unless `goal` is reached."""
@@ -186,19 +232,18 @@ class Stack:
                     progress.say(_line(event))
                     if [each for each in seen if each["ResourceStatus"].endswith("_FAILED")] == [event]:
                         self._show_log(seen)
-                if not self._status.endswith("_IN_PROGRESS") and had_begun:
+                if not self.status.endswith("_IN_PROGRESS") and had_begun:
                     break
                 time.sleep(_POLL_SECONDS if had_begun or not seen else 0)
         except KeyboardInterrupt:
             progress.say(f"CloudFormation goes on changing {self.name}; its console shows how that ends.")
             raise
-        if self._status != goal:
-            raise AwsError(f"{_first_failure(seen)}\nThe stack {self.name} is now {self._status}.")
+        if self.status != goal:
+            raise UpdateFailed(f"{_first_failure(seen)}\nThe stack {self.name} is now {self.status}.")
 
     def _events(self, identifier: str) -> Iterator[Event]:
         """Newest first."""
-        for page in self._client.get_paginator("describe_stack_events").paginate(StackName=identifier):
-            yield from page["StackEvents"]
+        return self._account.items("cloudformation", "describe_stack_events", "StackEvents", StackName=identifier)
 
     def _events_after(self, identifier: str, last: str | None) -> list[Event]:
         return list(takewhile(lambda event: event["EventId"] != last, self._events(identifier)))[::-1]
@@ -213,7 +258,7 @@ def _change(change: Mapping[str, Any]) -> Change:
 def _line(event: Event) -> str:
     reason = event.get("ResourceStatusReason", "") if "FAILED" in event["ResourceStatus"] else ""
     clock = event["Timestamp"].astimezone().strftime("%H:%M:%S")
-    return f"  {clock}  {event['LogicalResourceId']:28}  {event['ResourceStatus']}  {reason}".rstrip()
+    return f"  {clock}  {event['LogicalResourceId']:28}  {event['ResourceStatus']}  {escape_controls(reason)}".rstrip()
 
 
 def _first_failure(events: list[Event]) -> str:
@@ -222,5 +267,6 @@ def _first_failure(events: list[Event]) -> str:
     failures = [event for event in explained if event["ResourceStatus"].endswith("_FAILED")]
     causes = [event for event in failures if "cancelled" not in event["ResourceStatusReason"].lower()]
     for event in causes or failures or explained[-1:]:
-        return f"{event['LogicalResourceId']} ({event['ResourceType']}) failed: {event['ResourceStatusReason']}"
+        reason = escape_controls(event["ResourceStatusReason"])
+        return f"{event['LogicalResourceId']} ({event['ResourceType']}) failed: {reason}"
     return "CloudFormation gave no reason for the failure"

@@ -1,18 +1,24 @@
-"""Compares a deployment with the one before it. A flag that is left off must cost neither data nor a guard."""
+"""Compares a release with the one that it replaces."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from emberlet.core.errors import UsageError
-from emberlet.settings import KEYS_VARIABLE
-from emberlet_packager.deploy.parameters import Parameters
+from emberlet.core.errors import EmberletError, UsageError
+from emberlet_packager.deploy.health import read_alarms
+from emberlet_packager.deploy.lookup import Deployment
+from emberlet_packager.deploy.parameters import Parameters, defaults_of
 from emberlet_packager.deploy.settings import DeploySettings
+from emberlet_packager.deploy.stack import Change, Stack
 from emberlet_packager.templates import environment_of
+
+TRIGGERS = ("QueueTrigger", "BucketTrigger")
+
+_CANARY_ALARMS = ("PredictionErrorAlarm", "PlatformErrorAlarm", "LatencyAlarm")
 
 
 def check_update(settings: DeploySettings, before: Parameters, after: Parameters) -> None:
-    for trigger in ("QueueTrigger", "BucketTrigger"):
-        if before.get(trigger) == "true" and trigger not in settings.parameters:
+    for trigger in TRIGGERS:
+        if before.get(trigger) == "true" and trigger not in (*settings.parameters, *settings.unset):
             raise UsageError(
                 f"the stack has {trigger}=true: pass that again, or --parameter {trigger}=false to remove the trigger "
                 "and lose the messages in its queues"
@@ -22,29 +28,84 @@ def check_update(settings: DeploySettings, before: Parameters, after: Parameters
         raise UsageError(
             f"a {before['Mode']} endpoint cannot become {after['Mode']}: destroy it, or use another --name"
         )
-    scales = before.get("MinInstances") != before.get("MaxInstances") and before["Mode"] != "serverless"
-    if scales and before["InstanceType"] != after["InstanceType"]:
+    has_canary = before.get("CanaryPercent") or after["CanaryPercent"]
+    if settings.target == "fargate" and has_canary and switches_public(before, after):
+        raise UsageError(
+            "switching --public replaces the load balancer, which a canary cannot span: first deploy with --canary 0"
+        )
+    if scaling_blocks(before, after):
         raise UsageError(
             f"SageMaker cannot change the instances of an endpoint that autoscales: first deploy with --instance-type "
             f"{before['InstanceType']} --parameter MaxInstances={before['MinInstances']}, or use another --name"
         )
 
 
-def variable_changes(
-    settings: DeploySettings, deployed: Mapping[str, Any] | None, template: Mapping[str, Any]
-) -> list[str]:
-    """By name alone, since a value may be a secret."""
-    before = environment_of(deployed, settings.target) if deployed else {}
-    after = environment_of(template, settings.target)
-    flag = f"--env {KEYS_VARIABLE}="
-    if before.get(KEYS_VARIABLE) and KEYS_VARIABLE not in after and not settings.removes_keys:
-        raise UsageError(f"the stack has API keys: pass {flag}KEY again, or {flag} to remove them")
-    if settings.removes_keys and not deployed:
-        raise UsageError(f"{flag} holds no key, and a new stack has none to remove: give a key, or leave the flag off")
-    changed = [
-        name for name, value in after.items() if before.get(name) != value and (deployed or name in settings.env)
-    ]
-    return [
-        *(f"Set     variable {name}" for name in changed),
-        *(f"Unset   variable {name}" for name in before.keys() - after),
-    ]
+def check_closing(settings: DeploySettings, before: Parameters, after: Parameters) -> None:
+    if settings.image and closes_with_another_image(settings.target, before, after):
+        raise UsageError(
+            "an older image could answer with no key while the URL closes: change --public and --image apart"
+        )
+
+
+def closes_with_another_image(target: str, before: Parameters, after: Parameters) -> bool:
+    """Lambda's alias moves to the version with no key before its URL asks for IAM."""
+    closes = target == "lambda" and before.get("Public") == "true" != after.get("Public")
+    return closes and before["ImageUri"] != after["ImageUri"]
+
+
+def scaling_blocks(before: Parameters, after: Parameters) -> bool:
+    scales = before.get("MinInstances") != before.get("MaxInstances") and before["Mode"] != "serverless"
+    return scales and before["InstanceType"] != after["InstanceType"]
+
+
+def switches_public(before: Parameters, after: Parameters) -> bool:
+    return bool(before) and before.get("Public", "false") != after.get("Public", "false")
+
+
+def check_canary(deployment: Deployment, after: Parameters) -> None:
+    """What the template's rules cannot know."""
+    if not after["CanaryPercent"]:
+        return
+    if after.get("InstanceType", "").startswith("ml.inf1"):
+        raise UsageError("SageMaker has no canary for ml.inf1 instances: pass --canary 0")
+    if deployment.stack.is_deployed and deployment.target != "fargate":  # ECS ignores one that rang already
+        for alarm in read_alarms(deployment):
+            if alarm.state == "ALARM" and alarm.name in _CANARY_ALARMS:
+                raise EmberletError(
+                    f"{alarm.name} is ringing already, and would stop the canary at once: wait for it to end, or "
+                    "pass --canary 0"
+                )
+
+
+def describe_changes(
+    deployment: Deployment, changes: list[Change], template: Mapping[str, Any], parameters: Parameters
+) -> Iterator[str]:
+    """A change set does not say what a value was. Variables go by name alone, since a value may be a secret."""
+    stack = deployment.stack
+    for change in changes:
+        yield f"  {change.action:8}{change.resource} ({change.type}){_detail(stack, change)}"
+    had = environment_of(stack.template(), deployment.target) if stack.is_deployed else {}
+    has = environment_of(template, deployment.target)
+    yield from (f"  Set     variable {name}" for name, value in has.items() if had.get(name) != value)
+    yield from (f"  Unset   variable {name}" for name in had if name not in has)
+    before = defaults_of(template) | stack.parameters
+    # An older template lacks some parameters, and so has those features off.
+    off = {name: "false" if value in ("true", "false") else "" for name, value in stack.parameters.items()}
+    for name, value in (off | parameters).items():
+        if value != before.get(name, "") and (name in parameters or not before[name].isdecimal()):
+            was = f" (was {before[name] or 'empty'})" if name in stack.parameters and name != "ImageUri" else ""
+            yield f"  {'Set':8}{name} = {value or 'empty'}{was}"
+    if parameters.get("Public") == "true":
+        yield "It is public: anyone who has its API key can call it."
+    if deployment.target == "fargate" and switches_public(stack.parameters, parameters):
+        yield "The load balancer is replaced, so its address changes."
+    if deployment.target == "fargate" and before.get("CanaryPercent") and not parameters.get("CanaryPercent"):
+        yield "Turning the canary off can drop requests for a minute or two."
+
+
+def _detail(stack: Stack, change: Change) -> str:
+    if (change.action, change.resource) == ("Remove", "Bucket"):
+        return f": {stack.outputs.get('BucketName')} is kept, and is then yours to delete"
+    if (change.action, change.type) == ("Remove", "AWS::SecretsManager::Secret"):
+        return ": the API key ends for good"
+    return f": {', '.join(change.properties)}" if change.properties else ""

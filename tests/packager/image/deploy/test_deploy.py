@@ -5,74 +5,15 @@ import json
 import shutil
 import subprocess
 import time
-from contextlib import ExitStack
 
-import httpx
 import pytest
 
-from support.cloud import Cloud
-from support.ecr import local_ecr, serving
-from support.models import DOUBLE, scaled, write_folder
-from support.remote import Moto
-from support.servers import Process, Server, wait_for
+from support.deploying import MODEL
+from support.models import scaled, write_folder
+from support.servers import Process, wait_for
 from support.tools import EMBERLET, emberlet, free_port
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-skeleton")]
-
-MODEL = {
-    "model.onnx": DOUBLE,
-    "row.json": "[1, 2, 3]",
-    "row.out.json": "[2, 4, 6]",
-    "emberlet.toml": '[[samples]]\ninput = "row.json"\nexpect = "row.out.json"\n',
-}
-
-
-@pytest.fixture(scope="module")
-def account(workspace, build_environment, skeleton):
-    """moto, ECR with one image that `deploy` did not push, and a server in the place of the endpoint."""
-    with ExitStack() as running:
-        moto = Moto(workspace / "moto")
-        running.callback(moto.kill)
-        ecr = running.enter_context(local_ecr(moto.url))
-        model = write_folder(workspace / "doubler", MODEL)
-        server = Server([model], workspace / "endpoint")
-        running.callback(server.kill)
-        image = f"{ecr.host()}/theirs:1"
-        emberlet(
-            "build", model, "--base", skeleton, "--no-verify", "--push", "--tag", image, env=build_environment | ecr.env
-        )
-        yield moto, ecr, server.wait_ready(), image
-
-
-@pytest.fixture
-def cloud(account, build_environment, skeleton):
-    moto, ecr, server, image = account
-    httpx.post(f"{moto.url}/moto-api/reset", trust_env=False).raise_for_status()
-    cloud = Cloud(moto.url, server_url=server.url)
-    with serving(cloud.answer) as front:
-        cloud.endpoint_url = f"http://{front}/"
-        fronted = {f"AWS_ENDPOINT_URL_{name}": f"http://{front}" for name in ("CLOUDFORMATION", "SAGEMAKER_RUNTIME")}
-        env = build_environment | ecr.env | fronted | {"AWS_ENDPOINT_URL": moto.url}
-        cloud.ecr, cloud.image, cloud.base, cloud.env = ecr, image, skeleton, env
-        cloud.run = lambda *arguments, more={}, **options: emberlet(
-            *arguments, env=env | more, **{"input": ""} | options
-        )
-        yield cloud
-
-
-def deploy(cloud, model, target, *flags, **options):
-    """With the image that is there already, and no check."""
-    sample = ["--sample", model / "row.json"]
-    return cloud.run("deploy", "--name", "m", "--target", target, "--image", cloud.image, *sample, *flags, **options)
-
-
-def stacks(cloud):
-    found = cloud.client("cloudformation").describe_stacks()["Stacks"]
-    return [stack["StackName"] for stack in found if stack["StackStatus"] != "DELETE_COMPLETE"]
-
-
-def repositories(cloud):
-    return [found["repositoryName"] for found in cloud.client("ecr").describe_repositories()["repositories"]]
 
 
 def test_one_command_deploys_the_next_does_nothing_and_destroy_removes_it(cloud, folder):
@@ -92,12 +33,12 @@ def test_one_command_deploys_the_next_does_nothing_and_destroy_removes_it(cloud,
     assert "CREATE_COMPLETE" in said
     assert "The sample got the expected answer" in done.stdout
 
-    [function] = cloud.client("lambda").list_functions()["Functions"]
-    assert (function["MemorySize"], function["Timeout"]) == (1024, 200)
+    function = cloud.live["Function"]
+    assert (function["MemorySize"], function["Timeout"]) == ("1024", "200")
     assert function["Environment"]["Variables"].items() >= {"MODE": "b", "EMBERLET_ACCESS_LOG": "true"}.items()
-    digest = cloud.expanded["Function"]["Properties"]["Code"]["ImageUri"].partition("@")[2]
+    digest = function["Code"]["ImageUri"].partition("@")[2]
     assert digest == "sha256:" + hashlib.sha256(cloud.ecr.manifest("emberlet-mine-lambda", digest)).hexdigest()
-    assert cloud.expanded["FunctionUrl"]["Properties"]["AuthType"] == "AWS_IAM"
+    assert cloud.live["FunctionUrl"]["AuthType"] == "AWS_IAM"
 
     printed = done.stdout.partition("Call it:\n")[2].partition("\n\n")[0]
     assert subprocess.run(["bash", "-c", printed], capture_output=True, text=True, check=True).stdout == "[2.0,4.0,6.0]"
@@ -113,9 +54,9 @@ def test_one_command_deploys_the_next_does_nothing_and_destroy_removes_it(cloud,
 
     assert "Would remove" in cloud.run("destroy", "mine", "--target", "lambda", "--dry-run").stdout
     cloud.run("destroy", "mine", "--target", "lambda", input="n\n", status=1)
-    assert stacks(cloud) == repositories(cloud) == ["emberlet-mine-lambda"]
+    assert cloud.stacks() == cloud.repositories() == ["emberlet-mine-lambda"]
     cloud.run("destroy", "mine", "--target", "lambda", "--yes")
-    assert stacks(cloud) == repositories(cloud) == cloud.client("lambda").list_functions()["Functions"] == []
+    assert cloud.stacks() == cloud.repositories() == cloud.client("s3").list_buckets()["Buckets"] == []
     assert "there is no emberlet-mine-lambda" in cloud.run("destroy", "mine", "--target", "lambda", status=1).stderr
 
 
@@ -129,7 +70,7 @@ def test_several_models_share_one_deployment(cloud, folder, serve):
     )
     cloud.server_url = serve(first, second).url
     command = ("deploy", first, second, "--yes", "--json", "--target")
-    assert "differ on MODE under [deploy.lambda]" in cloud.run(*command, "lambda", status=2).stderr
+    assert "differ on MODE under [deploy.lambda]" in cloud.run(*command, "lambda", "--name", "b", status=2).stderr
     assert "--name is needed" in cloud.run(*command, "lambda", "--env", "MODE=3", status=2).stderr
 
     done = cloud.run(*command, "lambda", "--env", "MODE=3", "--name", "both", "--base", cloud.base)
@@ -138,6 +79,8 @@ def test_several_models_share_one_deployment(cloud, folder, serve):
     assert "b/row.json" in done.stderr.partition("Create emberlet")[0]  # the check ran them together
     called = subprocess.run(["bash", "-c", report["command"]], capture_output=True, text=True, check=True)
     assert called.stdout == "[2.0,4.0,6.0][3.0,6.0,9.0]"
+
+    assert cloud.run("invoke", "both", first / "row.json", "--model", "b").stdout == "[3.0,6.0,9.0]"
 
     report = json.loads(cloud.run(*command, "sagemaker", "--name", "both", "--image", cloud.image).stdout)
     assert report["sample"] == "matches"
@@ -155,7 +98,7 @@ def test_a_dry_run_or_a_no_leaves_nothing_behind(cloud, folder):
     assert "Add     Endpoint (AWS::SageMaker::Endpoint)" in shown
     assert "Billed by the hour, even when idle: 1 to 2 ml.c6i.xlarge instances" in shown
     assert "pass --yes" in cloud.run(*command, status=1).stderr
-    assert stacks(cloud) == repositories(cloud) == []
+    assert cloud.stacks() == cloud.repositories() == cloud.client("s3").list_buckets()["Buckets"] == []
 
 
 def test_an_mms_config_gives_the_model_its_handler_and_the_timeout(cloud, folder):
@@ -186,7 +129,7 @@ def test_a_wrong_answer_from_the_endpoint_is_a_failure(cloud, folder):
     model = folder(MODEL | {"model.onnx": scaled(3), "row.out.json": "[3, 6, 9]"})
     said = cloud.run("deploy", model, "--target", "lambda", "--image", cloud.image, "--yes", status=1).stderr
     assert "is deployed, but the sample row.json failed: $[0] is 2.0, not 3" in said
-    assert "aws logs tail" in said
+    assert "emberlet logs m --target lambda" in said
     again = cloud.run("deploy", model, "--target", "lambda", "--image", cloud.image, status=1)  # with no change
     assert "row.json failed" in again.stderr
 
@@ -200,20 +143,21 @@ def test_a_wrong_answer_from_the_endpoint_is_a_failure(cloud, folder):
         ("fargate", ["--memory-mb", 1024, "--env", "EMBERLET_API_KEYS=s3cret"], "x-api-key: $API_KEY"),
     ],
 )
-def test_each_kind_of_endpoint_is_sent_the_sample_in_its_own_way(cloud, folder, target, flags, words):
-    done = deploy(cloud, folder(MODEL), target, *flags, "--yes", "--json")
+def test_each_kind_of_endpoint_is_sent_the_sample_in_its_own_way(cloud, target, flags, words):
+    done = cloud.deploy(target, *flags, "--yes", "--json")
     report = json.loads(done.stdout)
     assert (report["sample"], cloud.calls.count("predict")) == ("answered", 1)
     assert words in report["command"]
+    assert cloud.run("invoke", "m", cloud.model / "row.json").stdout == "[2.0,4.0,6.0]"
     assert "s3cret" not in done.stdout + done.stderr
     assert report["parameters"]["ImageUri"].startswith(cloud.image.removesuffix(":1") + "@sha256:")
     assert json.loads(cloud.run("destroy", "m", "--target", target, "--yes", "--json").stdout)["kept"] == []
-    assert stacks(cloud) == cloud.client("s3").list_buckets()["Buckets"] == []
+    assert cloud.stacks() == cloud.client("s3").list_buckets()["Buckets"] == []
 
 
-def test_fargate_goes_in_the_default_vpc_and_says_when_it_is_out_of_reach(cloud, folder):
+def test_fargate_goes_in_the_default_vpc_and_says_when_it_is_out_of_reach(cloud):
     cloud.endpoint_url = f"http://127.0.0.1:{free_port()}/"
-    done = deploy(cloud, folder(MODEL), "fargate", "--parameter", "Cpu=2048", "--yes", "--json")
+    done = cloud.deploy("fargate", "--parameter", "Cpu=2048", "--yes", "--json")
     report, [vpc] = json.loads(done.stdout), cloud.client("ec2").describe_vpcs()["Vpcs"]
     expected = {"VpcId": vpc["VpcId"], "AllowedCidr": vpc["CidrBlock"], "AssignPublicIp": "ENABLED", "MemoryMb": "4096"}
     assert report["parameters"].items() >= expected.items()
@@ -232,6 +176,13 @@ def test_a_multi_model_endpoint_gets_an_archive_and_destroy_keeps_what_is_not_it
         shutil.copyfileobj(s3.get_object(Bucket=bucket, Key=key)["Body"], file)
     assert emberlet("predict", file.name, model / "row.json").stdout == "[2.0,4.0,6.0]\n"
     assert "is up to date" in cloud.run(*command, "--no-verify").stdout
+    write_folder(model, {"emberlet.toml": MODEL["emberlet.toml"] + "tolerance = 0.5"})
+    cloud.run(*command, "--yes", "--no-verify")
+    cloud.run("invoke", "m", model / "row.json")
+    assert key != "models/" + cloud.invocation["x-amzn-sagemaker-target-model"]
+    assert cloud.json("rollback", "m", "--yes")["target_models"] == [key.removeprefix("models/")]
+    cloud.run("invoke", "m", model / "row.json")
+    assert key == "models/" + cloud.invocation["x-amzn-sagemaker-target-model"]
     assert "endpoint that autoscales" in cloud.run(*command, "--instance-type", "ml.c5.large", status=2).stderr
     assert "cannot become real-time" in cloud.run(*command, "--sagemaker-mode", "real-time", status=2).stderr
 
@@ -246,35 +197,27 @@ def test_a_multi_model_endpoint_gets_an_archive_and_destroy_keeps_what_is_not_it
     ]
 
 
-def test_a_failure_names_the_first_resource_that_failed(cloud, folder):
+def test_a_failure_names_the_first_resource_that_failed(cloud):
     logs = cloud.client("logs")
-    logs.create_log_group(logGroupName="LogGroup")
-    logs.create_log_stream(logGroupName="LogGroup", logStreamName="a")
+    logs.create_log_group(logGroupName="emberlet-LogGroup")
+    logs.create_log_stream(logGroupName="emberlet-LogGroup", logStreamName="a")
     line = {"timestamp": int(time.time() * 1000), "message": "m failed to load"}
-    logs.put_log_events(logGroupName="LogGroup", logStreamName="a", logEvents=[line])
+    logs.put_log_events(logGroupName="emberlet-LogGroup", logStreamName="a", logEvents=[line])
     cloud.failures = [
         ("LogGroup", ""),
         ("Role", "Creation cancelled"),
         ("Function", "Too much memory"),
         ("Dashboard", "No"),
     ]
-    said = deploy(cloud, folder(MODEL), "lambda", "--yes", status=1).stderr
+    said = cloud.deploy("lambda", "--yes", status=1).stderr
     assert "error: Function (AWS::Lambda::Function) failed: Too much memory\n" in said
     assert "The log ends with:\n    m failed to load" in said
     assert "predict" not in cloud.calls
 
 
-def test_a_flag_that_is_left_off_costs_neither_the_keys_nor_the_queue(cloud, folder):
-    model, keys, queue = folder(MODEL), ["--env", "EMBERLET_API_KEYS=k"], ["--parameter", "QueueTrigger=true"]
-    deploy(cloud, model, "lambda", *keys, *queue, "--env", "MODE=a", "--yes")
-    assert "has API keys" in deploy(cloud, model, "lambda", *queue, "--yes", status=2).stderr
-    assert "has QueueTrigger=true" in deploy(cloud, model, "lambda", *keys, "--yes", status=2).stderr
-    assert "Unset   variable MODE" in deploy(cloud, model, "lambda", *keys, *queue, "--dry-run").stdout
-
-
-def test_an_empty_key_removes_a_stacks_keys_and_never_reaches_the_server(cloud, folder):
+def test_an_empty_key_removes_a_stacks_keys_and_never_reaches_the_server(cloud):
     def with_keys(keys, **expected):
-        return deploy(cloud, folder(MODEL), "lambda", "--env", f"EMBERLET_API_KEYS={keys}", "--yes", **expected)
+        return cloud.deploy("lambda", "--env", f"EMBERLET_API_KEYS={keys}", "--yes", **expected)
 
     assert "a new stack has none to remove" in with_keys("", status=2).stderr
     with_keys("k")
@@ -283,13 +226,13 @@ def test_an_empty_key_removes_a_stacks_keys_and_never_reaches_the_server(cloud, 
     assert "variable EMBERLET_API_KEYS" not in with_keys("").stderr
 
 
-def test_a_late_no_does_not_delete_what_someone_deployed_meanwhile(cloud, folder, start):
+def test_a_late_no_does_not_delete_what_someone_deployed_meanwhile(cloud, start):
     command = [EMBERLET, "deploy", "--name", "m", "--target", "lambda", "--image", cloud.image]
     asking = start(Process, command, env=cloud.env, stdin=subprocess.PIPE)
     wait_for(lambda: "Deploy?" in asking.stderr)
-    deploy(cloud, folder(MODEL), "lambda", "--yes")
+    cloud.deploy("lambda", "--yes")
     asking.process.communicate(b"n\n")
-    assert (asking.process.returncode, stacks(cloud)) == (1, ["emberlet-m-lambda"])
+    assert (asking.process.returncode, cloud.stacks()) == (1, ["emberlet-m-lambda"])
 
 
 def test_the_check_knows_of_the_parameters_that_its_fixes_name(cloud, folder):
@@ -305,14 +248,14 @@ def test_the_check_knows_of_the_parameters_that_its_fixes_name(cloud, folder):
     assert "such a reply goes to S3" in said
 
 
-def test_a_stack_or_repository_of_someone_elses_is_left_alone(cloud, folder):
+def test_a_stack_or_repository_of_someone_elses_is_left_alone(cloud):
     template = json.dumps({"Resources": {"Queue": {"Type": "AWS::SQS::Queue"}}})
     cloud.client("cloudformation").create_stack(StackName="emberlet-m-lambda", TemplateBody=template)
     cloud.client("ecr").create_repository(repositoryName="emberlet-m-fargate")
-    assert "left alone" in deploy(cloud, folder(MODEL), "lambda", "--yes", status=1).stderr
+    assert "left alone" in cloud.deploy("lambda", "--yes", status=1).stderr
     assert "left alone" in cloud.run("destroy", "m", "--target", "lambda", "--yes", status=1).stderr
     cloud.run("destroy", "m", "--target", "fargate", "--yes", status=1)
-    assert (stacks(cloud), repositories(cloud)) == (["emberlet-m-lambda"], ["emberlet-m-fargate"])
+    assert (cloud.stacks(), cloud.repositories()) == (["emberlet-m-lambda"], ["emberlet-m-fargate"])
 
 
 @pytest.mark.parametrize(
@@ -324,10 +267,10 @@ def test_a_stack_or_repository_of_someone_elses_is_left_alone(cloud, folder):
         ({}, [], "you lack permission for DescribeStacks: User: tester is not authorized"),
     ],
 )
-def test_what_the_account_lacks_is_one_line(cloud, folder, tmp_path, more, flags, words):
+def test_what_the_account_lacks_is_one_line(cloud, tmp_path, more, flags, words):
     cloud.denied = {"DescribeStacks"}
     no_files = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), str(tmp_path / "absent"))
-    said = deploy(cloud, folder(MODEL), "lambda", *flags, more=no_files | {"AWS_REGION": ""} | more, status=1).stderr
+    said = cloud.deploy("lambda", *flags, more=no_files | {"AWS_REGION": ""} | more, status=1).stderr
     assert words in said
     assert said.count("\n") == 1
 
@@ -346,8 +289,8 @@ def test_what_the_account_lacks_is_one_line(cloud, folder, tmp_path, more, flags
         ("lambda", [], "[deploy.lambda.env]\nEMBERLET_API_KEYS = 'k'", "this file goes into the image"),
     ],
 )
-def test_bad_settings_are_refused_before_aws_is_asked(cloud, folder, target, flags, table, words):
+def test_bad_settings_are_refused_before_anything_is_built(cloud, folder, target, flags, table, words):
     files = {"emberlet.toml": table, ".emberletignore": "!emberlet.toml"}  # or `pack` would stop at a key first
     model = folder(files | {"handler.py": "class Model:\n def predict(self, x): return x"})
     assert words in cloud.run("deploy", model, "--target", target, *flags, status=1 if table else 2).stderr
-    assert not cloud.calls
+    assert set(cloud.calls) <= {"DescribeStacks"}
