@@ -212,6 +212,14 @@ def test_transform_fn_with_the_toolkits_helpers(client, tmp_path):
     assert not (tmp_path / "unpickled").exists()
 
 
+def test_an_output_fn_that_compares_accept_exactly_passes_its_samples(folder, client, tmp_path):
+    script = TRIPLE + "def output_fn(rows, accept): return {'application/json': str(rows.tolist())}[accept]"
+    assert post(client({SCRIPT: script}), "[1]", JSON, "application/json, text/plain, */*").json() == [3]
+    config = '[[samples]]\ninput = "a.json"\nexpect = "a.out.json"'
+    model = folder({SCRIPT: script, "emberlet.toml": config, "a.json": "[1]", "a.out.json": "[3]"})
+    assert "compared and matching: 1" in emberlet("pack", model, "-o", tmp_path / "m.mar").stderr
+
+
 def test_the_scikit_learn_containers_helpers(client):
     script = """
         from sagemaker_containers.beta.framework import content_types, encoders, env, modules, transformer, worker

@@ -121,6 +121,10 @@ class ScriptHandler:
 
     def _accept(self, call: Call) -> str:
         accept = call.request.headers.get("accept", "").strip()
+        first, *others = (item.strip() for item in accept.split(","))
+        takes_any = any(item.startswith(content_types.ANY) for item in others)
+        if takes_any and self._functions.keys() & {"output_fn", "transform_fn"} and "q=" not in first:
+            accept = first  # scripts compare it with ==, and such a list is a client's habit, not a choice
         if accept and accept != content_types.ANY:
             return accept
         part = call.body.part if "output_fn" not in self._functions else None
