@@ -444,6 +444,7 @@ COMMANDS |= {name: command for server in OLD_SERVERS for name, command in server
 PACKAGER_COMMANDS = {
     name: f"commands.{name}" for name in ("build", "check", "deploy", "destroy", "inspect", "pack", "template")
 }
+PACKAGER_COMMANDS |= {name: f"commands.{name}" for name in ("invoke", "logs", "rollback", "status")}
 PACKAGER_COMMANDS |= {name: command for server in OLD_SERVERS for name, command in server.packager_commands.items()}
 
 
