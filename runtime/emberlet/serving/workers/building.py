@@ -63,8 +63,11 @@ class Phases(dict[str, float]):
 
 def import_engine(model: ModelFolder) -> None:
     """What the first graph costs once, and the later ones never."""
-    registry.load(registry.STYLES["graph"].load)
-    engine_module(model.model_file())
+    try:
+        registry.load(registry.STYLES["graph"].load)
+        engine_module(model.model_file())
+    except ImportError as error:  # an image has only the engines of its own models
+        raise ModelError(f"{model.name} failed to load: {error}{_advice(error, model)}") from None
 
 
 class Builder:
