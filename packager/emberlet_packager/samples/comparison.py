@@ -12,6 +12,7 @@ from emberlet.settings import Settings
 from emberlet_packager.samples.running import Answer
 
 _SETTINGS = Settings(max_nesting_levels=200)
+_RANKED = ({"label", "score"}, {"index", "score"}, {"index", "score", "text"})
 
 
 class Difference(NamedTuple):
@@ -31,7 +32,7 @@ def first_difference(answer: Answer, expected: bytes, tolerance: float) -> str |
 
 
 def largest_difference(answer: Answer, expected: Answer) -> Difference:
-    """Ranked labels are matched by name, since near ties may change places."""
+    """Ranked labels and passages are matched by name and by index, since near ties may change places."""
     return max(_differences(_value(answer), _value(expected), "$", by_label=True), default=Difference(0, ""))
 
 
@@ -75,8 +76,9 @@ def _differences(actual: Any, expected: Any, place: str, *, by_label: bool = Fal
 
 
 def _scores(value: Any) -> dict[str, float]:
-    if type(value) is list and all(type(item) is dict and item.keys() == {"label", "score"} for item in value):
-        scores = {str(item["label"]): item["score"] for item in value if type(item["score"]) is float}
+    if type(value) is list and all(type(item) is dict and item.keys() in _RANKED for item in value):
+        scores = {str(item.get("label", item.get("index"))): item["score"] for item in value}
+        scores = {name: score for name, score in scores.items() if type(score) is float}
         return scores if len(scores) == len(value) else {}
     return {}
 
