@@ -21,6 +21,8 @@ from emberlet_packager.samples.environment import Environment
 from emberlet_packager.samples.isolation import isolated
 from emberlet_packager.samples.programs import programs_for
 
+_CHILD = Path(__file__).with_name("child.py")
+
 
 class Answer(NamedTuple):
     body: bytes
@@ -41,6 +43,7 @@ def run_samples(
     samples: Sequence[Sample],
     environment: Environment,
     together_with: Sequence[Request] | None = None,
+    child: Path = _CHILD,
 ) -> list[Answer]:
     """Raises if the model does not load or any sample fails. With `together_with`, all are sent at once."""
     with scratch_folder() as folder, isolated(model, name) as copy:
@@ -58,7 +61,7 @@ def run_samples(
         in_base = conditions.base_programs() if conditions.base_programs else None
         programs = programs_for(read_config(model).system_packages, in_base, environment, os.environ, folder)
         job["watch"] = None if conditions.in_base else programs.watch
-        child, variables = Path(__file__).with_name("child.py"), {**programs.variables, **conditions.stand_ins}
+        variables = {**programs.variables, **conditions.stand_ins}
         result = run_script(child, job, folder, environment, f"{name} crashed while running its samples", variables)
 
         answers = []

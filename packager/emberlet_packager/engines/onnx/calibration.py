@@ -7,7 +7,6 @@ from typing import Any
 
 import onnx
 
-from emberlet.core.scratch import scratch_folder
 from emberlet.engines import Resources
 from emberlet.engines.onnx.engine import open_session, session_options
 from emberlet.model.config import Sample
@@ -16,22 +15,15 @@ from emberlet_packager.archive.config_edits import unused_path
 from emberlet_packager.engines.onnx.int8_rounding import Moments
 from emberlet_packager.engines.onnx.weights import read_graph
 from emberlet_packager.samples.environment import Environment
-from emberlet_packager.samples.isolation import isolated
-from emberlet_packager.samples.running import request_for, run_script
+from emberlet_packager.samples.running import run_samples
 
 Feeds = dict[str, Any]
 
 
 def feeds_of(model: ModelFolder, samples: Sequence[Sample], environment: Environment) -> Iterator[Feeds]:
-    requests = list(map(request_for, samples))
-    with scratch_folder() as folder, isolated(model.path, model.name) as copy:
-        for index, request in enumerate(requests):
-            (folder / f"{index}.in").write_bytes(request.body)
-        job = {"model": str(copy), "name": model.name, "headers": [request.headers for request in requests]}
-        child = Path(__file__).with_name("recording_child.py")
-        run_script(child, job, folder, environment, f"{model.name} crashed while running its samples")
-        for file in sorted(folder.glob("*.feeds")):
-            yield pickle.loads(file.read_bytes())
+    child = Path(__file__).with_name("recording_child.py")
+    for answer in run_samples(model.path, model.name, samples, environment, child=child):
+        yield from pickle.loads(answer.body)
 
 
 def measure(file: Path, names: list[str], runs: Iterable[Feeds]) -> dict[str, Moments]:

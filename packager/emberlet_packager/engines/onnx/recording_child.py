@@ -1,26 +1,25 @@
-"""Saves what each sample feeds to the graph. It runs in the samples' environment, since a handler may preprocess."""
+"""Answers each sample with what it feeds to the graph, inside the samples' environment: a handler may preprocess."""
 
 import pickle
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from emberlet.core import paths
-from emberlet.core.messages import Request
+from emberlet.core.messages import Reply, Request
 from emberlet.engines.onnx.engine import OnnxEngine
-from emberlet.model.specs import ModelSpec
-from emberlet.serving.offline import offline_model
+from emberlet.serving.offline import OfflineModel
+from emberlet_packager.samples import child
 
 
 def main(job: dict[str, Any], folder: Path) -> dict[str, Any]:
-    paths.BAKED_MODELS = Path(job["model"])
-    with (
-        patch.object(OnnxEngine, "run", autospec=True, side_effect=OnnxEngine.run) as run,
-        offline_model(ModelSpec(job["model"], job["name"]), isolation="auto") as predict,
-    ):
-        for index, headers in enumerate(job["headers"]):
-            run.reset_mock()
-            predict(Request((folder / f"{index}.in").read_bytes(), headers))
-            if run.called:  # the last call, since trials on made-up rows come first
-                (folder / f"{index}.feeds").write_bytes(pickle.dumps(dict(run.call_args.args[1])))
-    return {}
+    predict = OfflineModel.__call__
+
+    def record(model: OfflineModel, request: Request) -> list[Reply]:
+        with patch.object(OnnxEngine, "run", autospec=True, side_effect=OnnxEngine.run) as run:
+            (reply,) = predict(model, request)
+        # Only the last call, since trials on made-up rows come first.
+        reply.body = pickle.dumps([dict(call.args[1]) for call in run.call_args_list[-1:]])
+        return [reply]
+
+    with patch.object(OfflineModel, "__call__", record):
+        return child.main(job, folder)
