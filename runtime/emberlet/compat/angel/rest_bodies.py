@@ -5,6 +5,7 @@ A request succeeds or fails as a whole, with an InputError that names the instan
 
 import math
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from emberlet.handlers.envelope import unwrap
 from emberlet.handlers.graph.instances import Instance
 from emberlet.handlers.graph.layout import Layout
 from emberlet.handlers.graph.row_forms import RowFormHandler
+
+_FEW = 64  # instances
 
 
 def preprocess(handler: RowFormHandler, call: Call) -> Any:
@@ -55,8 +58,8 @@ def predictions(handler: RowFormHandler, call: Call) -> list[dict[str, Any]]:
         columns = {"sid": [name or str(number) for number, name in enumerate(names)]}
         for key in ("pred", "proba", "predLabel", "trueLabel", "attached"):
             column = np.zeros(count) if key == "trueLabel" else outputs.get(key, absent)
-            columns[key] = list(map(java_text, column.tolist()))
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+            columns[key] = _java_texts(column) if count > _FEW else list(map(java_text, column.tolist()))
+    return list(map(dict, map(zip, repeat(tuple(columns)), zip(*columns.values(), strict=True))))
 
 
 def java_text(number: float | np.floating[Any]) -> str:
@@ -67,6 +70,12 @@ def java_text(number: float | np.floating[Any]) -> str:
         return repr(number) if type(number) is float else np.format_float_positional(number, trim="0")
     digits, _, exponent = np.format_float_scientific(number, trim="0").partition("e")
     return f"{digits}E{int(exponent)}"
+
+
+def _java_texts(column: np.ndarray) -> list[str]:
+    """Of doubles. Labels repeat, so each is written once; by its bits, which tell the two zeros apart."""
+    bits, places = np.unique(column.astype(np.float64).view(np.int64), return_inverse=True)
+    return list(np.array(list(map(java_text, bits.view(np.float64).tolist())), object)[places].tolist())
 
 
 def _shortest(value: Any) -> Any:
