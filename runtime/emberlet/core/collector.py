@@ -2,8 +2,10 @@
 
 import gc
 
-_USUAL, *_ = gc.get_threshold()
+_USUAL, _MIDDLE, _ = gc.get_threshold()
 _WHILE_STARTING = 200_000  # objects
+# Python's is 10. A large request's rows outlive the young collections, and so set off a walk over every library.
+_BEFORE_FULL = 100
 
 
 def collect_rarely() -> None:
@@ -14,4 +16,4 @@ def resume_collecting() -> None:
     if gc.get_threshold()[0] == _WHILE_STARTING:  # or a handler has chosen its own
         gc.freeze()  # with unfreeze, this moves everything to the oldest generation without a walk
         gc.unfreeze()
-        gc.set_threshold(_USUAL)
+        gc.set_threshold(_USUAL, _MIDDLE, _BEFORE_FULL)
