@@ -28,7 +28,7 @@ HELP = "Check, build, push and deploy a model to Lambda, SageMaker or Fargate"
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
         "A setting stays from one release to the next, until a flag changes it or --unset clears it. "
-        "All but those for access can also stand under [deploy.TARGET] in emberlet.toml. Flags win."
+        "Sizes, variables and most parameters can also stand under [deploy.TARGET] in emberlet.toml. Flags win."
     )
     add = parser.add_argument
     add("models", nargs="*", metavar="[NAME=]MODEL", help="model files, folders or archives, for one endpoint")
@@ -125,7 +125,7 @@ def _deploy(
 
     # With no change too, or a failed deployment would pass when it is run again.
     trial = accept_or_restore(
-        plan, releases, outcome, served, samples, scratch, verify=args.verify, dry_run=args.dry_run
+        deployment, releases, outcome, served, samples, scratch, verify=args.verify, dry_run=args.dry_run
     )
     examples = [
         _example(args, args.models[number] if args.models else None, models[number] if models else None, sample)

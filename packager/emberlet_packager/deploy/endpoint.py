@@ -28,6 +28,7 @@ from emberlet_packager.samples.running import Answer
 _TIMEOUT_SECONDS = 900  # no target's first answer takes longer
 _POLL_SECONDS = 3
 _TRIES = 8
+_SETTLING_SECONDS = 90
 _STILL_SETTLING = (403, 429, 502, 503, 504)
 _NO_CONNECTION = (httpx.ConnectError, httpx.ConnectTimeout)
 
@@ -113,9 +114,11 @@ class _Http:
         return f'eval "$(aws configure export-credentials --format env {shlex.join(account.flags)})"\n{curl}'
 
     def _post_until_settled(self, headers: dict[str, str], body: bytes) -> httpx.Response:
+        give_up_at = time.monotonic() + _SETTLING_SECONDS  # a release that times out is live while this goes on
         for _ in range(self._tries - 1):
             with suppress(*(() if self._is_fenced else _NO_CONNECTION)):
-                if (reply := self._post(headers, body)).status_code not in _STILL_SETTLING:
+                reply = self._post(headers, body)
+                if reply.status_code not in _STILL_SETTLING or time.monotonic() > give_up_at:
                     return reply
             time.sleep(_POLL_SECONDS)
         return self._post(headers, body)

@@ -95,11 +95,17 @@ def describe_changes(
         if value != before.get(name, "") and (name in parameters or not before[name].isdecimal()):
             was = f" (was {before[name] or 'empty'})" if name in stack.parameters and name != "ImageUri" else ""
             yield f"  {'Set':8}{name} = {value or 'empty'}{was}"
-    if parameters.get("Public") == "true":
+    yield from _consequences(deployment.target, stack.parameters, parameters)
+
+
+def _consequences(target: str, before: Parameters, after: Parameters) -> Iterator[str]:
+    if set(filter(None, before.get("Secrets", "").split(","))) - set(after.get("Secrets", "").split(",")):
+        yield "The right to a secret goes before the traffic moves, so meanwhile the old release cannot start anew."
+    if after.get("Public") == "true":
         yield "It is public: anyone who has its API key can call it."
-    if deployment.target == "fargate" and switches_public(stack.parameters, parameters):
+    if target == "fargate" and switches_public(before, after):
         yield "The load balancer is replaced, so its address changes."
-    if deployment.target == "fargate" and before.get("CanaryPercent") and not parameters.get("CanaryPercent"):
+    if target == "fargate" and before.get("CanaryPercent") and not after.get("CanaryPercent"):
         yield "Turning the canary off can drop requests for a minute or two."
 
 

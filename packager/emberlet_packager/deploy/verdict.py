@@ -7,7 +7,8 @@ from emberlet.core.errors import EmberletError
 from emberlet.model.config import Sample
 from emberlet_packager import progress
 from emberlet_packager.deploy.account import explaining_aws
-from emberlet_packager.deploy.plan import Plan
+from emberlet_packager.deploy.limits import Limits
+from emberlet_packager.deploy.lookup import Deployment
 from emberlet_packager.deploy.releases import Release, ReleasedModel, Releases
 from emberlet_packager.deploy.restore import restore, try_restored
 from emberlet_packager.deploy.rollout import Outcome, with_samples
@@ -15,7 +16,7 @@ from emberlet_packager.deploy.trial import SampleFailed, Trial
 
 
 def accept_or_restore(
-    plan: Plan,
+    deployment: Deployment,
     releases: Releases,
     outcome: Outcome,
     models: Sequence[ReleasedModel],
@@ -26,7 +27,7 @@ def accept_or_restore(
     dry_run: bool,
 ) -> Trial | None:
     """A release that was accepted before is never undone: the fault would then lie elsewhere."""
-    deployment, release = plan.deployment, outcome.release
+    release = outcome.release
     is_on_trial = release.state == "pending" and not dry_run
     try:
         trial = Trial(deployment, models, samples) if verify else None
@@ -38,7 +39,7 @@ def accept_or_restore(
             if earlier := releases.before(release):
                 progress.say(f"Release {release.number} is being undone, since {failure}")
                 lines = [f"release {release.number} is refused, since {failure}"]
-                lines.append(_undo(plan, releases, release, earlier, scratch))
+                lines.append(_undo(deployment, releases, release, earlier, scratch))
         raise SampleFailed("\n".join([*lines, f"See: {deployment.command('logs')}"])) from None
     state = trial.state if trial else "untried"
     if is_on_trial or (state == "passed" and not dry_run):
@@ -47,12 +48,11 @@ def accept_or_restore(
     return trial
 
 
-def _undo(plan: Plan, releases: Releases, failed: Release, earlier: Release, scratch: Path) -> str:
-    """Says how it ended."""
-    deployment = plan.deployment
+def _undo(deployment: Deployment, releases: Releases, failed: Release, earlier: Release, scratch: Path) -> str:
+    """Says how it ended. No guess at a limit may stand in its way."""
     try:
         with explaining_aws():
-            restore(deployment, releases, failed, earlier, plan.limits)
+            restore(deployment, releases, failed, earlier, Limits(deployment, ignore=True))
     except EmberletError as error:
         again = deployment.command("rollback")
         return f"It may still be live, since release {earlier.number} could not be restored: {error}\nTry: {again}"

@@ -143,7 +143,8 @@ def test_grants_reach_the_role_and_stay_until_they_are_unset(cloud, target):
     assert all(words in role for words in (":data/in/*", ":data/out/*", policy, ARN))
     assert cloud.live.variables["EMBERLET_SECRETS"] == f"DB={ARN},OTHER={ARN}"
     assert cloud.live.parameters["SubnetIds"] == "subnet-1,subnet-2"
-    cloud.deploy(target, "--unset", "DB", "--env", "OTHER=plain", "--unset", "allow-read", "--policy", "", "--yes")
+    fewer = ("--unset", "DB", "--env", "OTHER=plain", "--unset", "allow-read", "--policy", "")
+    assert "The right to a secret goes before" in cloud.deploy(target, *fewer, "--yes").stderr
     role = json.dumps(cloud.live["Role"])
     assert [words in role for words in (":data/in/*", ":data/out/*", policy, ARN)] == [False, True, False, False]
 

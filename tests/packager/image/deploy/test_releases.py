@@ -144,6 +144,24 @@ def test_a_deploy_that_was_cut_short_is_finished_by_the_next(cloud, monkeypatch)
     assert "Release 1 is live again" in cloud.deploy("lambda", status=1).stderr
 
 
+def test_a_restore_does_not_undo_a_release_that_came_meanwhile(cloud):
+    def fail_as_another_lands(*_):
+        cloud.live.parameters["MemoryMb"] = "999"
+        return 500, {}, b"no"
+
+    cloud.deploy("lambda", "--yes")
+    cloud.serve = fail_as_another_lands
+    said = cloud.deploy("lambda", "--env", "MODE=a", "--yes", status=1).stderr
+    assert "release 1 could not be restored: someone else has changed" in said
+    assert len(cloud.history) == 2
+
+
+def test_a_new_endpoint_is_given_time_to_settle(cloud):
+    statuses = [403, 502, 200]
+    cloud.serve = lambda *_: (statuses.pop(0), {}, b"1")
+    assert "The sample was answered" in cloud.deploy("lambda", "--yes").stdout
+
+
 def test_an_accepted_release_is_not_undone_by_a_later_failure(cloud):
     cloud.deploy("lambda", "--yes")
     cloud.deploy("lambda", "--env", "BROKEN=1", "--yes", "--no-verify")
