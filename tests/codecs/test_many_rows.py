@@ -13,6 +13,7 @@ from emberlet.engines.torchscript.libsvm import parse_lines
 from support.models import identity
 
 NAMES = ["a", "b b", "é"]
+V1 = "/v1/models/m:predict"
 CELLS = ["0", "-0", "-0.0", "1e-7", "1.5", "1e39", "1e999", "null", "true", '"1"', "[1]", "", "007", str(2**53 + 1)]
 
 
@@ -21,9 +22,9 @@ def post(client, request):
     toml = f"features = {json.dumps(NAMES)}\nallow_missing = true"
     with client({"model.onnx": identity(f"{request.param}[n, 3]"), "emberlet.toml": toml}) as connected:
 
-        def send(text, media_type="application/json"):
-            reply = connected.post("/invocations", content=text.encode(), headers={"content-type": media_type})
-            return reply.text if reply.is_success else reply.json()["message"]
+        def send(text, media_type="application/json", path="/invocations"):
+            reply = connected.post(path, content=text.encode(), headers={"content-type": media_type})
+            return reply.text if reply.is_success else reply.json().get("message", reply.text)
 
         yield send
 
@@ -50,6 +51,8 @@ def test_records_read_the_same_in_a_large_body(post, record, form, media_type):
     for cell in CELLS:
         text = form % (record % 2, record % cell)
         assert post(text + " " * 70_000, media_type) == post(text, media_type), cell
+        if "instances" in form:
+            assert post(text + " " * 70_000, path=V1) == post(text, path=V1), cell
 
 
 def test_many_records_keep_their_order(post):

@@ -11,19 +11,22 @@ import orjson
 
 from emberlet.codecs.csv_blocks import Cells
 from emberlet.codecs.csv_split import BLOCK_CHARACTERS, Rows, Run, lines_in, padded_cells, split_rows
-from emberlet.codecs.footprint import POINTER_BYTES, check_footprint, surely_fits
+from emberlet.codecs.footprint import POINTER_BYTES, check_footprint
 from emberlet.codecs.header import Header, counts_columns, has_index, is_out_of_order, is_title, is_words
 from emberlet.codecs.numbers import COMMA_NUMBER, MISSING, is_number
+from emberlet.codecs.numeric import pieces_of
 from emberlet.codecs.part import Part
 from emberlet.codecs.selection import Selection
 from emberlet.codecs.table import Table
 from emberlet.core.errors import InputError, brief, listing
-from emberlet.settings import Settings
+from emberlet.settings import MEBIBYTE, Settings
 
 _EXCEL_HINT = re.compile(r'"?sep=([,;\t|])"?(?=[\r\n])')
 _QUOTED = re.compile(r'"[^"]*"')
 _FIRST_LINE = re.compile(r"(?: *+[\r\n])*+([^\r\n]*)")
 _PLAIN_NAME = re.compile(r"[^\W\d](?:[\w ]*\w)?")
+_PLAIN_GROWTH = 32  # its copies, and eight bytes twice over for each two, with room to spare
+_LINE_FEED = re.compile(b"\n")
 _IN_NUMBER = b"0123456789+-.eE "
 _MAX_TITLE_LINES = 12
 _ONLY_FIRST_PART = "in batch transform only a file's first part has the header, so columns go by position"
@@ -52,10 +55,10 @@ class CsvText:
         return selection.narrow(table)
 
     def plain_numbers(self, width: int, names: Sequence[str]) -> np.ndarray | None:
-        """A quick way for a short text that leaves nothing to find: full lines of numbers as JSON writes them, under no
+        """A quick way for a text that leaves nothing to find: full lines of numbers as JSON writes them, under no
         header or under exactly `names`. None for any other, which `table` then reads or explains.
         """
-        if self.part or self.selection or not surely_fits(self._content, self._settings):
+        if self.part or self.selection or len(self._content) * _PLAIN_GROWTH > self._settings.max_queue_mb * MEBIBYTE:
             return None
         data = self._content.encode().replace(b"\r\n", b"\n").removesuffix(b"\n")
         top, _, rest = data.partition(b"\n")
@@ -63,12 +66,11 @@ class CsvText:
             data = rest
         elif self._has_header or (first := top.partition(b",")[0].strip().decode()) in names or (first == "0" and rest):
             return None  # 0,1,2 may be the header that pandas writes
-        if data.translate(None, _IN_NUMBER) + b"\n" != (b"," * (width - 1) + b"\n") * (count := data.count(b"\n") + 1):
-            return None
         try:
-            return np.array(orjson.loads(b"[%s]" % data.replace(b"\n", b",")), np.float64).reshape(count, width)
+            blocks = [_plain_rows(lines, width) for lines in pieces_of(data, 0, len(data), _LINE_FEED)]
         except ValueError:
             return None
+        return np.concatenate(blocks) if len(blocks) > 1 else blocks[0]
 
     def _find_start(self, columns: int | None, header: Header | None) -> tuple[str, str]:
         """The text from the header on, and its separator."""
@@ -192,6 +194,15 @@ class CsvText:
         table.names = names if names and not self.part else list(header.names[: table.width]) or None
         if names and len(columns) > 1 and (again := table.find([top[column] for column in columns])) is not None:
             raise InputError(f"CSV line {table.lines[again]} repeats the header")
+
+
+def _plain_rows(lines: bytes, width: int) -> np.ndarray:
+    """Raises ValueError unless each line is that many numbers."""
+    separators = lines.translate(None, _IN_NUMBER) + b"\n"
+    count = len(separators) // width
+    if separators != (b"," * (width - 1) + b"\n") * count:
+        raise ValueError
+    return np.array(orjson.loads(b"[%s]" % lines.replace(b"\n", b",")), np.float64).reshape(count, width)
 
 
 @lru_cache(64)

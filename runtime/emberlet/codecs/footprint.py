@@ -23,7 +23,7 @@ _SHORT_BYTES, _BLOCK_BYTES = 1 << 13, 1 << 18
 _BRACKET_BYTES = 2 * DICT_BYTES
 
 
-def surely_fits(data: bytes | str, settings: Settings) -> bool:
+def surely_fits(data: bytes, settings: Settings) -> bool:
     return len(data) * _WORST_GROWTH <= settings.max_queue_mb * MEBIBYTE
 
 

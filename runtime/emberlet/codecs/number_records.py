@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import starmap
 from operator import attrgetter
@@ -25,6 +26,11 @@ class Fields(NamedTuple):
 
     names: tuple[str, ...]
     length: int = 0
+
+
+def forms(names: Sequence[str], input_name: str, length: int) -> list[Fields]:
+    """Those that a model takes: by its columns' names, if it has any, and by its sole input's, if that has a length."""
+    return [Fields(tuple(names))] * bool(names) + [Fields((input_name,), length)] * bool(length)
 
 
 def read(data: bytes, body_format: str, fields: Fields, settings: Settings) -> tuple[Any, str | None]:

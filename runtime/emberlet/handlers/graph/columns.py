@@ -112,10 +112,8 @@ class Columns:
         from emberlet.codecs import json, number_records
 
         data = json.as_utf8(body.data, body.media, settings)
-        forms = [number_records.Fields(tuple(self.names))] if self.names else []
-        if len(self._ports) == 1 and len(self._ports[0].shape or ()) == 2:
-            forms.append(number_records.Fields((self._ports[0].name,), self._widths[0]))
-        for fields in forms:
+        is_matrix = len(self._ports) == 1 and len(self._ports[0].shape or ()) == 2
+        for fields in number_records.forms(self.names, self._ports[0].name, self._widths[0] * is_matrix):
             matrix, key = number_records.read(data, body.format, fields, settings)
             if matrix is not None and (key is None or (key in REPLY_KEYS and key not in names)):
                 return (feeds, REPLY_KEYS.get(key or "")) if (feeds := self._from_matrix(matrix)) else None

@@ -1,10 +1,12 @@
 """A model file with no code. These protocols always have the batch axis, so none is supplied for them."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from emberlet import codecs
 from emberlet.core.errors import InputError
 from emberlet.core.signature import Port
 from emberlet.handlers.arrays import BadValue, to_array
@@ -12,6 +14,8 @@ from emberlet.handlers.base import Call
 from emberlet.handlers.graph import GraphHandler
 from emberlet.handlers.graph.columns import have_keys, row_width
 from emberlet.handlers.graph.layout import Layout, OutputArranger, whole
+
+_LONG_BYTES, _START_BYTES = 1 << 16, 256
 
 
 class GraphAdapter:
@@ -37,6 +41,23 @@ class GraphAdapter:
         if type(rows[0]) not in (dict, list, np.ndarray):
             raise InputError(f"each instance must be an object keyed by input name: {self._expected()}")
         return self._handler.adopt(self._call, rows)  # named features or flat rows, or else it says what is wrong
+
+    def take_long_records(self, key: str) -> Any:
+        """As `take_rows`, before a large body is decoded. None unless it has only records of numbers, under `key`."""
+        body, port, features = self._call.body, self._ports.get(self._sole or ""), self._handler.features
+        if len(body.data) < _LONG_BYTES or b"{" not in body.data[1:_START_BYTES] or not port or self.is_table:
+            return None
+        if not (port.dtype != "string" and len(port.shape or ()) == 2 and (width := row_width(port))):
+            return None
+        from emberlet.codecs import json, number_records
+
+        data = json.as_utf8(body.data, body.media, self._call.settings)
+        for fields in number_records.forms(features, port.name, width):
+            matrix, found = number_records.read(data, codecs.JSON, fields, self._call.settings)
+            if matrix is not None and found == key:
+                with suppress(InputError):  # the general way words it
+                    return self.take_rows(matrix)
+        return None
 
     def take_columns(self, value: Any) -> Any:
         if type(value) is dict:

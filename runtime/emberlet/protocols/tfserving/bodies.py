@@ -25,7 +25,11 @@ def preprocess(handler: Handler, call: Call) -> Any:
     if isinstance(handler, RowFormHandler) and (other := variant()):
         return other.preprocess(handler, call)
     verb, adapter = call.request.parameters["verb"], adapter_for(handler, call)
-    document = _read(call, _KEYS[verb], takes_arrays=verb == "predict" and isinstance(adapter, GraphAdapter))
+    graph = adapter if verb == "predict" and isinstance(adapter, GraphAdapter) else None
+    if graph and (feeds := graph.take_long_records("instances")):
+        call.protocol_state = adapter, "predictions"
+        return feeds
+    document = _read(call, _KEYS[verb], takes_arrays=graph is not None)
     if verb != "predict":
         call.protocol_state = adapter, verb
         return adapter.take_rows(_examples(document, call.settings))
