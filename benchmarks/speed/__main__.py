@@ -7,8 +7,8 @@ import sys
 import time
 from contextlib import suppress
 
-from contenders import CONTENDERS, FASTAPIS, FRAMEWORKS, Contender
-from environments import WORK
+from contenders import CONTENDERS, CORES, FASTAPIS, FRAMEWORKS, Contender
+from environments import WORK, programs
 from parts import KINDS, NAMES, parts, prepare
 from report import draw_chart, markdown
 from results import Results
@@ -18,14 +18,14 @@ from targets import TABLE_MODELS
 
 EVERYONE = [*dict.fromkeys(contender.name for contender in (*CONTENDERS, *TABLE_CONTENDERS))]
 QUICK = {
-    "minutes": 4,
+    "minutes": 4.25,
     "parts": ("load", "cold", "lambda", "formats"),
     "contenders": [name for name in EVERYONE if name not in (*FRAMEWORKS, FASTAPIS[1])],
 }
 
 parser = argparse.ArgumentParser("make bench ARGS=", description=__doc__)
 parser.add_argument("--quick", action="store_true", help="under five minutes: no frameworks, builds or table models")
-parser.add_argument("--minutes", type=float, default=26, help="how long to take, once the peers are ready")
+parser.add_argument("--minutes", type=float, default=26.25, help="how long to take, once the peers are ready")
 parser.add_argument("--parts", nargs="*", choices=NAMES, default=NAMES)
 parser.add_argument("--models", nargs="+", choices=(*KINDS, *TABLE_MODELS), default=(*KINDS, *TABLE_MODELS))
 parser.add_argument("--contenders", nargs="+", choices=EVERYONE, default=EVERYONE)
@@ -48,10 +48,14 @@ def measure(results: Results) -> None:
     chosen = [
         part for part in parts(results, wanted, args.csv_mb) if part.name in args.parts and part.kind in args.models
     ]
+    if not chosen:
+        return
     results.begin("preparing")
     prepare(results, chosen, lambda contender: wanted(contender) and "Emberlet" not in contender.name)
     started = time.monotonic()  # the peers' downloads take what they take
-    prepare(results, chosen, lambda contender: wanted(contender) and "Emberlet" in contender.name)
+    with results.attempt("installing Emberlet"):
+        programs("emberlet")
+    prepare(results, chosen, lambda contender: wanted(contender) and "Emberlet" in contender.name, CORES)
     for place, part in enumerate(chosen):
         print(f"== {(time.monotonic() - started) / 60:.1f} minutes: {part.name} {part.kind}", file=sys.stderr)
         results.begin(f"{part.name} {part.kind}")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
-from environments import PEERS, programs, variables
+from environments import PEERS, programs, run, variables
 from workloads import INT8, MODELS, NO_TYPES, REDUCED, packed, plain
 
 CORES = len(os.sched_getaffinity(0))
@@ -144,13 +144,17 @@ def _drafting(kind: str, setup: Setup, ports: list[int], folder: Path) -> Launch
 
 
 def _infinity(kind: str, setup: Setup, ports: list[int], folder: Path) -> Launch:
-    """It finds a local graph only in its working folder. It optimises that once, and keeps the result in its cache."""
-    shutil.copytree(plain(kind), folder, copy_function=os.symlink, dirs_exist_ok=True)
+    """It finds a local graph only in its working folder."""
+    environment = variables("infinity") | {"HF_HUB_OFFLINE": "1", "INFINITY_HOME": str(folder / "cache")}
+    if not (optimised := MODELS / f"{kind}-infinity").exists():
+        draft = optimised.with_suffix(".draft")
+        run(programs("infinity") / "python", PEERS / "infinity_optimise.py", plain(kind), draft, env=environment)
+        draft.rename(optimised)
+    shutil.copytree(plain(kind), folder, copy_function=os.symlink, ignore=lambda *_: ["model.onnx"], dirs_exist_ok=True)
+    (folder / "model.onnx").symlink_to(optimised / "model_optimized.onnx")
     options = ["--model-id", ".", "--engine", "optimum", "--device", "cpu", "--batch-size", setup.batch_size]
-    options += ["--pooling-method", "mean", "--no-model-warmup", "--no-trust-remote-code", "--no-bettertransformer"]
-    options += ["--host", "127.0.0.1", "--port", ports[0], "--log-level", "warning"]
-    environment = variables("infinity") | {"HF_HUB_OFFLINE": "1", "INFINITY_HOME": str(folder)}
-    environment["HF_HUB_CACHE"] = str(MODELS / f"{kind}-infinity")
+    options += ["--pooling-method", "mean", "--onnx-disable-optimize", "--no-model-warmup", "--no-trust-remote-code"]
+    options += ["--no-bettertransformer", "--host", "127.0.0.1", "--port", ports[0], "--log-level", "warning"]
     return Launch([programs("infinity") / "infinity_emb", "v2", *options], environment)
 
 

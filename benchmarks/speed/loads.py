@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from contenders import ASGI, DRAFTING, FASTAPIS, OURS, OURS_INT8, OURS_REDUCED, Contender
+from contenders import ASGI, DRAFTING, FASTAPIS, FRAMEWORKS, OURS, OURS_REDUCED, Contender
 from results import Results
 from schedule import FEWEST_ROUNDS, lineup, rounds
 from servers import Load, Server
@@ -12,7 +12,7 @@ from workloads import Workload, workload
 
 CONNECTIONS = 32
 
-_IN_EVERY_ROUND = (OURS, OURS_INT8, OURS_REDUCED, ASGI, DRAFTING, FASTAPIS[0])
+_CLOSE_RIVALS = 3
 _MARGIN = 1.15  # a trial is one short turn, so it rules out only what is this far behind
 
 
@@ -55,8 +55,10 @@ def traffic_of(kind: str) -> list[Traffic]:
     if kind == "rerank":
         return [Traffic("rerank", workload("rerank"), 4, requests=8)]
     return [
-        Traffic("resnet", workload("resnet"), 16, requests=64),
-        Traffic("photos", workload("photos"), 4, requests=8, without=(OURS_INT8,)),
+        Traffic("resnet", workload("resnet"), 16, requests=128),
+        Traffic(
+            "photos", workload("photos"), 4, requests=8, only=(OURS, OURS_REDUCED, DRAFTING, *FASTAPIS), without=()
+        ),
         Traffic("resnet-alone", workload("resnet"), requests=12, without=(OURS_REDUCED, DRAFTING, FASTAPIS[1]), **lone),
     ]
 
@@ -72,7 +74,7 @@ def under_load(results: Results, deadline: float, traffic: Sequence[Traffic], co
                     with server.resumed():
                         server.first_answer(first.work)
                     warm_seconds = contender.warm_seconds if kind == "tiny" else 1
-                    first._replace(seconds=warm_seconds, requests=first.requests // 2).turn(server)
+                    first._replace(seconds=warm_seconds, requests=first.requests and first.connections).turn(server)
                     servers.append(server)
         fields = [(each, *_trial(results, each, [*filter(each.takes, servers)])) for each in traffic]
         for turn in rounds(deadline):
@@ -90,27 +92,27 @@ def under_load(results: Results, deadline: float, traffic: Sequence[Traffic], co
 
 
 def _trial(results: Results, traffic: Traffic, servers: list[Server]) -> tuple[list[Server], list[Server]]:
-    """One uncounted turn each. Keeps each contender's one or two best set-ups, and parts the close ones from the far."""
+    """One uncounted turn each. Keeps a contender's one or two best set-ups, and parts the close from the far."""
     loads = {}
     for server in servers:
         with results.attempt(f"{server.name}, {traffic.name}"):
-            loads[server] = traffic._replace(seconds=1).turn(server)
+            loads[server] = traffic._replace(seconds=1, requests=min(traffic.requests, 64)).turn(server)
 
     def cost(server: Server, measure: str) -> float:
         return getattr(loads[server], measure) ** (-1 if measure == "throughput" else 1)
 
-    def near(server: Server, rivals: list[Server], places: int | None = None) -> bool:
+    def near(server: Server, rivals: list[Server], places: int) -> bool:
         rankings = {by: sorted(cost(each, by) for each in rivals)[:places] for by in traffic.judged_by}
         return any(cost(server, by) <= min(_MARGIN * costs[0], costs[-1]) for by, costs in rankings.items())
 
-    kept = [each for each in loads if near(each, [other for other in loads if other.contender is each.contender], 2)]
-    # Targets name the best framework as well as the best peer, so each group keeps its own leaders.
-    frameworks = [server for server in kept if server.contender.name not in (*_IN_EVERY_ROUND, *FASTAPIS)]
-    peers = frameworks + [server for server in kept if server.contender.name in FASTAPIS]
-    close = [
-        server
-        for server in kept
-        if server.contender.name in _IN_EVERY_ROUND
-        or near(server, frameworks if traffic.name == "tiny" and server in frameworks else peers)
-    ]
-    return close, [server for server in kept if server not in close]
+    def leads(server: Server, places: int) -> bool:
+        return near(server, [each for each in loads if each.contender is server.contender], places)
+
+    kept = [server for server in loads if leads(server, 2)]
+    peers = [server for server in kept if server.contender.name in (*FASTAPIS, *FRAMEWORKS, "MLflow")]
+    # One target names the best framework, where the rest name the best peer.
+    rivals = [server for server in peers if traffic.name != "tiny" or server.contender.name in FRAMEWORKS]
+    close = [server for server in rivals if near(server, rivals, _CLOSE_RIVALS)]
+    rest = [server for server in kept if server not in close and leads(server, 1)]
+    far = [server for server in rest if server in peers and server.contender.name != FASTAPIS[0]]
+    return [server for server in kept if server in close or (server in rest and server not in far)], far

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +27,7 @@ _WORKLOADS = {"tiny": "tiny", "text": "mixed", "image": "resnet"}
 class Part(NamedTuple):
     name: str
     kind: str
-    weight: float  # its share of the time. Those of none do a fixed job, and go first
+    weight: float  # its share of the time: about its seconds in a full run. With none, it does a fixed job
     measure: Callable[[float], None]  # takes its deadline
 
 
@@ -49,28 +50,38 @@ def parts(results: Results, wanted: Callable[[Contender], bool], csv_mb: int) ->
     yield from each("files", fixed, lambda _, kind: large_file(results, kind, csv_mb))
     yield from each(
         "load",
-        {"tiny": 17, "text": 25, "rerank": 12, "image": 19},
+        {"tiny": 150, "text": 210, "rerank": 100, "image": 170},
         lambda deadline, kind: under_load(results, deadline, traffic_of(kind), chosen),
     )
     yield from each(
         "cold",
-        {"tiny": 3.5, "text": 6, "image": 0.7},
+        {"tiny": 40, "text": 75, "image": 6},
         lambda deadline, kind: cold_starts(results, deadline, workload(_WORKLOADS[kind]), starting(kind), bare=True),
     )
     yield from each(
-        "lambda", {"tiny": 4, "text": 5}, lambda deadline, kind: on_lambda(results, deadline, _WORKLOADS[kind])
+        "lambda", {"tiny": 35, "text": 45}, lambda deadline, kind: on_lambda(results, deadline, _WORKLOADS[kind])
     )
-    yield from each("formats", {"tiny": 1}, lambda deadline, _: formats(results, deadline))
+    yield from each("formats", {"tiny": 8}, lambda deadline, _: formats(results, deadline))
     yield from each(
-        "tables", dict.fromkeys(TABLE_MODELS, 7), lambda deadline, kind: served(results, deadline, kind, for_tables)
+        "tables", dict.fromkeys(TABLE_MODELS, 85), lambda deadline, kind: served(results, deadline, kind, for_tables)
     )
-    yield from each("growth", {"tiny": 2.5}, lambda deadline, _: growth(results, deadline))
+    yield from each("growth", {"tiny": 30}, lambda deadline, _: growth(results, deadline))
 
 
-def prepare(results: Results, chosen: Sequence[Part], wanted: Callable[[Contender], bool]) -> None:
+def prepare(results: Results, chosen: Sequence[Part], wanted: Callable[[Contender], bool], at_once: int = 1) -> None:
     """Working out a contender's command makes its environment and its model."""
-    for kind in dict.fromkeys(part.kind for part in chosen if part.name in ("load", "cold", "tables")):
-        for contender in filter(wanted, TABLE_CONTENDERS if kind in TABLE_MODELS else CONTENDERS):
-            for setup in contender.setups(kind)[:1]:
-                with results.attempt(f"{contender.name}, {kind}"), tempfile.TemporaryDirectory() as folder:
-                    contender.launch(kind, setup, [0, 0], Path(folder))
+
+    def make(contender: Contender, kind: str) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            contender.launch(kind, contender.setups(kind)[0], [0, 0], Path(folder))
+
+    with ThreadPoolExecutor(at_once) as pool:
+        jobs = {
+            f"{contender.name}, {kind}": pool.submit(make, contender, kind)
+            for kind in dict.fromkeys(part.kind for part in chosen if part.name in ("load", "cold", "tables"))
+            for contender in (TABLE_CONTENDERS if kind in TABLE_MODELS else CONTENDERS)
+            if wanted(contender) and contender.setups(kind)
+        }
+    for what, job in jobs.items():
+        with results.attempt(what):
+            job.result()

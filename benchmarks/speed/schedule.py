@@ -20,9 +20,9 @@ def rounds(deadline: float, *, warm_up: bool = False) -> Iterator[int]:
         count += 1
 
 
-def lineup(turn: int, close: Sequence[T], far: Sequence[T] = ()) -> list[T]:
+def lineup(turn: int, close: Sequence[T], far: Sequence[T] = (), every: int = 4) -> list[T]:
     """Those far from deciding a ratio sit out most rounds. The order alternates, which cancels a steady drift."""
-    players = [*close, *(far if turn < FEWEST_ROUNDS or turn % 4 == 0 else ())]
+    players = [*close, *(far if turn < FEWEST_ROUNDS or turn % every == 0 else ())]
     return players[::-1] if turn % 2 else players
 
 

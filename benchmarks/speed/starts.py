@@ -44,7 +44,7 @@ def cold_starts(
     entered = {contender.name: contender for contender in contenders if contender.setups(work.kind)}
     close = [BARE] * bare + [name for name in entered if name in (OURS, FASTAPIS[0])]
     for turn in rounds(deadline, warm_up=True):
-        for name in lineup(turn, close, [name for name in entered if name not in close]):
+        for name in lineup(turn, close, [name for name in entered if name not in close], every=12):
             if not results.failed(what := f"{name}, starting"):
                 with results.attempt(what):
                     if name == BARE:

@@ -82,6 +82,6 @@ def requests(kind: str, count: int, size: int) -> TableWorkload:
 @cache
 def compiled(kind: str) -> Path:
     """Packed with the defaults."""
-    source, sample = trained(kind)[1], MODELS / "tables/sample.json"
+    source, sample = trained(kind)[1], MODELS / f"tables/{kind}-sample.json"
     sample.write_text(json.dumps(requests(kind, 1, 1).inputs[0]))
     return pack(source, f"{kind}-packed", "--sample", sample)

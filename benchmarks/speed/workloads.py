@@ -31,9 +31,14 @@ _WORDS = _VOCABULARY.split()  # each is one token
 _TASKS = {"text": "text-embedding", "rerank": "rerank", "image": "image-classification"}
 # How far an answer may be from the plain file's: in float32, and with int8 or reduced decoding. A reranker's scores are
 # logits of about 10, and the others' are at most 1.
-_TOLERANCES = {"rerank": (10 * NOISE, 0.5)}
-_SAMPLES = {"tiny": "tiny", "narrow": "narrow", "text": "mixed", "rerank": "rerank"}
-_CALIBRATION_PHOTOS = 32
+_TOLERANCES = {"rerank": (10 * NOISE, 0.5), "image": (NOISE, 0.1)}
+_SAMPLES = {
+    "tiny": [[0.5] * 32],
+    "narrow": [[0.5] * len(FEATURES)],
+    "text": "The parcel came two weeks late, and nobody at the shop could say why.",
+    "rerank": {"query": "Who wrote Emma?", "texts": ["Paris is the capital of France.", "Jane Austen wrote Emma."]},
+}
+_CALIBRATION_PHOTOS = 16
 _ANSWER_KEYS = ("outputs", "predictions", "results", "data", "embedding", "score", "relevance_score", "y")
 
 
@@ -137,7 +142,7 @@ def _photo(number: int, chance: random.Random, size: tuple[int, int] = (640, 480
 def plain(kind: str) -> Path:
     """The folder that peers load, and that Emberlet's is packed from."""
     if not (folder := MODELS / kind).exists():
-        shutil.rmtree(draft := MODELS / "draft", ignore_errors=True)
+        shutil.rmtree(draft := MODELS / f"{kind}.draft", ignore_errors=True)
         draft.mkdir(parents=True)
         makers = {"tiny": _make_mlp, "narrow": _make_linear, "text": _fetch_minilm}
         (makers | {"rerank": _export_reranker, "image": _export_resnet})[kind](draft)
@@ -149,7 +154,7 @@ def plain(kind: str) -> Path:
 def packed(kind: str, variant: str = "") -> Path:
     with tempfile.TemporaryDirectory(dir=WORK) as scratch:
         source = shutil.copytree(plain(kind), Path(scratch, "model"), copy_function=os.link)
-        options = ["--sample", _samples(kind, variant, Path(scratch, "samples"))]
+        options = [f"--sample={file}" for file in _samples(kind, variant, Path(scratch, "samples"))]
         options += ["--task", _TASKS[kind]] if kind in _TASKS else []
         if variant == INT8:
             options += ["--quantize", "int8", "--quantize-tolerance", tolerance(kind, INT8)]
@@ -172,17 +177,16 @@ def pack(source: Path, name: str, *options: object) -> Path:
     return folder
 
 
-def _samples(kind: str, variant: str, folder: Path) -> Path:
+def _samples(kind: str, variant: str, folder: Path) -> list[Path]:
     """One request, or the photos that calibrate int8. No request holds any of those."""
     folder.mkdir()
     if kind != "image":
-        first = workload(_SAMPLES[kind]).inputs[0]
-        (folder / "sample.json").write_text(json.dumps({"inputs": first[:1] if kind == "narrow" else first}))
-        return folder / "sample.json"
-    chance = random.Random(1)
-    for number in range(_CALIBRATION_PHOTOS if variant == INT8 else 1):
-        (folder / f"{number}.jpg").write_bytes(_photo(number, chance))
-    return folder if variant == INT8 else folder / "0.jpg"
+        (folder / "sample.json").write_text(json.dumps({"inputs": _SAMPLES[kind]}))
+    else:
+        chance = random.Random(1)
+        for number in range(_CALIBRATION_PHOTOS if variant == INT8 else 1):
+            (folder / f"{number:02}.jpg").write_bytes(_photo(number, chance))
+    return sorted(folder.iterdir())
 
 
 def _make_mlp(folder: Path) -> None:
