@@ -86,7 +86,10 @@ class Servable:
             )
             watchers.append(watch)
         try:
-            return await future
+            reply = await future
+            if stream:
+                await stream.drain()
+            return reply
         except asyncio.CancelledError:
             self.pool.queue.withdraw(job)
             request.cancellation.cancel()

@@ -34,7 +34,7 @@ def load(builder: "Builder", resources: Resources) -> "Handler":
             graph = Graph(engine, preprocessor, model.config.batch, settings)
             # A signature may leave shapes out, and never says whether scores are probabilities. A run tells both.
             head = registry.load(model.task.head)(model, graph.trials())
-            if getattr(head, "reads_first_token", False):
+            if head.reads_first_token:
                 graph.read_first_token()
             return TaskHandler(model.task, preprocessor, graph, head, settings)
 

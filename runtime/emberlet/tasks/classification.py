@@ -25,6 +25,7 @@ class ClassificationHead:
     ports = ports_of("label", "score")
     answer_schema: Schema = array_of(schema_of(ports))
     token_bytes = 0
+    reads_first_token = False
     needs_labels = True
 
     def __init__(self, model: ModelFolder, trials: Iterator[Outputs]) -> None:

@@ -34,6 +34,7 @@ class EntityPreprocessor(WindowPreprocessor):
 
 
 class EntityHead:
+    reads_first_token = False
     formats: tuple[str, ...] = ()
     ports = ports_of("entity_group", "score", "word", "start", "end")
     answer_schema = array_of(schema_of(ports))

@@ -74,6 +74,7 @@ class Head(Protocol):
     ports: tuple[Port, ...]
     info: Mapping[str, Any]
     token_bytes: int  # what a row's result takes for each token
+    reads_first_token: bool  # and no other, of an output that has a vector for each
 
     def reduce(self, output: np.ndarray, rows: Sequence[Row]) -> Iterable[np.ndarray]:
         """A result for each row, without its padding."""

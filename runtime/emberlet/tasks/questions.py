@@ -60,6 +60,7 @@ class QuestionHead:
     answer_schema: Schema = {"anyOf": [schema_of(ports), array_of(schema_of(ports))]}  # noqa: RUF012
     info: Mapping[str, Any] = {}
     token_bytes = 32  # two logits and two offsets
+    reads_first_token = False
     reduce = staticmethod(by_token)
 
     def __init__(self, model: ModelFolder, trials: Iterator[Outputs]) -> None:
