@@ -4,7 +4,6 @@ A command is a module with `HELP`, `configure(parser)` and `run(args) -> int`, o
 `main(arguments) -> int` if it reads its own command line.
 """
 
-import argparse
 import sys
 from functools import partial
 from typing import Any
@@ -42,6 +41,10 @@ def _dispatch(arguments: list[str]) -> int:
     command = _command(name)
     if hasattr(command, "main"):
         return int(command.main(arguments[1:]))
+    if arguments == ["serve"]:  # as an image starts it. A parser for its flags would take 4 ms
+        return int(command.run_server([], {}))
+    import argparse
+
     # argparse makes a formatter for each flag, and one with no width imports shutil to ask the terminal.
     width = None if {"-h", "--help"} & set(arguments) else 78
     formatter = partial(argparse.HelpFormatter, width=width)

@@ -1,4 +1,3 @@
-import argparse
 import atexit
 import os
 import signal
@@ -15,27 +14,31 @@ from emberlet.settings import FLAGGED, flag_of
 from emberlet.settings.parsers import Several, keys, secrets, switch
 
 if TYPE_CHECKING:
+    import argparse
+
     from emberlet.serving.service import Service
     from emberlet.serving.startup import Models
 
 HELP = "Serve models over HTTP"
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure(parser: "argparse.ArgumentParser") -> None:
+    from argparse import BooleanOptionalAction
+
     parser.usage = "emberlet serve [[NAME=]MODEL ...] [flags]"
     parser.epilog = "Each flag --some-name is also the variable EMBERLET_SOME_NAME. Flags win."
     parser.add_argument("models", nargs="*", metavar="MODEL", help="a model file, folder or archive")
     for setting in FLAGGED:
         flag, parse, meaning = flag_of(setting.name), setting.metadata["parse"], setting.metadata["meaning"]
         if parse is switch:
-            parser.add_argument(flag, action=argparse.BooleanOptionalAction, help=meaning)
+            parser.add_argument(flag, action=BooleanOptionalAction, help=meaning)
         else:
             meaning += f" ({setting.default})" if setting.default else ""
             action = "append" if isinstance(parse, Several) or parse in (keys, secrets) else "store"
             parser.add_argument(flag, action=action, metavar="X", help=meaning)
 
 
-def run(args: argparse.Namespace) -> int:
+def run(args: "argparse.Namespace") -> int:
     flags = vars(args).copy()
     return run_server(flags.pop("models"), flags)
 

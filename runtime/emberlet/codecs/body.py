@@ -23,8 +23,8 @@ _LINE_BYTES = 32
 _BATCH_TRANSFORM_LINE_BYTES = 256
 _LARGE_BYTES = 1 << 16
 _NPY_MAGIC = b"\x93NUMPY"
-_JSON_START = re.compile(rb'\s*(?:[\[{"]|(?:-?\d[\d.eE+-]*|true|false)\s*\Z)')
-_FORM_START = re.compile(rb"[\w.~%+\[\]:/*-]+=")
+_JSON_START = rb'\s*(?:[\[{"]|(?:-?\d[\d.eE+-]*|true|false)\s*\Z)'
+_FORM_START = rb"[\w.~%+\[\]:/*-]+="
 
 
 class Body:
@@ -118,6 +118,6 @@ def _guess_format(data: bytes, declared: str) -> str:
         return codecs.NPY
     if declared == codecs.BYTES:
         return codecs.BYTES
-    if _JSON_START.match(data if is_plain_utf8(data) else decode_lossy(data[:4096]).encode()):
+    if re.match(_JSON_START, data if is_plain_utf8(data) else decode_lossy(data[:4096]).encode()):
         return codecs.JSON
-    return codecs.FORM if declared == codecs.FORM and _FORM_START.match(data) else codecs.BYTES
+    return codecs.FORM if declared == codecs.FORM and re.match(_FORM_START, data) else codecs.BYTES

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from emberlet.codecs import footprint, json_scan
+from emberlet.codecs import footprint
 from emberlet.codecs.media import MediaType
 from emberlet.codecs.text import decode as decode_text
 from emberlet.codecs.values import is_long, plain, simplify
@@ -108,13 +108,18 @@ def check_limits(data: bytes, settings: Settings, *, shares_floats: bool = False
     """For JSON that is about to be parsed. True if any parser's result would fit."""
     check_nesting(data, settings.max_nesting_levels)
     if not (is_small := footprint.json_surely_fits(data, settings)):
-        json_scan.check_json(data, settings, shares_floats=shares_floats)
+        from emberlet.codecs.json_scan import check_json
+
+        check_json(data, settings, shares_floats=shares_floats)
     return is_small
 
 
 def check_nesting(data: bytes, limit: int) -> None:
-    if footprint.count_bytes(data, b"[{") > limit and json_scan.json_depth(data) > limit:
-        raise too_deep(limit)
+    if footprint.count_bytes(data, b"[{") > limit:
+        from emberlet.codecs.json_scan import json_depth
+
+        if json_depth(data) > limit:
+            raise too_deep(limit)
 
 
 def too_deep(limit: int) -> InputError:

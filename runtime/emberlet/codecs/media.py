@@ -8,7 +8,7 @@ from typing import NamedTuple
 from emberlet.codecs import format_of
 from emberlet.core.errors import NotAcceptable, brief
 
-_PARAMETER = re.compile(r';\s*([^\s;=]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^;]*))')
+_PARAMETER = r';\s*([^\s;=]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^;]*))'
 _LIST_ITEM = re.compile(r'(?:[^,"]|"[^"]*"?)+')
 _READ_ONLY_SPELLINGS = ("text/tab-separated-values",)
 
@@ -20,9 +20,8 @@ class MediaType(NamedTuple):
 
 @lru_cache(maxsize=64)
 def parse_media_type(text: str) -> MediaType:
-    parameters = {
-        key.lower(): re.sub(r"\\(.)", r"\1", quoted) or bare.strip() for key, quoted, bare in _PARAMETER.findall(text)
-    }
+    found = re.findall(_PARAMETER, text) if ";" in text else ()
+    parameters = {key.lower(): re.sub(r"\\(.)", r"\1", quoted) or bare.strip() for key, quoted, bare in found}
     return MediaType(text.partition(";")[0].strip().lower(), parameters)
 
 

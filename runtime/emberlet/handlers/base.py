@@ -19,7 +19,7 @@ Pieces = Generator[bytes, None, None]
 LAZY = (GeneratorType, AsyncGeneratorType)
 
 _Made = TypeVar("_Made")
-_HEADER_NAME = re.compile(r"[a-z0-9!#$%&'*+.^_`|~-]+")
+_HEADER_NAME = r"[a-z0-9!#$%&'*+.^_`|~-]+"
 _EDGE_HEADERS = ("content-length", "transfer-encoding", "connection", "x-request-id")
 
 
@@ -126,7 +126,7 @@ def send_stream(call: Call, pieces: Pieces) -> bytes:
 def safe_headers(headers: dict[str, Any], content_type: str) -> dict[str, str]:
     texts = {name: str(value).strip(" ") for name, value in headers.items() if name not in _EDGE_HEADERS}
     for name, text in (*texts.items(), ("content-type", content_type)):
-        if not (_HEADER_NAME.fullmatch(name) and text.isascii() and text.isprintable()):
+        if not (re.fullmatch(_HEADER_NAME, name) and text.isascii() and text.isprintable()):
             raise PredictionError(f"the handler's response header {brief(name)} is not printable ASCII")
     return texts
 

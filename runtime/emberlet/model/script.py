@@ -37,7 +37,7 @@ CONTAINER_PACKAGES = {
 }
 
 _FUNCTIONS = r"(?:(?:model|input|predict|output|transform)_fn|(?:input|output)_handler)\b"
-_DEFINES_ONE = re.compile(r"^(?:def +|from [^\n]+ import [^\n]*\b)?" + _FUNCTIONS, re.MULTILINE)
+_DEFINES_ONE = r"(?m)^(?:def +|from [^\n]+ import [^\n]*\b)?" + _FUNCTIONS
 _WRONG_PLACES = ("*.py", f"{CODE_FOLDER}/*.py", f"*/{DEFAULT_PROGRAM}", f"*/*/{DEFAULT_PROGRAM}")
 
 
@@ -105,7 +105,7 @@ def _refuse_misplaced(folder: Path) -> None:
 
 
 def is_script(file: Path) -> bool:
-    return file.is_file() and _DEFINES_ONE.search(decode_lossy(file.read_bytes())) is not None
+    return file.is_file() and re.search(_DEFINES_ONE, decode_lossy(file.read_bytes())) is not None
 
 
 def script_of(model: Any) -> Path | None:

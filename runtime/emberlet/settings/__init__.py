@@ -22,7 +22,7 @@ def _setting(default: Any, parse: p.Parser, meaning: str) -> Any:
     return field(default=default, metadata={"parse": parse, "meaning": meaning})
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, init=False, eq=False, repr=False)
 class Settings:
     host: str = _setting("127.0.0.1", str, "address to listen on, or unix:PATH")
     port: int = _setting(8080, p.whole(0, 65535), "port to listen on; 0 picks a free one")
@@ -126,6 +126,13 @@ class Settings:
     settings_files: Mapping[str, str] = field(default_factory=dict)  # their paths, by the setting that named each
     compat: Mapping[str, Any] = field(default_factory=dict)  # plain data for one adapter; the core never reads it
 
+    def __init__(self, **values: Any) -> None:
+        """Generating one with so many parameters would add 2 ms to every start."""
+        vars(self).update(_DEFAULTS, settings_files={}, compat={})
+        if unknown := values.keys() - vars(self):
+            raise TypeError(f"no such setting: {min(unknown)}")
+        vars(self).update(values)
+
     @property
     def timeout_or_default(self) -> float:
         return self.timeout_seconds or DEFAULT_TIMEOUT_SECONDS
@@ -145,6 +152,7 @@ def _flagged() -> Iterator[Field[Any]]:
             yield file
 
 
+_DEFAULTS = {setting.name: setting.default for setting in fields(Settings)}
 FLAGGED = tuple(_flagged())
 
 

@@ -31,12 +31,17 @@ _CONFINES_DATA_FROM = [1, 32]  # older releases of onnxruntime read some or all 
 _CPU = "CPUExecutionProvider"
 _FATAL_ONLY = 4  # failures arrive as exceptions; its own log would repeat them, and not as JSON
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "seq": "sequence"}
-_NO_MEMORY = re.compile("bad_alloc|Failed to allocate memory")
-_CAUSED_BY_INPUT = re.compile(
+_USUAL_TYPES = {
+    "tensor(float)": "float32",
+    "tensor(double)": "float64",
+    "tensor(int64)": "int64",
+}  # spared the patterns
+_NO_MEMORY = "bad_alloc|Failed to allocate memory"
+_CAUSED_BY_INPUT = (
     "Unknown Category|broadcast|mismatch|must match|cannot be reshaped|out of (data )?bounds|Out of range"
 )
 _TENSOR = r"bool|string|float(16|32|64)|u?int(8|16|32|64)"
-_INPUT_TYPE = re.compile(rf"{_TENSOR}|sequence<({_TENSOR})>|map<(string|int64),({_TENSOR})>")
+_INPUT_TYPE = rf"{_TENSOR}|sequence<({_TENSOR})>|map<(string|int64),({_TENSOR})>"
 
 
 def session_options(resources: Resources, *, spin: bool = False) -> Any:
@@ -59,7 +64,7 @@ def open_session(file: Path, options: Any, providers: Sequence[Any] = ()) -> Any
     try:
         return onnxruntime.InferenceSession(str(file), options, [*providers, _CPU], enable_fallback=False)
     except Exception as error:
-        kind = OutOfMemory if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)) else ModelError
+        kind = OutOfMemory if isinstance(error, MemoryError) or re.search(_NO_MEMORY, str(error)) else ModelError
         raise kind(f"onnxruntime {onnxruntime.__version__} cannot load {file.name}: {_cause(error)}") from None
 
 
@@ -116,7 +121,7 @@ class OnnxEngine(Engine):
             self.signature = self._contract.signature
         self._output_names = [port.name for port in self.signature.outputs]
         for port in self.signature.inputs:
-            if not _INPUT_TYPE.fullmatch(port.dtype):
+            if port.dtype not in _USUAL_TYPES.values() and not re.fullmatch(_INPUT_TYPE, port.dtype):
                 raise ModelError(f"input {port.name!r} is {port.dtype}, which only a handler's own `predict` can feed")
 
     def run_large(self, inputs: Mapping[str, Any], on_cancel: OnCancel) -> dict[str, Any]:
@@ -132,9 +137,9 @@ class OnnxEngine(Engine):
         try:
             outputs = self._session.run(self._output_names, inputs, options)
         except (failures.InvalidArgument, failures.Fail, failures.RuntimeException) as error:
-            if _NO_MEMORY.search(str(error)):
+            if re.search(_NO_MEMORY, str(error)):
                 raise OutOfMemory(f"the model ran out of memory: {_cause(error)}") from None
-            if isinstance(error, failures.InvalidArgument) or _CAUSED_BY_INPUT.search(str(error)):
+            if isinstance(error, failures.InvalidArgument) or re.search(_CAUSED_BY_INPUT, str(error)):
                 if self._contract:
                     raise self._contract.refusal(inputs, _cause(error)) from None
                 given = ", ".join(f"{name!r} {list(getattr(value, 'shape', ()))}" for name, value in inputs.items())
@@ -193,8 +198,9 @@ def _changed_at(file: Path) -> int | None:
 
 
 def port_of(node: Any, scalars: Collection[str] = ()) -> Port:
-    dtype = re.sub(r"tensor\((\w+)\)", r"\1", node.type).replace("(", "<").replace(")", ">").replace(" ", "")
-    dtype = re.sub(r"\w+", lambda word: _NUMPY_NAMES.get(word[0], word[0]), dtype)
+    if not (dtype := _USUAL_TYPES.get(node.type)):
+        dtype = re.sub(r"tensor\((\w+)\)", r"\1", node.type).replace("(", "<").replace(")", ">").replace(" ", "")
+        dtype = re.sub(r"\w+", lambda word: _NUMPY_NAMES.get(word[0], word[0]), dtype)
     known_rank = "<" not in dtype and (node.shape or node.name in scalars)
     return Port(node.name, dtype, tuple(node.shape) if known_rank else None)
 

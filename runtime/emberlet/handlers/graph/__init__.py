@@ -16,7 +16,6 @@ from emberlet.core.messages import Description, Measurement
 from emberlet.engines import Engine, Resources
 from emberlet.handlers.base import Builder, Call, on_all_cancelled
 from emberlet.handlers.batching import choose_batching
-from emberlet.handlers.graph.batching import RowBatcher
 from emberlet.handlers.graph.independence import MIXES_ROWS, READS_PADDING, Proof, values_of
 from emberlet.handlers.graph.inputs import Feeds, InputReader
 from emberlet.handlers.graph.layout import OutputArranger, check_size, encoded_bytes, whole
@@ -24,6 +23,7 @@ from emberlet.model.config import Config
 from emberlet.settings import Settings
 
 if TYPE_CHECKING:
+    from emberlet.handlers.graph.batching import RowBatcher
     from emberlet.handlers.graph.gaps import GapChecker
     from emberlet.handlers.graph.slicing import Slicer
 
@@ -44,7 +44,11 @@ class GraphHandler:
         self.features = self._reader.features
         self._arranger = OutputArranger(engine.signature)
         self.batching = choose_batching(settings, config.batch)
-        self._batcher = RowBatcher(engine.signature, self.batching) if self.batching else None
+        self._batcher = None
+        if self.batching:
+            from emberlet.handlers.graph.batching import RowBatcher
+
+            self._batcher = RowBatcher(engine.signature, self.batching)
         self._independence = Proof(MIXES_ROWS if self.batching else "")
         self._padding = Proof(READS_PADDING)
         inputs = () if config.allow_missing else engine.signature.inputs
@@ -146,7 +150,7 @@ class GraphHandler:
 
         return GapChecker(self.engine, self.features)
 
-    def _proved_groups(self, batcher: RowBatcher, calls: list[Call]) -> Iterable[list[Call]]:
+    def _proved_groups(self, batcher: "RowBatcher", calls: list[Call]) -> Iterable[list[Call]]:
         if len(calls) == 1 or not self._are_independent(calls):
             return ([call] for call in calls)
         from emberlet.handlers.graph.trials import try_padding

@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
 from itertools import chain, starmap
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
@@ -11,8 +12,6 @@ import numpy as np
 
 from emberlet import codecs
 from emberlet.codecs.body import Body
-from emberlet.codecs.header import Header
-from emberlet.codecs.numbers import parse_number
 from emberlet.core.errors import InputError, ModelError, brief, listing
 from emberlet.core.logs import log
 from emberlet.core.signature import Port
@@ -22,6 +21,7 @@ from emberlet.settings import Settings
 
 if TYPE_CHECKING:
     from emberlet.codecs.csv_text import CsvText
+    from emberlet.codecs.header import Header
 
 PLAIN_NUMBERS = {int, float, bool, type(None)}
 
@@ -62,12 +62,18 @@ class Columns:
             if (named := inputs.get(name.casefold())) and named is not self.port_of(name):
                 order = listing(port.name for port in ports)
                 raise ModelError(f"features puts {name!r} in another input's place; the model's order is {order}")
-        texts = [port.dtype == "string" for port in ports]
-        self.header = Header(self.names, cells="text" if all(texts) else "mixed" if any(texts) else "numbers")
+        texts = self._are_texts = [port.dtype == "string" for port in ports]
         has_fixed_rows = any(port.shape and type(port.shape[0]) is int and port.shape[0] != 1 for port in ports)
         self._takes_numbers = (
             bool(ports) and self.usable and all(widths) and not (any(texts) or has_fixed_rows or ports[0].table)
         )
+
+    @cached_property
+    def header(self) -> "Header":
+        from emberlet.codecs.header import Header
+
+        texts = self._are_texts
+        return Header(self.names, cells="text" if all(texts) else "mixed" if any(texts) else "numbers")
 
     def port_of(self, name: str) -> Port | None:
         if name not in self.names:
@@ -81,6 +87,8 @@ class Columns:
 
     def from_field(self, port: Port, text: str) -> Any:
         """A form's value. Raises ValueError."""
+        from emberlet.codecs.numbers import parse_number
+
         return text if port.dtype == "string" else parse_number(text)
 
     def is_whole_row(self, width: int) -> bool:

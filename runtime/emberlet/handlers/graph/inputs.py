@@ -3,14 +3,12 @@
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from emberlet import codecs
 from emberlet.codecs.body import Body
-from emberlet.codecs.form import Field, Form
-from emberlet.codecs.numbers import parse_number
 from emberlet.core.errors import InputError, ModelError, listing, nearest, unknown_name
 from emberlet.core.signature import Port
 from emberlet.handlers.arrays import BadValue, to_array
@@ -21,6 +19,9 @@ from emberlet.handlers.graph.matrix import MatrixReader
 from emberlet.handlers.graph.sample_header import sample_header
 from emberlet.model.config import Config
 from emberlet.settings import Settings
+
+if TYPE_CHECKING:
+    from emberlet.codecs.form import Field
 
 Feeds = dict[str, Any]
 
@@ -67,7 +68,7 @@ class InputReader:
             return self._checked(self._columns.from_csv(value, self._allow_missing), Layout())
         if body.format == codecs.JSON_LINES:
             return self._checked(*self._records(value) if type(value[0]) is dict else self._lines(value))
-        if type(value) is Form:
+        if body.format in (codecs.FORM, codecs.MULTIPART):
             upload = value.sole_upload()
             if upload and (self._sole or not value.keys() & self._ports.keys()):
                 return self._upload(upload)
@@ -107,7 +108,7 @@ class InputReader:
             return value["data"]
         return split_columns(names, value["data"])
 
-    def _upload(self, upload: Field) -> tuple[Feeds, Layout]:
+    def _upload(self, upload: "Field") -> tuple[Feeds, Layout]:
         body = upload.body(self._settings)
         if body.format in (codecs.FORM, codecs.MULTIPART):
             raise InputError("a form cannot hold another form")
@@ -194,7 +195,7 @@ class InputReader:
     def _describe(self, names: Collection[str]) -> str:
         return ", ".join(f"{name!r} ({self._ports[name]})" for name in names)
 
-    def _form_value(self, name: str, fields: list[Field]) -> Any:
+    def _form_value(self, name: str, fields: "list[Field]") -> Any:
         if len(fields) > 1:
             return [self._form_value(name, [field]) for field in fields]
         body = fields[0].body(self._settings)
@@ -300,6 +301,8 @@ def _container(dtype: str, value: Any) -> Any:
     if kind != "map" or type(value) is not dict or not value:
         raise BadValue(f"send {'one object that is not empty' if kind == 'map' else 'a list'}")
     key_type, _, value_type = inner.partition(",")
+    from emberlet.codecs.numbers import parse_number
+
     try:
         keys = [parse_number(key) if key_type != "string" and type(key) is str else key for key in value]
     except ValueError as error:
