@@ -30,6 +30,11 @@ from sagemaker_xgboost_container.constants import xgb_content_types
 def input_fn(body, kind):
     return encoder.libsvm_to_dmatrix(body) if kind == xgb_content_types.LIBSVM else encoder.decode(body, kind)
 """
+IN_A_TUPLE = f"""{LOAD}
+load = model_fn
+def model_fn(folder): return load(folder), "pkl"
+def predict_fn(data, model): return model[0].predict(data)
+"""
 ROWS = np.array([[0.9, 0.1, 0.5], [np.nan, 0.8, 0], [0.2, 0.7, np.nan]])
 AS_CSV = "0.9,0.1,0.5\n,0.8,0\n0.2,0.7,\n"
 AS_LIBSVM = "1 0:0.9 1:0.1 2:0.5\n0 1:0.8 2:0\n1 0:0.2 1:0.7\n"
@@ -69,6 +74,7 @@ def test_csv_and_libsvm_give_what_xgboost_gives(script, source, tmp_path):
         (AS_CSV.replace(",", "\t"), CSV),
         (AS_LIBSVM, LIBSVM),
         ("\ufeff1 qid:4 2:0.5 0:0.9 1:0.1\r\n\r\n1:0.8 2:0 # no label\r\n0:0.2 1:0.7", "text/x-libsvm"),
+        ("# As scikit-learn writes\n#\n1 0:0.9 1:0.1 2:0.5\n0 0:nan 1:0.8 2:0\n1 0:0.2 1:0.7 2:NaN\n", LIBSVM),
     ]
     for body, content_type in bodies:
         assert post(http, body, content_type).json() == EXPECTED, body
@@ -77,6 +83,13 @@ def test_csv_and_libsvm_give_what_xgboost_gives(script, source, tmp_path):
 
 
 @pytest.mark.parametrize("source", [LOAD, DECODE], ids=["default", "encoder"])
+def test_a_row_with_no_values_keeps_its_place(script, source):
+    http, [empty] = script(source), BOOSTER.predict(xgboost.DMatrix(np.full((1, 3), np.nan))).tolist()
+    assert post(http, ",,\n0.9,0.1,0.5\n,,\n", CSV).json() == [empty, EXPECTED[0], empty]
+    assert post(http, "0:nan\n0:0.9 1:0.1 2:0.5\n1\n", LIBSVM).json() == [empty, EXPECTED[0], empty]
+
+
+@pytest.mark.parametrize("source", [LOAD, DECODE, IN_A_TUPLE], ids=["default", "encoder", "tuple"])
 def test_a_bad_body_is_the_callers_fault(script, source):
     http = script(source)
     refusals = {
@@ -89,6 +102,7 @@ def test_a_bad_body_is_the_callers_fault(script, source):
         ("1 2000000000:1", LIBSVM): "the model",
         ("1 99999999999:1", LIBSVM): "has the index 99999999999",
         ("1 0:1\n1 1:1 1:2", LIBSVM): "instance 1 has an index twice",
+        ("1 0:1\n1:2.5 0:1", LIBSVM): "line 2 may begin with label:weight",
         ("1,2,3", LIBSVM): "not index:value",
         ("\n", LIBSVM): "no body",
     }
@@ -99,13 +113,23 @@ def test_a_bad_body_is_the_callers_fault(script, source):
     assert post(http, "x", "application/x-recordio-protobuf").status_code == 415
 
 
-def test_the_default_takes_more_formats_and_columns_by_name(script):
-    http = script(LOAD + "def predict_fn(data, model): return model.predict(data)", train(["a", "b", "c"]))
+@pytest.mark.parametrize(
+    "source",
+    [
+        LOAD + "def predict_fn(data, model): return model.predict(data)",
+        IN_A_TUPLE,
+        LOAD + "import xgboost as x\n"
+        "def predict_fn(data, model): return model.predict(data if isinstance(data, x.DMatrix) else x.DMatrix(data))",
+    ],
+    ids=["alone", "tuple", "takes either"],
+)
+def test_the_default_takes_more_formats_and_columns_by_name(script, source):
+    http = script(source, train(["a", "b", "c"]))
     npy, npz = io.BytesIO(), io.BytesIO()
     np.save(npy, ROWS)
     scipy.sparse.save_npz(npz, xgboost.DMatrix(ROWS).get_data())
     bodies = {
-        CSV: "c,a,b\n0.5,0.9,0.1\n0,,0.8\n,0.2,0.7",
+        CSV: "c,a,b\n0.5,0.9,0.1\n0,,0.8\n,0.2,0.7\n,,\n,,\n",
         JSON: json.dumps(ROWS.tolist()).replace("NaN", "null"),
         "application/x-npy": npy.getvalue(),
         "application/x-npz": npz.getvalue(),
@@ -117,24 +141,19 @@ def test_the_default_takes_more_formats_and_columns_by_name(script):
         assert post(http, body, JSON).status_code == 400, body
 
 
-@pytest.mark.parametrize(
-    "rest",
-    [
-        "load = model_fn\ndef model_fn(folder): return load(folder), 'pkl'\n"
-        "def predict_fn(data, model): return model[0].predict(data)",
-        "import xgboost\ndef wrap(rows): return xgboost.DMatrix(rows)\n"
-        "def predict_fn(data, model): return model.predict(wrap(data))",
-    ],
-    ids=["a booster in a tuple", "its own DMatrix"],
-)
-def test_predict_fn_gets_what_it_was_written_for(script, rest):
+def test_a_predict_fn_that_makes_its_own_dmatrix_gets_an_array(script):
+    rest = """
+import xgboost
+def wrap(rows): return xgboost.DMatrix(rows)
+def predict_fn(data, model): return model.predict(wrap(data))
+"""
     assert post(script(LOAD + rest), "0.9,0.1,0.5\n0.9,0.1,0.5", CSV).json() == EXPECTED[:1] * 2
 
 
 def test_libsvm_in_batch_transform_gets_a_line_for_each_line(script):
-    reply = post(script(LOAD, batch_transform=True), AS_LIBSVM.replace("\n", "\n\n", 1), LIBSVM)
+    reply = post(script(LOAD, batch_transform=True), AS_LIBSVM.replace("\n", "\n\n# note\n", 1), LIBSVM)
     first, second, third = (str(np.float32(each)) for each in EXPECTED)
-    assert (reply.headers["content-type"], reply.text) == (CSV, f"{first}\n\n{second}\n{third}\n")
+    assert (reply.headers["content-type"], reply.text) == (CSV, f"{first}\n\n\n{second}\n{third}\n")
 
 
 def test_a_body_that_would_outgrow_memory_is_refused(script):

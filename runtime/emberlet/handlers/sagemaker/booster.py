@@ -1,8 +1,10 @@
 """The defaults of AWS's XGBoost container: a body becomes a DMatrix, and a Booster predicts from that."""
 
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from inspect import isfunction
+from contextlib import suppress
+from inspect import getsource, isfunction
 from typing import Any
 
 import numpy as np
@@ -20,15 +22,14 @@ from emberlet.settings import Settings
 REQUEST_FORMATS = (codecs.CSV, LIBSVM, codecs.JSON, codecs.JSON_LINES, codecs.NPY, content_types.NPZ)
 
 _TAKES_ARRAYS = {"DMatrix", "inplace_predict"}
+_TESTS_FOR_DMATRIX = re.compile(r"\bisinstance\([^)]*\bDMatrix\b")
 
 
 class BoosterInput:
     def __init__(self, model: Any, names: Sequence[str], settings: Settings) -> None:
-        is_alone = is_booster(model)  # otherwise only the script knows what its boosters take
-        self._width: int | None = model.num_features() if is_alone else None
-        self._names: list[str] | None = model.feature_names if is_alone else None
+        self._width, self._names = features_of(model)
         self._header = Header(names, cells="numbers")
-        if self._names and list(names) != self._names and set(names) == set(self._names):
+        if self._names and tuple(names) != self._names and set(names) == set(self._names):
             raise ModelError("`features` must be in the order that the booster was trained with")
         self._settings = settings
 
@@ -36,7 +37,7 @@ class BoosterInput:
         matrix = self._read(body, self._width)
         self._check_width(matrix)
         if self._names:  # a script's own predict_fn has XGBoost compare them
-            matrix.feature_names = self._names
+            matrix.feature_names = list(self._names)
         return matrix
 
     def check(self, data: Any, body: Body) -> None:
@@ -60,9 +61,11 @@ class BoosterInput:
     def _read(self, body: Body, width: int | None) -> Any:
         body.expect_table()
         if body.format in (LIBSVM, X_LIBSVM):
+            lines = xgboost_encoder.libsvm_lines(body.text())
             if self._settings.batch_transform:
                 body.part = Part(body.text(), codecs.CSV)
-            return xgboost_encoder.libsvm_matrix(body.text(), width)
+                body.part.keep(list(lines))
+            return xgboost_encoder.libsvm_matrix(lines, width)
         if body.format == codecs.CSV:
             return xgboost_encoder.dense_matrix(xgboost_encoder.csv_rows(body.decode(), width, self._header))
         if body.format == content_types.NPZ:
@@ -87,10 +90,28 @@ def is_booster(model: Any) -> bool:
     return isinstance(model, getattr(sys.modules.get("xgboost"), "Booster", ()))
 
 
-def wants_dmatrix(model: Any, predict_fn: Callable[..., Any] | None) -> bool:
-    """A predict_fn that makes its own was written for another container, which gave it an array."""
+def _boosters_in(model: Any) -> list[Any]:
     members = model.values() if isinstance(model, Mapping) else model if isinstance(model, list | tuple) else [model]
-    return any(map(is_booster, members)) and _TAKES_ARRAYS.isdisjoint(_names_used(predict_fn))
+    return list(filter(is_booster, members))
+
+
+def features_of(model: Any) -> tuple[int | None, tuple[str, ...]]:
+    """Their number and any names. Where its boosters disagree, only the script knows."""
+    learned = {(each.num_features(), tuple(each.feature_names or ())) for each in _boosters_in(model)}
+    return learned.pop() if len(learned) == 1 else (None, ())
+
+
+def wants_dmatrix(model: Any, predict_fn: Callable[..., Any] | None) -> bool:
+    """A predict_fn that always makes its own was written for another container, which gave it an array."""
+    if not _boosters_in(model):
+        return False
+    return _TAKES_ARRAYS.isdisjoint(_names_used(predict_fn)) or _takes_either(predict_fn)
+
+
+def _takes_either(predict_fn: Any) -> bool:
+    with suppress(OSError):  # its source is gone
+        return bool(_TESTS_FOR_DMATRIX.search(getsource(predict_fn)))
+    return False
 
 
 def _names_used(function: Callable[..., Any] | None) -> set[str]:

@@ -70,7 +70,10 @@ class Defaults:
         self._wants_tensors = is_from(model, "torch") or ("torch" in script and not self._is_estimator)
         self._own_input, self._own_predict = own_input, own_predict
         self._folder, self._settings = folder.path.absolute(), settings
-        learned = model.feature_names or () if booster.is_booster(model) else getattr(model, "feature_names_in_", ())
+        wants_dmatrix = booster.wants_dmatrix(model, None if own_input else script.get("predict_fn"))
+        # A predict_fn that gets an array may make the columns of a booster that it keeps among other things.
+        is_for_booster = wants_dmatrix or booster.is_booster(model)
+        learned = booster.features_of(model)[1] if is_for_booster else getattr(model, "feature_names_in_", ())
         names = config.features or [str(name) for name in learned]
         self._header = Header(names or (() if own_input else sample_header(config, settings)))
         self._width = len(names) or None
@@ -81,7 +84,7 @@ class Defaults:
             # A predict_fn may make the model's columns out of others, so `features` need not fit the model.
             self._table = table_input(model, Config() if own_predict else config, settings)
         self._booster: booster.BoosterInput | None = None
-        if booster.wants_dmatrix(model, None if own_input else script.get("predict_fn")):
+        if wants_dmatrix:
             self._booster = booster.BoosterInput(model, self._header.names, settings)
         self.formats = booster.REQUEST_FORMATS if self._booster else REQUEST_FORMATS
         if not (own_predict or self._is_estimator or callable(model)):

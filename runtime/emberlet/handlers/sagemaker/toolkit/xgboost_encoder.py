@@ -23,7 +23,8 @@ __all__ = ["csv_to_dmatrix", "decode", "json_to_jsonlines", "libsvm_to_dmatrix",
 
 _MOST_FEATURES = 2**31 - 1
 _ENTRY_BYTES = 128  # of a feature or a line, while it is being read
-_QUERY_ID = re.compile(r"(?<=\s)qid:\d+")
+_NO_VALUE = re.compile(r"(?<!\S)(?:qid:\d+|\d+:[+-]?nan)(?!\S)", re.IGNORECASE)
+_FIRST_PAIRS = re.compile(r"(\d{1,18}):\S+\s+(\d{1,18}):")
 
 
 def decode(obj: str | bytes, content_type: str | None) -> Any:
@@ -44,7 +45,8 @@ def csv_to_dmatrix(input: str | bytes, dtype: object = None) -> Any:
 
 def libsvm_to_dmatrix(string_like: str | bytes) -> Any:
     with reading(string_like, LIBSVM, X_LIBSVM) as data:
-        return libsvm_matrix(codecs.codec(codecs.TEXT).decode(data, parse_media_type(LIBSVM), decoder.settings), None)
+        text = codecs.codec(codecs.TEXT).decode(data, parse_media_type(LIBSVM), decoder.settings)
+        return libsvm_matrix(libsvm_lines(text), None)
 
 
 def recordio_protobuf_to_dmatrix(string_like: bytes) -> Any:
@@ -58,14 +60,12 @@ def json_to_jsonlines(json_data: str | bytes | dict[str, Any]) -> bytes:
 
 
 def csv_rows(text: Any, width: int | None, header: Header | None) -> np.ndarray:
-    def read(*, allow_missing: bool) -> np.ndarray:
-        table = text.table(width, header=header, allow_missing=allow_missing)
-        return np.stack([table.floats(column) for column in range(table.width)], axis=1)
-
-    try:
-        return read(allow_missing=False)
-    except InputError:
-        return read(allow_missing=True)  # not at first, or a spreadsheet's empty rows would be records
+    """As on AWS, a row of empty cells is a record. AWS took no header, so under one the last are a spreadsheet's."""
+    table = text.table(width, header=header, allow_missing=True)
+    if table.has_header and not text.part:
+        last = next((row for row in reversed(range(len(table.lines))) if any(table.row(row))), 0)
+        table.keep_lines(range(table.lines[last] + 1))
+    return np.stack([table.floats(column) for column in range(table.width)], axis=1)
 
 
 def dense_matrix(rows: np.ndarray) -> Any:
@@ -73,12 +73,21 @@ def dense_matrix(rows: np.ndarray) -> Any:
     return import_module("xgboost").DMatrix(rows)
 
 
-def libsvm_matrix(text: str, width: int | None) -> Any:
-    """As in the files that XGBoost trains on, an index is the feature's place from 0."""
+def libsvm_lines(text: str) -> dict[int, str]:
+    """Each record by its line's number, without its comment."""
     check_footprint((text.count(":") + text.count("\n") + text.count("\r")) * _ENTRY_BYTES, decoder.settings)
-    lines = [line for line in re.split(r"[\r\n]+", _QUERY_ID.sub("", text)) if line.strip()]
-    if not lines:
+    lines = (line.partition("#")[0].strip() for line in re.split(r"\r\n?|\n", text))
+    return {number: line for number, line in enumerate(lines, 1) if line}
+
+
+def libsvm_matrix(records: dict[int, str], width: int | None) -> Any:
+    """As in the files that XGBoost trains on, an index is the feature's place from 0."""
+    if not records:
         raise InputError("the request has no body")
+    for number, line in records.items():
+        if (pairs := _FIRST_PAIRS.match(line)) and int(pairs[1]) > int(pairs[2]):
+            raise InputError(f"line {number} may begin with label:weight; remove the weight, or sort its indices")
+    lines = [_NO_VALUE.sub("", line).strip() or "0" for line in records.values()]
     rows, features, values, _ = parse_lines(lines, has_fields=False, most_features=width or _MOST_FEATURES, first=0)
     shape = len(lines), width or int(features.max(initial=0)) + 1
     matrix = import_module("scipy.sparse").csr_matrix((values, (rows, features)), shape)
