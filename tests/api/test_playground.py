@@ -8,14 +8,19 @@ import re
 import shutil
 import subprocess
 
+import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 from emberlet_packager.image.layout import Python, runtime_files
 from support.aws_lambda import GATEWAYS, Function, body_of, http_event
 from support.models import DOUBLE, write_folder
 from support.playground import CHURN, CUSTOMERS, DIGITS, LONG_ID, MODELS, SEVEN, gateway_to
 from support.servers import Server, wait_for
+from support.tables import pickled
 from support.tasks import embedding
 from support.tools import EMBERLET, free_port, require
 
@@ -270,6 +275,27 @@ def test_columns_with_no_names_and_named_features_have_forms(visit, server):
     choose(page, "features")
     page.get_by_label("b", exact=True).fill("2.5")
     assert json.loads(run(page)) == {"y": [2, 5, 2]}
+
+
+def test_the_form_follows_a_reload_and_gives_away_no_name(visit, serve, tmp_path):
+    def save(plans):
+        rows = pd.DataFrame({"plan": plans * 150, "user": [f"private{number}" for number in range(300)]})
+        model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LinearRegression()).fit(rows, range(300))
+        return write_folder(tmp_path / "plans", {"model.joblib": pickled(model)})
+
+    server = serve(save(["basic", "plus"]), "--reload", "--poll-seconds", 0.05)
+    page = visit(server.url, "plans")
+    assert texts(page, "[aria-label=plan] option") == ["basic", "plus", "(missing)"]
+    for path in ("/playground/models", "/playground/models/plans/samples/1"):
+        assert "private" not in server.http.get(path).raise_for_status().text
+    save(["basic", "gold"])
+    expect(page.locator("[aria-label=plan] option")).to_have_text(["basic", "gold", "(missing)"])
+
+
+def test_a_large_score_keeps_its_whole_digits(visit, server):
+    page = visit(server.url, "mirror")
+    run(page, '{"label": "price", "score": 123456.78}')
+    assert bars(page) == [["price 123456.8"]]
 
 
 def test_what_was_typed_outlasts_another_model_a_sample_and_a_file(visit, server):

@@ -53,7 +53,7 @@ def _choices(column: Column) -> list[str]:
 
 
 def _first_value(column: Column) -> Any:
-    if column.values:
+    if 0 < len(column.values) <= _MOST_CHOICES:
         return column.values[0]
     return (
         "2024-01-31"

@@ -17,7 +17,7 @@ const addsUpToOne = scores => Math.abs(scores.reduce((sum, {score}) => sum + sco
 export const percent = score => score >= 0.9995 && score < 1 ? ">99.9%"
   : score > 0 && score < 0.0005 ? "<0.1%" : `${(100 * score).toFixed(1)}%`;
 
-export const figure = score => `${Number.isInteger(score) ? score : +score.toPrecision(4)}`;
+export const figure = score => `${Math.abs(score) >= 1000 ? +score.toFixed(1) : +score.toPrecision(4)}`;
 
 // Every set of scores in a reply, however deep: its path, and a function that draws it.
 export function findCharts(value, areProbabilities, path = "") {

@@ -21,7 +21,7 @@ let loading;    // the AbortController of the sample under way
 export function showModel(entry, name) {
   const own = entry.functions.find(each => each.name === name), id = encodeURIComponent(entry.name);
   const route = own ? `models/${id}/call_raw/${encodeURIComponent(name)}` : `predictions/${id}`;
-  const isNew = !drafts.has(route), before = model?.route;
+  const isNew = !drafts.has(route), before = model;
   model = {...entry, ...(own && {...own, samples: []}), id, route};
   if (isNew) {
     const text = indent(own?.example ?? "");
@@ -34,7 +34,11 @@ export function showModel(entry, name) {
   $("query").placeholder = model.query.map(name => `${name}=`).join("&");
   $("samples").replaceChildren(...model.samples.map(({name}, place) =>
     make("button", {type: "button", onclick: () => loadSample(place)}, name)));
-  if (route === before) return showChange();
+  if (route === before?.route) {
+    // A load or a reload may bring other columns. Otherwise the fields stay, since one may be in use.
+    if (JSON.stringify(model.form) !== JSON.stringify(before.form)) showBody();
+    return showChange();
+  }
   replace({});
   if (!draft.text && !draft.file && !draft.isEdited && model.samples.length) loadSample(0);
 }
