@@ -414,6 +414,8 @@ def test_registrations_that_fail(pair):
         "url=/absent/m.mar": 404,
         "url=../store/echo.mar": 404,
         "url=echo.mar&model_name=m&runtime=cobol": 400,
+        "url=absent.mar&runtime=cobol": 400,
+        "url=http://127.0.0.1:abc": 404,
         "url=cobol.mar": 400,
         "url=handlerless.mar": 400,
         "url=bare.mar&model_name=m": 400,
@@ -426,7 +428,7 @@ def test_registrations_that_fail(pair):
     pair.same("POST @/models?url=broken.mar&synchronous=false", 202)
     wait_for(lambda: "error" in pair.ask("GET @/models/broken")[1].body)
     pair.same("GET /ping")
-    agreed(pair, 14)
+    agreed(pair, 16)
 
 
 def test_the_intended_differences(pair):
