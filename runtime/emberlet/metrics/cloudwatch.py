@@ -78,7 +78,7 @@ class CloudWatchSink(Sink):
         yield call
 
     def _by_dimensions(self, held: _Held) -> dict[tuple[str, str, _Dimensions], Counter[float]]:
-        """EMF's dimension sets, so that a stack's alarms can read either. A host's are Multi Model Server's."""
+        """EMF's dimension sets, so that a stack's alarms can read either. A host has its own, with no service."""
         identity, found = self._identity, defaultdict[tuple[str, str, _Dimensions], Counter[float]](Counter)
         for (model, name, unit), counts in held.items():
             sets = identity._replace(host_is_dimension=False).dimension_sets(Report(model, {}))
