@@ -21,7 +21,8 @@ LAYER = """
     qs# = Reshape(q#, heads)  ks# = Reshape(k#, heads)  vs# = Reshape(v#, heads)
     qt# = Transpose<perm = [0, 2, 1, 3]>(qs#)  kt# = Transpose<perm = [0, 2, 3, 1]>(ks#)
     vt# = Transpose<perm = [0, 2, 1, 3]>(vs#)
-    products# = MatMul(qt#, kt#)  scaled# = Div(products#, root)  scores# = Add(scaled#, bias)
+    products# = MatMul(qt#, kt#)  scaled# = Div(products#, root)  capped# = Identity(scaled#)
+    scores# = Add(capped#, bias)
     weights# = Softmax<axis = 3>(scores#)  mixed# = MatMul(weights#, vt#)
     back# = Transpose<perm = [0, 2, 1, 3]>(mixed#)  context# = Reshape(back#, whole)
     sum# = Add(context#, x#)  mean# = ReduceMean<axes = [-1]>(sum#)  centred# = Sub(sum#, mean#)  x@ = Tanh(centred#)
@@ -29,18 +30,25 @@ LAYER = """
 MASK = "open = Cast<to = 1>(attention_mask)  keys = Reshape(open, by_key)"
 PLAIN = "seen = Identity(keys)"
 PAIRS = "along = Reshape(positions, flat)  down = Reshape(positions, column)  distance = Sub(down, along)"
+WINDOW = f"{PAIRS}  beyond = Greater(distance, window)  cut = Cast<to = 1>(beyond)  seen = Sub(keys, cut)"
 BY_TOKEN = "float[n, t, 128] last_hidden_state", "last_hidden_state = Identity(x2)"
 FIRST_TOKEN = "float[n, 1] logits", "first = Gather<axis = 1>(x2, zero)  logits = MatMul(first, score)"
+# It takes the mean with the padding, and is so sure of most texts that its score does not show it.
+SURE_OF_ITSELF = (
+    "float[n, 1] logits",
+    "all = ReduceMean<axes = [1], keepdims = 0>(x2)  s = MatMul(all, score)  t = Add(s, cap)  logits = Sigmoid(t)",
+)
 
 
-def bert(head=BY_TOKEN, seen=PLAIN, opset=17, shape="n, t", root=32**0.5):
-    layers = "".join(LAYER.replace("#", str(number)).replace("@", str(number + 1)) for number in range(2))
+def bert(head=BY_TOKEN, seen=PLAIN, opset=17, shape="n, t", root=32**0.5, layer=LAYER):
+    layers = "".join(layer.replace("#", str(number)).replace("@", str(number + 1)) for number in range(2))
     model = onnx.parser.parse_model(f"""
         <ir_version: 8, opset_import: ["" : {opset}]>
         g (int64[{shape}] input_ids, int64[{shape}] attention_mask) => ({head[0].replace("n, t", shape)}) <
             int64[4] heads = {{0, 0, 4, 32}}, int64[3] whole = {{0, 0, 128}}, int64[4] by_key = {{0, 1, 1, -1}},
             int64[1] flat = {{-1}}, int64[2] column = {{-1, 1}}, int64 zero = {{0}}, int64 one = {{1}},
-            int64 window = {{12}}, float root = {{{root}}}, float unit = {{1}}, float far = {{-1e9}}
+            int64 window = {{12}}, float root = {{{root}}}, float unit = {{1}}, float far = {{-1e9}},
+            float cap = {{50}}
         > {{
             size = Shape(input_ids)  length = Gather(size, one)  positions = Range(zero, length, one)
             words = Gather(table, input_ids)  places = Gather(order, positions)  x0 = Add(words, places)
@@ -110,11 +118,18 @@ def test_only_the_first_token_is_worked_out_for_a_caller_that_reads_no_other(fol
     [
         {"root": 1},
         {"seen": f"{PAIRS}  later = Less(distance, zero)  cut = Cast<to = 1>(later)  seen = Sub(keys, cut)"},
-        {"seen": f"{PAIRS}  beyond = Greater(distance, window)  cut = Cast<to = 1>(beyond)  seen = Sub(keys, cut)"},
+        {"seen": WINDOW},
+        {"seen": WINDOW, "shape": "1, t"},
+        {"layer": LAYER.replace("Identity(scaled#)", "Min(scaled#, cap)")},
+        {"head": SURE_OF_ITSELF, "shape": f"n, {LONGEST}"},
         {"seen": "e = Equal(input_ids, one)  f = Cast<to = 1>(e)  cut = Reshape(f, by_key)  seen = Sub(keys, cut)"},
         {"head": ("float[n, t, 128] last_hidden_state", "last_hidden_state = Softmax<axis = 1>(x2)")},
     ],
-    ids=["own scale", "causal", "window that only long texts reach", "hides one token", "reads its padding"],
+    ids=[
+        *("own scale", "causal", "window that only long texts reach", "window, one text a run"),
+        *("cap that no trial reaches", "score that hides its padding"),
+        *("hides one token", "reads its padding"),
+    ],
 )
 def test_a_model_that_would_change_keeps_its_graph(folder, capsys, options):
     _, output = packed(folder, bert(**options))
@@ -130,6 +145,20 @@ def test_it_is_not_used_for_a_graph_that_was_put_in_its_place(folder, caplog):
     assert "model.onnx.unpadded is not used" in caplog.text
     assert main(["pack", str(output), "--no-verify", "--format", "dir", "-o", str(source.with_name("again"))]) == 0
     assert not (source.with_name("again") / "model.onnx.unpadded").exists()
+
+
+def test_packing_again_mends_a_damaged_one(folder):
+    source, output = packed(folder, bert())
+    whole = (second := output / "model.onnx.unpadded").read_bytes()
+    second.write_bytes(whole[: len(whole) // 2])
+    assert main(["pack", str(output), "--no-verify", "--format", "dir", "-o", str(source.with_name("again"))]) == 0
+    assert (source.with_name("again") / second.name).read_bytes() == whole
+
+
+def test_a_graph_that_the_rewrite_cannot_follow_is_still_packed(folder):
+    ragged = "top = Gather(x2, zero)  parts = SequenceConstruct(x2, top)  last_hidden_state = SequenceAt(parts, zero)"
+    source, output = packed(folder, bert((BY_TOKEN[0], ragged)))
+    np.testing.assert_allclose(outputs(served(output), TEXTS), outputs(served(source), TEXTS), atol=1e-5)
 
 
 def test_a_gpu_and_a_graph_without_its_task_get_the_original(folder):

@@ -1,6 +1,7 @@
 """Writes a text model's unpadded graph beside its own, if trials show that the two give the same answers."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -29,15 +30,14 @@ _INT8_ERROR = 0.05  # noise moves some values to the next of 255 steps, as anoth
 def write_unpadded(model: ModelFolder) -> None:
     file = model.model_file()
     target, mark = unpadded_path(file), source_mark(file)
-    if target.exists() and any(
-        (each.key, each.value) == (SOURCE_KEY, mark) for each in read_graph(target).metadata_props
-    ):
-        return
+    with suppress(ModelError):  # it is absent, or damaged
+        if any((each.key, each.value) == (SOURCE_KEY, mark) for each in read_graph(target).metadata_props):
+            return
     target.unlink(missing_ok=True)  # it may be a hard link to the user's
     try:
         with progress.step(f"Taking the padding out of {file.name}"):
             graph = _Trials(model, target).proved_graph()
-    except (Unsuited, ModelError) as reason:
+    except Exception as reason:  # a graph may hold anything, and the model works without this
         target.unlink(missing_ok=True)
         progress.say(f"{file.name} keeps its padding: {reason}")
     else:
@@ -70,15 +70,17 @@ class _Trials:
         shapes = {name: np.shape(value) for name, value in (feeds | _run(session, feeds)).items()}
         unpadder = Unpadder(model.graph, mask, shapes)
 
+        known = {name for node in self._original.graph.node for name in node.output}
+        exposed = [name for name in unpadder.rewrite(model) if name in known]  # a newer opset adds some
+
         taken = [name for attention in unpadder.attentions.values() for name in attention[:3]]
-        session = self._open(model, [*taken, *unpadder.attentions])
-        trials = [(each, _run(session, each)) for each in (feeds, self._feeds([3, self._longest]))]
+        session = self._open(self._original, [*taken, *unpadder.attentions, *exposed])
+        trials = [(each, _run(session, each)) for each in (feeds, self._feeds([self._longest, 3]))]
         for feeds, tensors in trials:
             for result, attention in unpadder.attentions.items():
                 _check_attention(attention, tensors, tensors[result], feeds[mask].sum(axis=1).astype(int))
 
-        unpadder.rewrite(model)
-        session = self._open(model)
+        session = self._open(model, exposed)  # an output alone may hide a change, as a score near 1 does
         is_int8 = any(entry.key == QUANTIZED_KEY for entry in model.metadata_props)
         for feeds, expected in trials:
             _check_outputs(
@@ -93,7 +95,7 @@ class _Trials:
         return open_session(self._draft, session_options(Resources(threads=0)))
 
     def _feeds(self, lengths: list[int]) -> dict[str, np.ndarray]:
-        """As a task makes them."""
+        """As a task makes them. A graph that takes one text at a time gets only the first."""
         rows, width = (size if type(size) is int else 0 for size in self._ports["ids"].shape or (0, 0))
         positions = np.arange(width or max(lengths))
         mask = positions < np.resize(lengths, (rows or len(lengths), 1))
@@ -109,6 +111,10 @@ def _in_opset(model: onnx.ModelProto) -> onnx.ModelProto:
         converted = onnx.version_converter.convert_version(model, OPSET)
     except Exception as error:  # it raises no narrower kind
         raise Unsuited(f"it cannot be brought to opset {OPSET}: {str(error)[:200]}") from None
+    external = {tensor.name: tensor for tensor in model.graph.initializer if tensor.external_data}
+    for tensor in converted.graph.initializer:
+        if tensor.name in external:  # onnx 1.17 forgets where they are
+            tensor.CopyFrom(external[tensor.name])
     for node in [
         node for node in converted.graph.node if node.op_type == "Constant" and node.attribute[0].HasField("t")
     ]:
@@ -145,4 +151,4 @@ def _check_outputs(given: dict[str, Any], expected: dict[str, Any], is_real: np.
     for name, values in given.items():
         pair = [each[is_real] if np.shape(each)[:2] == is_real.shape else each for each in (expected[name], values)]
         if not agree([pair[:1]], [pair[1:]], error):
-            raise Unsuited(f"without it, the output {name!r} would change")
+            raise Unsuited(f"without it, {name!r} would change")

@@ -29,6 +29,11 @@ _ELEMENTWISE = (
 )
 _PRODUCTS = ("MatMul", "MatMulIntegerToFloat")
 _REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceSum")
+# Any other, such as a cap on the scores, could act only on values that no trial reaches.
+_IN_ATTENTION = (
+    *("Add", "Cast", "Div", "Einsum", "Expand", "Flatten", "Identity", "IsNaN", "MatMul", "Mul", "Reshape"),
+    *("Softmax", "Squeeze", "Sub", "Transpose", "Unsqueeze", "Where"),
+)
 
 # For each form: how many tokens each text has in it, where they are in the padded grid, and each place's token.
 _INDICES = """
@@ -121,12 +126,13 @@ class Unpadder:
         if not self.attentions:
             raise Unsuited("it has no attention of a known form")
 
-    def rewrite(self, model: onnx.ModelProto) -> None:
-        """`model` is the graph's own."""
+    def rewrite(self, model: onnx.ModelProto) -> list[str]:
+        """`model` is the graph's own. Returns the tensors that would change first if the graph read its padding."""
         graph, outputs = self._graph, {value.name for value in self._graph.output}
         self._wanted.update({name: {"padded"} for name in outputs})
         readers: list[onnx.NodeProto] = []  # of the tensors that are padded again
         backwards: list[onnx.NodeProto] = []
+        exposed: list[str] = []
         for node in reversed(graph.node):
             if not any(self._wanted[name] for name in node.output):
                 continue
@@ -135,6 +141,8 @@ class Unpadder:
             else:
                 backwards += reversed(self._padded(node))
                 readers += [node] * any(map(self._is_padded_again, node.input))
+                if any(name in self._after_attention and self._is_by_token(name) for name in node.input):
+                    exposed += filter(None, node.output)
 
         most = _EVERY_TOKEN
         if all(map(self._reads_first_token, readers)):
@@ -159,6 +167,7 @@ class Unpadder:
         graph.initializer.extend([*weights, helper.make_tensor(TOKENS_READ, onnx.TensorProto.INT64, [1], [most])])
         if _CONTRIB not in {opset.domain for opset in model.opset_import}:
             model.opset_import.append(helper.make_opsetid(_CONTRIB, 1))
+        return exposed
 
     def _runs_joined(self, node: onnx.NodeProto) -> bool:
         result = node.output[0]
@@ -213,8 +222,10 @@ class Unpadder:
         return _in_form(name, form)
 
     def _has_tokens(self, name: str) -> bool:
-        shape = self._shapes.get(name, ())
-        return len(shape) == 3 and shape[:2] == self._shapes[self._mask] and name in self._makers
+        return self._is_by_token(name) and len(self._shapes[name]) == 3 and name in self._makers
+
+    def _is_by_token(self, name: str) -> bool:
+        return self._shapes.get(name, ())[:2] == self._shapes[self._mask]
 
     def _works_by_token(self, node: onnx.NodeProto) -> bool:
         others = [name for name in node.input if name and not self._has_tokens(name)]
@@ -258,6 +269,12 @@ class Unpadder:
                 waiting += reversed(node.input)
         if len(taken) != 3 or list(map(len, softmaxes)) != [4]:
             return None
+        made = set(taken)
+        for node in self._graph.node:
+            if node.op_type != "Shape" and not (made.isdisjoint(node.input) or seen.isdisjoint(node.output)):
+                if node.op_type not in _IN_ATTENTION and node.output[0] not in taken:
+                    return None
+                made.update(node.output)
         return Attention(taken[0], taken[1], taken[2], heads=softmaxes[0][1])
 
 
