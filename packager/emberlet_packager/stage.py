@@ -97,9 +97,7 @@ def stage_model(
         if verify:
             check_samples(staged, plain.path if optimised else None)
         decoding_error = reduced_decoding_error(staged) if verify else None
-        errors = None if int8_tolerance is None else quantize(staged, int8_tolerance)
-        if errors:
-            _unpad(staged)
+        errors = None if int8_tolerance is None else quantize(staged, int8_tolerance, _unpad)
         origin = source.manifest.origin if source.manifest else None
         write_manifest(staged, signature, origin, compiled_from, selection.included)
     may_read_images = staged.has_code or bool(staged.config.task and staged.task.reads_images)

@@ -98,6 +98,13 @@ def test_texts_of_any_length_share_one_run_and_keep_their_answers(folder, monkey
     assert len(runs) == 1
 
 
+def test_short_texts_do_not_overfill_a_run_of_a_fixed_length(folder, monkeypatch):
+    _, output = packed(folder, bert(shape=f"n, {LONGEST}"), toml="[batch]\nmax_size = 256")
+    client, runs = served(output), watch_runs(monkeypatch)
+    outputs(client, ["good"] * 256)
+    assert 0 < max(rows * length for rows, length in runs) <= 4096
+
+
 def test_a_reranker_keeps_its_scores(folder):
     source, output = packed(folder, bert(FIRST_TOKEN), "rerank")
     assert (output / "model.onnx.unpadded").is_file()
@@ -166,6 +173,17 @@ def test_a_gpu_and_a_graph_without_its_task_get_the_original(folder):
     for resources, skips in ((Resources(), False), (Resources(ignores_padding=True), True)):
         assert load_engine(output / "model.onnx", resources).skips_padding == skips
     assert not load_engine(output / "model.onnx", Resources(gpu=0, ignores_padding=True)).skips_padding
+
+
+@pytest.mark.slow
+def test_int8_is_judged_on_the_graph_that_is_served(folder, tmp_path, capfd):
+    source, output = packed(folder, bert())
+    flags = "--quantize", "int8", "--sample", str(source / "s.json"), "--format", "dir", "-o", str(tmp_path / "int8")
+    capfd.readouterr()
+    assert main(["pack", str(output), *flags]) == 0
+    said = capfd.readouterr().err
+    assert "is not used" not in said
+    assert said.index("Taking the padding out") < said.index("Largest error")
 
 
 @pytest.mark.slow

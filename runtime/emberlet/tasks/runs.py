@@ -99,7 +99,7 @@ class Graph:
             return False
         if self.batching.filled_size(rows) > rows:  # its place would go to a filler
             return length * self.batching.filled_size(rows) <= _MOST_TOKENS or not padding
-        tokens = length * self.batching.filled_size(rows + 1)
+        tokens = (self._preprocessor.padded_length or length) * self.batching.filled_size(rows + 1)
         if self._engine.skips_padding:
             return tokens <= _MOST_TOKENS and held + length <= _UNPADDED_TOKENS
         return tokens <= _MOST_TOKENS and padding <= max(_TOKENS_WORTH_A_RUN, tokens // 16)

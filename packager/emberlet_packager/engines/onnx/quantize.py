@@ -1,6 +1,6 @@
 """`pack --quantize int8`: rewrites a staged model's graph, and keeps it only if its samples' answers stay close."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import ceil
 from statistics import median
@@ -38,7 +38,8 @@ class Errors(NamedTuple):
     in_batches: float
 
 
-def quantize(staged: ModelFolder, tolerance: float) -> Errors:
+def quantize(staged: ModelFolder, tolerance: float, finish: Callable[[ModelFolder], None]) -> Errors:
+    """`finish` makes any further change to the int8 model, so that what is judged is what will be served."""
     from emberlet_packager.engines.onnx.calibration import feeds_of
     from emberlet_packager.engines.onnx.int8 import has_large_convolutions, quantize_file
 
@@ -53,6 +54,8 @@ def quantize(staged: ModelFolder, tolerance: float) -> Errors:
     with progress.step(f"Quantizing {file.name}"):
         exact = dict(zip(samples, run(samples), strict=True))
         share = quantize_file(file, staged.path, feeds_of(staged, calibrating, environment) if calibrating else None)
+    finish(staged)
+    with progress.step("Measuring the error of int8"):
         answers = run(samples)
         alone = _compared(samples, answers, exact)
         fillers = _FILLER_TEXTS if staged.config.task and not staged.task.reads_images else []
