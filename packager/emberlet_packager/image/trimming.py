@@ -12,6 +12,7 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from emberlet.core.registry import ENGINES
 from emberlet_packager.image.files import File, Files
 from emberlet_packager.image.layout import Python
 from emberlet_packager.image.wheels import by_package, with_true_records
@@ -29,7 +30,7 @@ _UNSTRIPPED = ("aiohttp", "frozenlist", "httptools", "multidict", "propcache", "
 _TEST = re.compile(r"/tests/(?:.*/)?(?:test_[^/]*\.py|[^/]*(?<!\.py))$")  # `numpy.testing` imports the tests' helpers
 _FOR_COMPILERS = re.compile(r"\.(?:a|c|cc|cpp|cuh|h|hpp|pxd|pxi|pyx|tp)$")
 _NEEDS = re.compile(r"(?m)^Requires-Dist: *([\w.-]+)")
-_ENGINES_WITHOUT_CODE = ("angel", "compiled", "onnx")
+_ENGINES_WITHOUT_CODE = {row.name for row in ENGINES if not row.may_run_code}
 
 
 class Uses(NamedTuple):

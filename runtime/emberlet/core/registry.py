@@ -24,6 +24,7 @@ class EngineRow(NamedTuple):
     imported_by: str | None = None  # finds a handler's own import of such a framework
     side_files: str | None = None  # gives the other files or folders that loading a file reads
     maps_side_files: bool = False  # so it goes on reading them after the load
+    may_run_code: bool = True  # as a pickle may, or a framework that imports what it likes
     platform: str = "emberlet_graph"  # in the Open Inference Protocol's metadata
     packager: str | None = None
     compiler: str | None = None  # the packager's `compile(model)`: it adds a proved graph, or raises CannotCompile
@@ -174,6 +175,7 @@ _OLD_SERVERS = (
                 "compat.angel.engine",
                 detect=("graph.json", "compat.angel.layout:is_graph"),
                 cpu_only="Angel models run in NumPy",
+                may_run_code=False,
                 side_files="compat.angel.layout:matrix_folders",
             ),
         ),
@@ -238,6 +240,7 @@ ENGINES = (
         (".onnx",),
         side_files="engines.onnx.unpadded:side_files",
         maps_side_files=True,
+        may_run_code=False,
         platform="onnx_onnxv1",
     ),
     EngineRow(
@@ -252,7 +255,13 @@ ENGINES = (
     _TORCHSCRIPT,
     _TORCHSCRIPT._replace(name="torch_pickle", suffixes=(".pth", ".safetensors"), is_last_resort=True),
     _SKLEARN,
-    EngineRow("compiled", "engines.tables.compiled", (".compiled",), cpu_only="a table model's graph runs on the CPU"),
+    EngineRow(
+        "compiled",
+        "engines.tables.compiled",
+        (".compiled",),
+        cpu_only="a table model's graph runs on the CPU",
+        may_run_code=False,
+    ),
     _SKLEARN._replace(suffixes=(".pkl", ".pickle", ".skops"), is_last_resort=True),
     *(
         EngineRow(
