@@ -43,6 +43,14 @@ def predict(server, model, *instances):
     return server.http.post(f"/v1/models/{model}:predict", json={"instances": instances})
 
 
+def test_the_playground_offers_the_declared_values_and_a_row_that_works(server):
+    forms = {model["name"]: model["form"] for model in server.http.get("/playground/models").json()["models"]}
+    choices = {column["name"]: column["choices"] for column in forms["logistic"]["columns"]}
+    assert choices == {"size": [], "weight": [], "rooms": [], "city": ['"A & B"', '"Oslo"', '"Åre"']}
+    for name in ("logistic", "line"):
+        assert server.http.post(f"/predictions/{name}", json=json.loads(forms[name]["row"])).status_code == 200
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_an_export_agrees_with_scikit_learn(server, name):
     assert_agrees(server.http, server.root / f"{name}.pmml")

@@ -10,7 +10,7 @@ from emberlet.core import registry
 from emberlet.core.errors import ModelError
 from emberlet.core.extras import requires_extra
 from emberlet.core.logs import log
-from emberlet.core.signature import Signature
+from emberlet.core.signature import Column, Signature
 from emberlet.model.engine_files import engine_of
 
 OnCancel = Callable[[Callable[[], object]], None]
@@ -36,6 +36,7 @@ class RowForm(NamedTuple):
     platform: str  # what the protocols' metadata call it
     types: Mapping[str, str] = {}  # of each part of a row, as the model declares it: double, float, long, integer...
     example: Any = None  # a row that the model takes: its indices, or its line
+    columns: tuple[Column, ...] = ()  # its fields, for a form to offer
 
 
 class Engine(ABC):

@@ -14,7 +14,9 @@ _KINDS: dict[str, ColumnKind] = {"number": "number", "integer": "integer", "bool
 def form_of(description: Description) -> dict[str, Any] | None:
     if not (description.signature and description.signature.inputs):
         return None
-    learned = [column for column in description.signature.inputs[0].table if column.kind != "unused"]
+    row_form = description.metadata.get("row_form")
+    table = description.signature.inputs[0].table or (row_form.columns if row_form else ())
+    learned = [column for column in table if column.kind != "unused"]
     named = _named_cells(description)
     if learned and len(named) == len(learned):  # `features` may have renamed them
         columns = [column._replace(name=name) for column, name in zip(learned, named, strict=True)]

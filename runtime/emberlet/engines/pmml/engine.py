@@ -38,7 +38,8 @@ class PmmlEngine(Engine):
             tuple(Port(field.name, field.dtype, shape) for field in self._fields),
             tuple(Port(name, _DTYPES.get(output.type, "string"), ("n",)) for name, output in self._outputs.items()),
         )
-        self.row_form = RowForm("fields", "pmml", {field.name: field.type for field in self._fields})
+        types = {field.name: field.type for field in self._fields}
+        self.row_form = RowForm("fields", "pmml", types, columns=tuple(field.column() for field in self._fields))
 
     def run(self, inputs: Mapping[str, Any], on_cancel: OnCancel) -> dict[str, Any]:
         rows = list(zip(*(field.cells(inputs[field.name].reshape(-1)) for field in self._fields), strict=True))

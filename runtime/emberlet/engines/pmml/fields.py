@@ -9,6 +9,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from emberlet.core.errors import InputError, ModelError, brief, listing
+from emberlet.core.signature import Column
 
 NUMBERS = ("double", "float", "integer", "boolean")
 _LARGEST_EXACT = 2**53
@@ -26,6 +27,15 @@ class Field:
         self._listed: dict[str, list[str]] = defaultdict(list)
         for value in declaration.findall("Value"):
             self._listed[value.get("property", "valid")].append(value.get("value", ""))
+
+    def column(self) -> Column:
+        valid = self._listed["valid"]
+        if self.dtype == "string":
+            return Column(self.name, "category", tuple(valid))
+        if self.type == "boolean":
+            return Column(self.name, "boolean")
+        numbers = () if self._intervals else filter(math.isfinite, map(_number, valid))  # a range allows others too
+        return Column(self.name, "number", tuple(int(each) if each.is_integer() else each for each in numbers))
 
     def cells(self, column: np.ndarray) -> list[Any]:
         """As the evaluator takes them. It would read anything else as missing, and answer."""
