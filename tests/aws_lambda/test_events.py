@@ -124,6 +124,14 @@ def test_only_the_messages_that_failed_are_reported_and_results_are_logged(funct
         lambda_.invoke(event)
 
 
+def test_an_objects_failure_is_logged_with_the_invocations_trace(storing, moto, bucket):
+    lambda_ = storing({"handler.py": STEPS})
+    moto.client.put_object(Bucket=bucket.name, Key="a.json", Body=b'"crash"')
+    with pytest.raises(InvocationError):
+        lambda_.invoke(bucket_event(bucket, "a.json"), trace=f"Root=1-{'a' * 8}-{'a' * 24}")
+    assert {line.get("trace_id") for line in lambda_.logs() if "request_id" in line} == {"a" * 32}
+
+
 def test_a_fifo_batch_stops_at_its_first_failure(function, folder):
     lambda_ = function(folder({"handler.py": STEPS}), EMBERLET_WORKERS="3")
     event = queue_event('"a"', '"b"', '"c"', '"crash"', '"d"', '"e"', queue="jobs.fifo")

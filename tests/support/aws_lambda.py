@@ -49,11 +49,12 @@ class Function(Process):
         variables = {"AWS_LAMBDA_RUNTIME_API": f"127.0.0.1:{self._api.server_port}", "AWS_LAMBDA_FUNCTION_NAME": "fn"}
         super().__init__([python, "-m", "awslambdaric", "emberlet.aws_lambda.handler"], folder, variables | env)
 
-    def invoke(self, event, seconds=30, client_context=None):
+    def invoke(self, event, seconds=30, client_context=None, trace=None):
         self.request_id = str(uuid.uuid4())
 
         def headers():
             return {
+                **({"Lambda-Runtime-Trace-Id": trace} if trace else {}),
                 "Content-Type": "application/json",
                 "Lambda-Runtime-Aws-Request-Id": self.request_id,
                 "Lambda-Runtime-Deadline-Ms": int((time.time() + seconds) * 1000),

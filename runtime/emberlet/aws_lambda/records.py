@@ -155,9 +155,8 @@ class _Download:
         self._etag = ""
 
     async def read_body(self, ticket: Ticket) -> bytes:
-        body, self._request.headers, self._etag = await asyncio.to_thread(
-            self._storage.read, self._source, ticket.reserve
-        )
+        body, headers, self._etag = await asyncio.to_thread(self._storage.read, self._source, ticket.reserve)
+        self._request.headers = {**self._request.headers, **headers}
         return body
 
     def is_outdated(self) -> bool:
