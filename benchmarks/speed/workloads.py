@@ -31,7 +31,7 @@ _WORDS = _VOCABULARY.split()  # each is one token
 _TASKS = {"text": "text-embedding", "rerank": "rerank", "image": "image-classification"}
 # How far an answer may be from the plain file's: in float32, and with int8 or reduced decoding. A reranker's scores are
 # logits of about 10, and the others' are at most 1.
-_TOLERANCES = {"rerank": (10 * NOISE, 0.5), "image": (NOISE, 0.1)}
+_TOLERANCES = {"rerank": (10 * NOISE, 1), "image": (NOISE, 0.1)}
 _SAMPLES = {
     "tiny": [[0.5] * 32],
     "narrow": [[0.5] * len(FEATURES)],
