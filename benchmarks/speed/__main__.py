@@ -7,7 +7,7 @@ import sys
 import time
 from contextlib import suppress
 
-from contenders import CONTENDERS, CORES, FASTAPIS, FRAMEWORKS, Contender
+from contenders import CONTENDERS, CORES, DRAFTING, FASTAPIS, FRAMEWORKS, Contender
 from environments import WORK, programs
 from parts import KINDS, NAMES, parts, prepare
 from report import draw_chart, markdown
@@ -20,7 +20,7 @@ EVERYONE = [*dict.fromkeys(contender.name for contender in (*CONTENDERS, *TABLE_
 QUICK = {
     "minutes": 4.25,
     "parts": ("load", "cold", "lambda", "formats"),
-    "contenders": [name for name in EVERYONE if name not in (*FRAMEWORKS, FASTAPIS[1])],
+    "contenders": [name for name in EVERYONE if name not in (*FRAMEWORKS, FASTAPIS[1], DRAFTING)],
 }
 
 parser = argparse.ArgumentParser("make bench ARGS=", description=__doc__)
@@ -46,7 +46,9 @@ def wanted(contender: Contender) -> bool:
 
 def measure(results: Results) -> None:
     chosen = [
-        part for part in parts(results, wanted, args.csv_mb) if part.name in args.parts and part.kind in args.models
+        part
+        for part in parts(results, wanted, args.csv_mb, quick=args.quick)
+        if part.name in args.parts and part.kind in args.models
     ]
     if not chosen:
         return

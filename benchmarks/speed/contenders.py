@@ -207,7 +207,7 @@ CONTENDERS = (
     Contender(FASTAPIS[1], _fastapi, _processes_setups),
     Contender(DRAFTING, _drafting, _only("image", setup=Setup("1 thread a run", 1, 1)), variant=REDUCED),
     # The JVM compiles its hot code as it goes.
-    Contender("MMS", _mms, ask=lambda *item: _plain_ask(*item)._replace(path="/predictions/model"), warm_seconds=15),
+    Contender("MMS", _mms, ask=lambda *item: _plain_ask(*item)._replace(path="/predictions/model"), warm_seconds=20),
     Contender("LitServe", _litserve, ask=lambda kind, item: _json_ask("/invocations", item)),
     Contender("MLServer", _mlserver, ask=_v2_ask),
     Contender("BentoML", _bentoml, ask=lambda kind, item: _json_ask("/invocations", [item])),

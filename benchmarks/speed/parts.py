@@ -10,7 +10,7 @@ from contenders import ASGI, CONTENDERS, DRAFTING, FASTAPIS, OURS, OURS_REDUCED,
 from formats import formats
 from growth import growth
 from images import bytes_read
-from loads import traffic_of, under_load
+from loads import Traffic, traffic_of, under_load
 from results import Results
 from starts import cold_starts, on_lambda
 from table_contenders import TABLE_CONTENDERS
@@ -31,7 +31,7 @@ class Part(NamedTuple):
     measure: Callable[[float], None]  # takes its deadline
 
 
-def parts(results: Results, wanted: Callable[[Contender], bool], csv_mb: int) -> Iterator[Part]:
+def parts(results: Results, wanted: Callable[[Contender], bool], csv_mb: int, *, quick: bool) -> Iterator[Part]:
     chosen, for_tables = ([*filter(wanted, group)] for group in (CONTENDERS, TABLE_CONTENDERS))
 
     def starting(kind: str) -> list[Contender]:
@@ -39,6 +39,9 @@ def parts(results: Results, wanted: Callable[[Contender], bool], csv_mb: int) ->
         if kind == "image":
             return [each for each in chosen if each.name in (OURS, FASTAPIS[0])]
         return [each for each in chosen if each.name not in (ASGI, OURS_REDUCED, DRAFTING, FASTAPIS[1])]
+
+    def traffic(kind: str) -> list[Traffic]:
+        return [each for each in traffic_of(kind) if not (quick and (each.alone or each.name == "equal"))]
 
     def each(name: str, weights: dict[str, float], measure: Callable[[float, str], None]) -> Iterator[Part]:
         for kind, weight in weights.items():
@@ -51,7 +54,7 @@ def parts(results: Results, wanted: Callable[[Contender], bool], csv_mb: int) ->
     yield from each(
         "load",
         {"tiny": 150, "text": 210, "rerank": 100, "image": 170},
-        lambda deadline, kind: under_load(results, deadline, traffic_of(kind), chosen),
+        lambda deadline, kind: under_load(results, deadline, traffic(kind), chosen),
     )
     yield from each(
         "cold",

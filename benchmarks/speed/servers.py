@@ -32,6 +32,7 @@ class Load(NamedTuple):
 class Server:
     def __init__(self, contender: Contender, setup: Setup, kind: str) -> None:
         self.contender, self.setup, self.name = contender, setup, f"{contender.name} ({setup.name})"
+        self._cpu_seconds: dict[int, float] = {}  # a process that has ended keeps its last reading
         self._written = ""  # the workload whose requests lie ready for wrk
         self._scratch = tempfile.TemporaryDirectory(prefix="bench-", ignore_cleanup_errors=True)
         self._folder = Path(self._scratch.name)
@@ -82,7 +83,10 @@ class Server:
 
     def cpu_seconds(self) -> float:
         """From each process's own clock, as clock_getcpuclockid names it. /proc counts only in hundredths."""
-        return sum(time.clock_gettime(~process.pid << 3 | 2) for process in _tree(self._process))
+        for process in _tree(self._process):
+            with suppress(OSError):
+                self._cpu_seconds[process.pid] = time.clock_gettime(~process.pid << 3 | 2)
+        return sum(self._cpu_seconds.values())
 
     def high_water_mb(self) -> float:
         """For a server of one process."""
