@@ -10,7 +10,12 @@ from emberlet_packager.samples.conditions import masked
 
 _FRAME = re.compile(r'File ".*?/opt/(?:emberlet/models/[^/]+|ml/model|ml/models/[^/]+/model)/(.+?)", line (\d+)')
 # The runtime's, which is for a laptop or goes into the fix.
-_NO_ADVICE = ". Install it and add it to `requirements`", ". Try: pip install", f". {MARK}"
+_NO_ADVICE = (
+    ". Install it and add it to `requirements`",
+    ". Try: pip install",
+    ". Build the image with its",
+    f". {MARK}",
+)
 _WITHHELD = re.compile(r"raised \w+; the log has the details")  # from a caller, but not from the model's author
 _DISTRIBUTIONS = {
     "bs4": "beautifulsoup4",
