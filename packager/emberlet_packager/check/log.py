@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from emberlet.model.system_packages import NOT_IN_IMAGE
 from emberlet_packager.samples.program_watch import NOTICE
 
 _TAIL_LINES = 8
@@ -25,6 +26,12 @@ class Log:
 
     def absent_programs(self) -> list[str]:
         return sorted({found[1] for line in self._read(0)[1] if (found := re.search(f"{NOTICE}([^,]+),", line))})
+
+    def absent_packages(self) -> list[tuple[str, str]]:
+        """What the runtime said of each model whose system packages the image lacks, and its advice."""
+        messages = {str(record.get("message")) for record in self._read(0)[0]}
+        parts = (message.partition(NOT_IN_IMAGE) for message in sorted(messages))
+        return [(model + problem, advice.strip()) for model, problem, advice in parts if problem]
 
     def tail(self, mark: int) -> str:
         """The last lines since `mark` that are not the runtime's records."""

@@ -71,6 +71,7 @@ def measure(container: Container, served: Sequence[ServedModel], options: CheckO
         with suppress(Exited):
             measured.usage = sandbox.state("kill")
     measured.phases_ms = log.phases_ms()
+    measured.findings += (warning("missing-program", problem, fix) for problem, fix in log.absent_packages())
     for program in log.absent_programs():
         if not any(f"the program {program}." in finding.fix for finding in measured.findings):
             message = f"The model tried to run {program}, which its image lacks, so its answers may be wrong."

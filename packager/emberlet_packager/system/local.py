@@ -40,7 +40,8 @@ def solve_for_this_machine(specs: Sequence[str]) -> Solution:
 
 def local_libraries() -> dict[str, str]:
     """Those that this Python finds by itself, each with the name of the file that it leads to."""
-    paths = [*map(str, Path(sys.base_prefix).glob("lib/*.so*"))]
+    folders = [*filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")), f"{sys.base_prefix}/lib"]
+    paths = [str(path) for folder in folders for path in Path(folder).glob("*.so*")]
     with suppress(OSError):
         listed = subprocess.run(["/sbin/ldconfig", "-p"], capture_output=True, text=True, check=False).stdout
         paths += re.findall(r"=> (/.*)", listed)

@@ -15,7 +15,7 @@ from emberlet.model.system_packages import EXTRA_LIBRARIES, NAMED_PROGRAMS, SUMM
 from emberlet_packager.system.conda import Solution, install
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_CXX_LIBRARY = "libstdc++.so.6"
+_CXX_LIBRARY, _ITS_HELPER = "libstdc++.so.6", "libgcc_s.so.1"
 _EXPORT = re.compile(r"""(?m)^\s*export ([A-Z]\w*)=["']?\$\{?CONDA_PREFIX\}?["']?(/[\w./+-]+)["']?\s*$""")
 _NEVER_USED = ("conda-meta", "man", "share/man", "share/info", "share/gtk-doc", "etc/conda")
 _FOR_COMPILERS = ("include", "lib/cmake", "lib/pkgconfig", "share/pkgconfig", "share/gir-1.0")
@@ -24,7 +24,10 @@ _FOR_COMPILERS = ("include", "lib/cmake", "lib/pkgconfig", "share/pkgconfig", "s
 def make_prefix(solution: Solution, folder: Path, used_at: str, others: Mapping[str, str]) -> None:
     """`others` are the libraries that are there already, each with the name of the file that it leads to."""
     install(solution, folder, used_at)
-    records = (json.loads(file.read_bytes()) for file in sorted(folder.glob("conda-meta/*.json")))
+    records = [json.loads(file.read_bytes()) for file in sorted(folder.glob("conda-meta/*.json"))]
+    for record in records:  # an image passes the packages on, and conda installs none of their licences
+        if (licences := Path(record["extracted_package_dir"], "info/licenses")).is_dir():
+            shutil.copytree(licences, folder / "share/licenses" / record["name"], symlinks=True, dirs_exist_ok=True)
     own = [name for record in records if record["name"] in solution.named for name in record["files"]]
     _link(folder, NAMED_PROGRAMS, "bin", [name[4:] for name in own if re.fullmatch(r"bin/[^./][^/]*", name)])
     _link(folder, EXTRA_LIBRARIES, "lib", list(_unshadowing(folder / "lib", others)))
@@ -43,7 +46,7 @@ def search_paths(prefix: str, first: str, programs: str, libraries: str) -> dict
     """Puts `prefix` into the given search paths. The folder `first` stays ahead of it."""
     folders = {
         "PATH": (first, f"{prefix}/{NAMED_PROGRAMS}", programs, f"{prefix}/bin"),
-        "LD_LIBRARY_PATH": (libraries, f"{prefix}/{EXTRA_LIBRARIES}"),
+        "LD_LIBRARY_PATH": (f"{prefix}/{EXTRA_LIBRARIES}", libraries),  # Lambda's base lists the system's folders
     }
     return {name: ":".join(filter(None, path)) for name, path in folders.items()}
 
@@ -57,17 +60,21 @@ def _link(folder: Path, name: str, source: str, entries: Collection[str]) -> Non
 
 def _unshadowing(lib: Path, others: Mapping[str, str]) -> Iterator[str]:
     files = {path.name: os.path.basename(os.path.realpath(path)) for path in lib.glob("*") if path.exists()}
-    hidden = {file for name, file in files.items() if name in others and not _replaces(name, file, others[name])}
+    replacing = (_CXX_LIBRARY, _ITS_HELPER) if _has_newer_cxx(files, others) else ()
+    taken = (files.keys() & others.keys()) - {*replacing}
+    # A name with no version is for linkers, and may lead to a release that cannot stand in for ours.
+    hidden = {files[name] for name in taken if not name.endswith(".so")}
     for name, file in files.items():
         is_library = bool(re.search(r"\.so(\.|$)|\.dylib$", name))
-        if file not in hidden and (is_library or ((lib / name).is_dir() and f"lib/{name}" not in _FOR_COMPILERS)):
+        is_wanted = is_library or ((lib / name).is_dir() and f"lib/{name}" not in _FOR_COMPILERS)
+        if is_wanted and name not in taken and file not in hidden:
             yield name
 
 
-def _replaces(name: str, ours: str, theirs: str) -> bool:
+def _has_newer_cxx(files: Mapping[str, str], others: Mapping[str, str]) -> bool:
     """A process has one C++ library. A newer one serves code that was built for an older, and not the reverse."""
-    our_version, their_version = ([*map(int, re.findall(r"\d+", file))] for file in (ours, theirs))
-    return name == _CXX_LIBRARY and len(their_version) > 1 and our_version > their_version
+    ours, theirs = ([*map(int, re.findall(r"\d+", each.get(_CXX_LIBRARY, "")))] for each in (files, others))
+    return len(theirs) > 1 and ours > theirs
 
 
 def _variables(folder: Path, files: Collection[str], used_at: str) -> Iterator[tuple[str, str]]:

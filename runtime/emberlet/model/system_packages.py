@@ -4,17 +4,18 @@ import json
 import os
 import re
 import shlex
-import sys
 from functools import cache
 from pathlib import Path
 
+from emberlet.core.extras import in_image
 from emberlet.core.logs import log
-from emberlet.core.paths import BAKED_MODELS
 
 # In the folder that holds the packages.
 NAMED_PROGRAMS = "bin-named"
 EXTRA_LIBRARIES = "lib-extra"
 SUMMARY = "emberlet.json"
+
+NOT_IN_IMAGE = "lists system packages that this image was built without."
 
 
 def package_name(spec: str) -> str:
@@ -33,9 +34,9 @@ def activate(model: str, specs: tuple[str, ...]) -> None:
         _find_libraries_in(prefix / EXTRA_LIBRARIES)
     if not (absent := [spec for spec in specs if package_name(spec) not in installed]):
         return
-    if Path(sys.prefix) == BAKED_MODELS.parent:
+    if in_image():
         advice = "Build it with " + " ".join(f"--system-package {shlex.quote(spec)}" for spec in absent)
-        log.warning("%s lists system packages that this image was built without. %s", model, advice)
+        log.warning("%s %s %s", model, NOT_IN_IMAGE, advice)
     else:
         log.warning(
             "%s lists system_packages, which `pack`, `check` and images install. Here it uses this machine's own "

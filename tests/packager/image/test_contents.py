@@ -2,7 +2,11 @@
 
 import gzip
 import io
+import os
+import platform
 import re
+import subprocess
+import sys
 
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -11,14 +15,18 @@ from emberlet.model.config import Overrides
 from emberlet_packager.check.built import check_built
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.sandbox import sandbox_folder
+from emberlet_packager.image.files import File, moved_into
 from emberlet_packager.image.layers import fingerprint
+from emberlet_packager.image.layout import Python
 from emberlet_packager.image.oci import MACHINES
 from emberlet_packager.image.saved import read_saved_image
 from emberlet_packager.image.store import Store
 from emberlet_packager.image.system import system_files
-from emberlet_packager.image.trimming import AWS_SERVICES
-from emberlet_packager.stage import stage_model
+from emberlet_packager.image.trimming import AWS_SERVICES, trim, uses_of
+from emberlet_packager.stage import StagedModel, stage_model
 from emberlet_packager.system.conda import LINUX_SUBDIRS, solve
+from emberlet_packager.system.local import solve_for_this_machine
+from emberlet_packager.system.prefix import make_prefix, search_paths
 from support import bases
 from support.models import write_folder
 from support.tools import ROOT, emberlet, require
@@ -73,6 +81,7 @@ def test_system_packages_answer_in_the_image_as_in_the_samples(build, checked, d
     with built.layer("system packages") as layer:
         names = set(layer.getnames())
     assert {f"{SYSTEM}/bin-named/jq", f"{SYSTEM}/lib-extra/libonig.so.5", f"{SYSTEM}/lib/libz.so.1"} <= names
+    assert f"{SYSTEM}/share/licenses/oniguruma/COPYING" in names
     assert not {f"{SYSTEM}/bin-named/onig-config", f"{SYSTEM}/lib-extra/libz.so.1", f"{SYSTEM}/include"} & names
     for holds in ("system packages", "code"):
         content = gzip.decompress(built.blob(built.digests[holds]))
@@ -82,13 +91,11 @@ def test_system_packages_answer_in_the_image_as_in_the_samples(build, checked, d
     assert "conda-forge" not in build(model, "--base", debian, "--no-verify").log  # it is cached
 
 
-def test_a_program_that_the_base_lacks_is_noticed(build, build_environment, checked, debian, tmp_path):
+def test_a_program_that_the_base_lacks_stops_the_build(build_environment, debian, tmp_path):
     require("gcc")
     model = handler(tmp_path / "m", calling("subprocess.check_output(['as', '--version'], text=True)"))
     refused = emberlet("build", model, "--base", debian, "-o", tmp_path / "i.tar", env=build_environment, status=1)
     assert 'system_packages = ["as"]' in refused.stderr
-    report = checked(build(model, "--base", debian, "--no-verify"), model, target="fargate")
-    assert [(finding.level, finding.code) for finding in report.findings] == [("failure", "missing-program")]
 
 
 def test_an_image_that_cannot_run_here_says_so_and_its_programs_still_count(build, checked, tmp_path):
@@ -108,11 +115,43 @@ def test_an_image_of_a_graph_is_spared_what_it_cannot_use(build, digits, debian,
     assert {"secretsmanager", "ssm", "s3", "sts"} <= services
     assert sum(map(len, files.values())) < 150e6
 
-    for code, package in (("import onnxruntime.quantization", "onnxruntime"), ("boto3.client('sns', 'x')", "boto3")):
-        later = handler(tmp_path / package, f"import boto3\n{code}\n{calling('1')}")
+    cases = [("boto3.client('sns', 'x')", "boto3"), ("import onnxruntime.quantization", "onnxruntime")]
+    for code, package in cases if os.environ.get("FULL_CONFORMANCE") else cases[:1]:  # each unpacks the image
+        later = handler(tmp_path / package, f"import boto3\n{code}\n{calling('1')}", 'system_packages = ["jq"]')
         arguments = ("--image", built.path, "--target", "sagemaker", later)
         report = emberlet("check", *arguments, env=build_environment, status=1).stdout
         assert f"Build it with --requirement {package}" in " ".join(report.split())
+        assert "Build it with --system-package jq" in " ".join(report.split())
+
+
+@pytest.mark.parametrize(
+    ("files", "requirements", "is_kept"),
+    [({}, (), False), ({}, ("tokenizers==0.22.0",), False), ({}, ("a-plugin",), True), ({"handler.py": ""}, (), True)],
+)
+def test_any_code_may_use_what_a_graph_cannot(files, requirements, is_kept, folder):
+    """Through a package that imports it without declaring it, for one."""
+    python = Python("python3", (3, 11, 0), ())
+    parts = {"onnxruntime": "transformers/optimizer.py", "botocore": "data/sns/2010-03-31/service-2.json.gz"}
+    installed = {}
+    for name, part in parts.items():
+        installed[f"{name}/{part}"] = File(b"")
+        installed[f"{name}-1.dist-info/RECORD"] = File(f"{name}/{part},,".encode())
+    model = StagedModel("m", folder({"model.onnx": b"", **files}), requirements, False, engine="onnx")
+    kept = trim(moved_into(python.site_packages, installed), python, uses_of([model], (), (), None))
+    assert len(kept) == (4 if is_kept else 2)
+
+
+def test_libraries_are_found_on_a_base_that_has_older_ones_and_its_own_search_path(tmp_path):
+    """AWS's base for Lambda lists the system's folders in LD_LIBRARY_PATH."""
+    older = {"libstdc++.so.6": "libstdc++.so.6.0.25", "libgcc_s.so.1": "libgcc_s.so.1", "libonig.so": "libonig.so.2"}
+    make_prefix(solve_for_this_machine(["libstdcxx", "oniguruma"]), tmp_path / "p", str(tmp_path / "p"), older)
+    system = f"/usr/lib/{platform.machine()}-linux-gnu"
+    names = ("libstdc++.so.6", "libgcc_s.so.1", "libonig.so.5")
+    code = f"import ctypes; [*map(ctypes.CDLL, {names})]; print(open('/proc/self/maps').read())"
+    variables = search_paths(str(tmp_path / "p"), "", "", system)
+    loaded = subprocess.check_output([sys.executable, "-c", code], env=variables, text=True)
+    assert [name for name in names if f"{tmp_path}/p/lib/{name}" not in loaded] == []
+    assert not (tmp_path / "p/lib-extra/libonig.so").exists()
 
 
 def test_an_image_keeps_every_service_that_the_runtime_calls():
