@@ -106,6 +106,14 @@ def test_a_picture_is_neither_clipped_nor_touched_by_its_neighbours(quantized):
     assert np.isnan(together[3]).all()
 
 
+def test_black_and_broken_pictures_spoil_neither_the_calibration_nor_their_batch(quantized):
+    graph, x = network(CLASSIFIER, output="float[n, 128]"), pictures(4, seed=2)
+    x[1], x[2, 0, 0, 0] = 0, np.nan
+    found, exact = run(quantized(graph, [x, np.zeros_like(x)]), x), run(graph, x)
+    assert np.isnan(found[2]).all()
+    assert all(error(found[row], exact[row]) < 0.02 for row in (0, 1, 3))
+
+
 def test_no_two_products_can_overflow_without_vnni(quantized):
     tensors = onnx.load(quantized(network(CLASSIFIER, output="float[n, 128]"), [pictures(4, seed=1)])).graph.initializer
     (matrix,) = (onnx.numpy_helper.to_array(each) for each in tensors if each.data_type == each.INT8)
