@@ -25,7 +25,7 @@ test: install
 test-slow: install
 	$(PYTEST) -m slow --no-loadscope-reorder $(ARGS)
 
-# Emberlet beside its peers: see docs/performance.md. It needs wrk, Java and an idle machine.
+# Emberlet beside its peers: see docs/performance.md. It needs wrk, Java, bubblewrap and an idle machine.
 bench: install
 	$(BIN)/uv pip install --quiet --python $(BIN)/python matplotlib
 	$(BIN)/python benchmarks/speed $(ARGS)

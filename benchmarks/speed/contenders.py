@@ -121,8 +121,10 @@ class Contender:
 
 def emberlet(*models: Path | str, variant: str = "") -> Callable[[str, Setup, list[int], Path], Launch]:
     def launch(kind: str, setup: Setup, ports: list[int], folder: Path) -> Launch:
-        command = [programs("emberlet") / "emberlet", "serve", *(models or [packed(kind, variant)])]
-        return Launch([*command, "--host", "127.0.0.1", "--port", ports[0]], variables("emberlet"))
+        """As an image is started: with variables, and no arguments."""
+        names = ",".join(map(str, models or [packed(kind, variant)]))
+        settings = {"EMBERLET_MODELS": names, "EMBERLET_HOST": "127.0.0.1", "EMBERLET_PORT": str(ports[0])}
+        return Launch([programs("emberlet") / "emberlet", "serve"], variables("emberlet") | settings)
 
     return launch
 
