@@ -53,7 +53,7 @@ conformance: install
 	.tools/publishers/bin/python tests/conformance/check_zoo.py $(BIN)/emberlet
 	FULL_CONFORMANCE=1 bash .ci/install-tools
 	bash tests/conformance/install-hadoop
-	FULL_CONFORMANCE=1 $(BIN)/pytest -rP tests/conformance tests/packager/image/test_angel_image.py
+	FULL_CONFORMANCE=1 $(BIN)/pytest -rP tests/conformance tests/packager/image/test_angel_image.py tests/packager/image/test_contents.py
 
 lint: install
 	$(BIN)/ruff check .

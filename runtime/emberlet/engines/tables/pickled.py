@@ -13,6 +13,7 @@ import sklearn
 from threadpoolctl import ThreadpoolController
 
 from emberlet.core.errors import ModelError
+from emberlet.core.extras import install_advice
 from emberlet.engines import Resources
 from emberlet.engines.tables.boosters import BareBooster, library_of
 from emberlet.engines.tables.columns import final_step
@@ -57,7 +58,7 @@ def _read(file: Path) -> Any:
             failure = error
     saved_by = next((match[1] for found in caught if (match := _SAVED_BY.match(str(found.message)))), None)
     mismatch = f"{file.name} was saved by scikit-learn {saved_by}, but this is {sklearn.__version__}"
-    remedy = f"Run: pip install scikit-learn=={saved_by}"
+    remedy = install_advice(f"scikit-learn=={saved_by}")
     if failure and saved_by:
         raise ModelError(f"{mismatch}, which cannot load it ({first_line(failure)}). {remedy}")
     if failure:

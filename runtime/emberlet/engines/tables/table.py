@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from emberlet.core.errors import EmberletError, InputError, ModelError
+from emberlet.core.extras import install_advice
 from emberlet.core.signature import Port
 from emberlet.engines.tables.boosters import BareBooster
 from emberlet.engines.tables.columns import Learned, columns_of, is_opaque, learned_by, runs_own_code, steps_of
@@ -264,7 +265,8 @@ def _import_pandas(shown_as: str) -> Any:
     try:
         import pandas
     except ModuleNotFoundError:
-        raise ModelError(f"{shown_as} was fitted on a DataFrame, so it needs pandas. Run: pip install pandas") from None
+        advice = install_advice("pandas")
+        raise ModelError(f"{shown_as} was fitted on a DataFrame, so it needs pandas. {advice}") from None
     return pandas
 
 

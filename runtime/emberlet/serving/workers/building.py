@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from emberlet.core import registry
 from emberlet.core.errors import EmberletError, ModelError, OutOfMemory
+from emberlet.core.extras import in_image
 from emberlet.core.logs import log
 from emberlet.core.messages import Description, Measurement
 from emberlet.core.threads import loading_model
@@ -165,6 +166,8 @@ def _advice(error: BaseException, model: ModelFolder) -> str:
         return f". {MARK}{hint.advice}"
     if not isinstance(error, ModuleNotFoundError):
         return ""
+    if in_image():
+        return ". Build the image with its package, by `requirements` or --requirement"
     listed = model.path / "requirements.txt"
     packages = [*model.config.requirements, *(["-r", str(listed)] if listed.is_file() else [])]
     return f". Try: pip install {shlex.join(packages)}" if packages else ". Install it and add it to `requirements`"
