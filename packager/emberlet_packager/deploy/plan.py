@@ -12,7 +12,7 @@ from emberlet_packager.archive.formats import write_archive
 from emberlet_packager.check.built import check_built
 from emberlet_packager.check.model import check_models
 from emberlet_packager.check.options import CheckOptions
-from emberlet_packager.check.report import Report
+from emberlet_packager.check.report import Report, warning
 from emberlet_packager.check.sandbox import sandbox_folder
 from emberlet_packager.deploy.access import check_access, check_certificate
 from emberlet_packager.deploy.bucket import OWN_FOLDER, ArchiveBucket, Bucket
@@ -156,6 +156,9 @@ def _checked(
 ) -> Report:
     with sandbox_folder() as scratch:
         report = check_built(image, models, options, scratch) if image else check_models(models, options, scratch)
+    if not image:
+        message = "The model ran on this machine, and not in the --image, which may lack its packages."
+        report.findings.append(warning("not-enforced", message, "Run `emberlet check --image` on that image."))
     if parameters.get("OutputPrefix") or parameters.get("BucketTrigger") == "true":  # which a check cannot reach
         fix = "None is needed: such a reply goes to S3, and its caller is sent there."
         report.findings = [

@@ -130,6 +130,7 @@ def test_a_wrong_answer_from_the_endpoint_is_a_failure(cloud, folder):
     said = cloud.run("deploy", model, "--target", "lambda", "--image", cloud.image, "--yes", status=1).stderr
     assert "is deployed, but the sample row.json failed: $[0] is 2.0, not 3" in said
     assert "emberlet logs m --target lambda" in said
+    assert "ran on this machine, and not in the --image" in " ".join(said.split())
     again = cloud.run("deploy", model, "--target", "lambda", "--image", cloud.image, status=1)  # with no change
     assert "row.json failed" in again.stderr
 
