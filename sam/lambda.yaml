@@ -152,6 +152,11 @@ Parameters:
       EMBERLET_API_KEYS.
     Default: "false"
     AllowedValues: ["true", "false"]
+  KeepApiKey:
+    Type: String
+    Description: Keep the API key that the stack made while it is not in use, so that callers' copies work again later.
+    Default: "false"
+    AllowedValues: ["true", "false"]
   CanaryPercent:
     Type: String
     Description: The share of traffic that an update gets first, while an alarm rolls it back.
@@ -198,8 +203,10 @@ Conditions:
   HasCanary: !Not [!Equals [!Ref CanaryPercent, ""]]
   IsInVpc: !Not [!Equals [!Ref SubnetIds, ""]]
   IsPublic: !Equals [!Ref Public, "true"]
-  BringsKey: !Not [!Equals [!Select [0, !Split ["EMBERLET_API_KEYS=", !Ref Secrets]], !Ref Secrets]]
+  BringsKey: !Not
+    - !Equals [!Select [0, !Split [",EMBERLET_API_KEYS=", !Sub ",${Secrets}"]], !Sub ",${Secrets}"]
   MakesKey: !And [!Condition IsPublic, !Not [!Condition BringsKey]]
+  HoldsKey: !Or [!Condition MakesKey, !Equals [!Ref KeepApiKey, "true"]]
   HasKey: !Or [!Condition IsPublic, !Condition BringsKey]
 
 Resources:
@@ -322,6 +329,13 @@ Resources:
                 Resource: "*" # the action has no resource
                 Condition:
                   StringEquals: {"cloudwatch:namespace": Emberlet}
+              # However wide PolicyArns are. Releases' records hold variables, and templates that a rollback runs.
+              - !If
+                - HasPolicies
+                - Effect: Deny
+                  Action: s3:*
+                  Resource: !Sub arn:${AWS::Partition}:s3:::emberlet-releases-${AWS::AccountId}-*
+                - !Ref AWS::NoValue
               # A template cannot drop the names from NAME=ARN, so each becomes an ARN that matches nothing.
               - !If
                 - HasSecrets
@@ -395,8 +409,9 @@ Resources:
                     - arn:${AWS::Partition}:s3:::${Path}*
                     - Path: !Join ["", !Split ["s3://", !Ref WritePrefix]]
                 - !Ref AWS::NoValue
+              # A kept key too: the release before needs it until the traffic has moved.
               - !If
-                - MakesKey
+                - HoldsKey
                 - {Effect: Allow, Action: "secretsmanager:GetSecretValue", Resource: !Ref ApiKey}
                 - !Ref AWS::NoValue
               # For Lambda itself. Calls from the function's code have a source function.
@@ -458,7 +473,7 @@ Resources:
 
   ApiKey:
     Type: AWS::SecretsManager::Secret
-    Condition: MakesKey
+    Condition: HoldsKey
     Properties:
       Description: !Sub The API key of ${Name}
       GenerateSecretString: {PasswordLength: 40, ExcludePunctuation: true}

@@ -356,6 +356,13 @@ Resources:
                   Action: ["s3:AbortMultipartUpload", "s3:PutObject"]
                   Resource: [!Sub "${Bucket.Arn}/outputs/*", !Sub "${Bucket.Arn}/failures/*"]
                 - !Ref AWS::NoValue
+              # However wide PolicyArns are. Releases' records hold variables, and templates that a rollback runs.
+              - !If
+                - HasPolicies
+                - Effect: Deny
+                  Action: s3:*
+                  Resource: !Sub arn:${AWS::Partition}:s3:::emberlet-releases-${AWS::AccountId}-*
+                - !Ref AWS::NoValue
               # A template cannot drop the names from NAME=ARN, so each becomes an ARN that matches nothing.
               - !If
                 - HasSecrets

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from aws_cdk import RemovalPolicy, aws_iam, aws_secretsmanager
+from aws_cdk import Aws, RemovalPolicy, aws_iam, aws_secretsmanager
 from constructs import Construct
 
 from emberlet_cdk._arguments import KEYS_VARIABLE, check_form, check_variables
@@ -16,7 +16,7 @@ _POLICY_ARN = r"arn:[a-z-]+:iam::(aws|[0-9]{12}):policy/[\w/+=.@-]+"
 
 
 class Secrets:
-    """Lets `role` read `arns`. With `key_for`, a public endpoint's name, it makes an API key if they have none."""
+    """Lets `role` read `arns`. A `public` endpoint gets an API key, described by `name`, if they have none."""
 
     def __init__(
         self,
@@ -25,20 +25,25 @@ class Secrets:
         arns: Mapping[str, str] | None,
         refused: Mapping[str, str],
         *,
-        key_for: str | None = None,
+        name: str = "",
+        public: bool = False,
+        keep_api_key: bool = False,
     ) -> None:
         arns = dict(arns or {})
         check_variables(arns, refused)
-        for name, arn in arns.items():
-            check_form("a secret's name", name, r"[A-Za-z][A-Za-z0-9_]+", "a variable's name")
-            check_form(f"the secret {name}", arn, _SECRET_ARN, "the whole ARN of a secret or parameter", quote=False)
+        for variable, arn in arns.items():
+            check_form("a secret's name", variable, r"[A-Za-z][A-Za-z0-9_]+", "a variable's name")
+            whole = "the whole ARN of a secret or parameter"
+            check_form(f"the secret {variable}", arn, _SECRET_ARN, whole, quote=False)
         if arns:
             _allow_reading(role, list(arns.values()))
-        self.api_key = None
-        if key_for and KEYS_VARIABLE not in arns:
-            self.api_key = _new_key(scope, key_for)
-            arns[KEYS_VARIABLE] = self.api_key.secret_arn
-            allow(role, ["secretsmanager:GetSecretValue"], self.api_key.secret_arn)
+        self.api_key, uses_key = None, public and KEYS_VARIABLE not in arns
+        if uses_key or keep_api_key:
+            key = _new_key(scope, name)
+            # A kept key too: the release before needs it until the traffic has moved.
+            allow(role, ["secretsmanager:GetSecretValue"], key.secret_arn)
+            if uses_key:
+                self.api_key, arns[KEYS_VARIABLE] = key, key.secret_arn
         self.variables = {"EMBERLET_SECRETS": ",".join(map("=".join, arns.items()))} if arns else {}
         if KEYS_VARIABLE in arns:
             # An image too old to read secrets takes this for a misspelling, so it refuses to start too.
@@ -59,6 +64,9 @@ def grant(role: aws_iam.Role, read_prefix: str | None, write_prefix: str | None,
     for number, arn in enumerate(policy_arns):
         check_form("each of policy_arns", arn, _POLICY_ARN, "the ARN of a managed policy")
         role.add_managed_policy(aws_iam.ManagedPolicy.from_managed_policy_arn(role, f"Policy{number}", arn))
+    if policy_arns:  # however wide they are: releases' records hold variables, and templates that a rollback runs
+        records = f"arn:{Aws.PARTITION}:s3:::emberlet-releases-{Aws.ACCOUNT_ID}-*"
+        role.add_to_policy(aws_iam.PolicyStatement(effect=aws_iam.Effect.DENY, actions=["s3:*"], resources=[records]))
 
 
 def allow_metrics(role: aws_iam.Role) -> None:

@@ -73,6 +73,7 @@ class FargateEndpoint(Construct):
         write_prefix: str | None = None,
         policy_arns: Sequence[str] = (),
         public: bool = False,
+        keep_api_key: bool = False,
         public_subnets: aws_ec2.SubnetSelection | None = None,
         certificate_arn: str | None = None,
         domain_name: str | None = None,
@@ -95,7 +96,9 @@ class FargateEndpoint(Construct):
         self.role = aws_iam.Role(self, "TaskRole", assumed_by=aws_iam.ServicePrincipal("ecs-tasks.amazonaws.com"))
         _access.allow_metrics(self.role)
         _access.grant(self.role, read_prefix, write_prefix, policy_arns)
-        readable = _access.Secrets(self, self.role, secrets, LISTENER_VARIABLES, key_for=name if public else None)
+        readable = _access.Secrets(
+            self, self.role, secrets, LISTENER_VARIABLES, name=name, public=public, keep_api_key=keep_api_key
+        )
         self.api_key = readable.api_key
         own_variables = readable.variables | {
             "EMBERLET_CPUS": f"{cpu / 1024:g}",  # the quota belongs to the task, and the container cannot see it

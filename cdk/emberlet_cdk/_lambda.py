@@ -87,6 +87,7 @@ class LambdaEndpoint(Construct):
         subnet_ids: Sequence[str] = (),
         security_group_ids: Sequence[str] = (),
         public: bool = False,
+        keep_api_key: bool = False,
         canary_percent: int | None = None,
         canary_minutes: int = 10,
     ) -> None:
@@ -110,7 +111,9 @@ class LambdaEndpoint(Construct):
         self.log_group.grant_write(self.role)
         _access.allow_metrics(self.role)
         _access.grant(self.role, read_prefix, write_prefix, policy_arns)
-        readable = _access.Secrets(self, self.role, secrets, _REFUSED_VARIABLES, key_for=name if public else None)
+        readable = _access.Secrets(
+            self, self.role, secrets, _REFUSED_VARIABLES, name=name, public=public, keep_api_key=keep_api_key
+        )
         self.api_key = readable.api_key
         # When `public` is turned off, the alias moves to a version with no key before the URL closes.
         own_variables = readable.variables | ({} if public else {"EMBERLET_IAM_ONLY": "true"})

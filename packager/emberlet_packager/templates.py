@@ -128,7 +128,7 @@ def _check_target(target: str) -> None:
         raise UsageError(unknown_name("target", target, TARGETS))
 
 
-class _TemplateLoader(yaml.SafeLoader):
+class _TemplateLoader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
     """Reads CloudFormation's short forms, such as `!Ref`."""
 
 

@@ -8,7 +8,7 @@ from emberlet.settings.parsers import secrets
 from emberlet_packager.targets import TARGETS
 from infrastructure.cloudformation import replaced, sam_stack
 from infrastructure.meaning import ALIAS_ARN, rights_of, variables_of
-from infrastructure.variants import HTTPS, OWN_KEY, PARAMETER, SECRET
+from infrastructure.variants import ACCOUNT, HTTPS, OWN_KEY, PARAMETER, POLICY, SECRET
 
 pytestmark = pytest.mark.slow
 
@@ -71,6 +71,36 @@ def test_a_public_stack_makes_a_key_unless_it_is_given_one(variant):
     for stack, arn in ((made, "<ApiKey>"), (given, PARAMETER)):
         assert variables_of(stack)["EMBERLET_SECRETS"] == f"EMBERLET_API_KEYS={arn}"
         assert arn in {right.resource for right in model_rights(stack)}
+
+
+@pytest.mark.parametrize("variant", ["lambda-public", "fargate-public"])
+def test_a_secret_whose_name_only_ends_like_the_keys_is_not_the_key(variant):
+    stack = sam_stack(variant, secrets={"OLD_EMBERLET_API_KEYS": PARAMETER})
+    assert secrets(variables_of(stack)["EMBERLET_SECRETS"].replace("<ApiKey>", SECRET))["EMBERLET_API_KEYS"] == SECRET
+
+
+@pytest.mark.parametrize("variant", ["lambda-public", "fargate-public"])
+def test_a_kept_key_stays_the_same_and_is_not_asked_for(variant):
+    public, private = sam_stack(variant), sam_stack(variant, public=False, keep_api_key=True)
+    assert private["ApiKey"] == public["ApiKey"]
+    assert not {"EMBERLET_SECRETS", "EMBERLET_NEED_API_KEYS"} & variables_of(private).keys()
+
+
+@pytest.mark.parametrize("change", [{"keep_api_key": True}, {"canary_percent": 10}], ids=str)
+def test_what_leaves_the_function_alone_publishes_no_version(change):
+    """Lambda would refuse it."""
+    before, after = sam_stack("lambda", str), sam_stack("lambda", str, **change)
+    assert (before["Function"], before.of_type("Lambda::Version")) == (
+        after["Function"],
+        after.of_type("Lambda::Version"),
+    )
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_no_managed_policy_reaches_the_releases(target):
+    [right] = model_rights(sam_stack(target, policy_arns=[POLICY])) - model_rights(sam_stack(target))
+    assert (right.effect, right.action) == ("Deny", "s3:*")
+    assert right.resource == f"arn:aws:s3:::emberlet-releases-{ACCOUNT}-*"
 
 
 def test_anyone_reaches_a_public_function_only_through_its_url():

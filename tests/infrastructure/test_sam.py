@@ -100,7 +100,7 @@ def test_roles_have_only_named_actions_on_named_resources(variant):
     rights = {right for role in stack.of_type("IAM::Role") for right in rights_of(stack, role)}
     model = stack["TaskRole" if target_of(variant) == "fargate" else "Role"]
     assert model.get("ManagedPolicyArns") == VARIANTS[variant].get("policy_arns")
-    assert not any("*" in right.action for right in rights)
+    assert not any("*" in right.action for right in rights if right.effect == "Allow")
     anywhere = {right.action for right in rights if right.resource == "*"} - ACTIONS_WITH_NO_RESOURCE
     if "secrets" in VARIANTS[variant]:
         anywhere.remove("kms:Decrypt")  # test_access.py checks its conditions

@@ -40,7 +40,7 @@ VARIANTS = {
     "lambda-bucket-elsewhere": {"bucket_trigger": True, "output_prefix": "s3://results/"},
     "lambda-public": {"public": True},
     "lambda-granted": {"public": True, "queue_trigger": True, "queue_max_concurrency": 20, **_GRANTED, **IN_VPC},
-    "lambda-canary": {"public": True, **OWN_KEY, **_CANARY},
+    "lambda-canary": {"public": True, "keep_api_key": True, **OWN_KEY, **_CANARY},
     "sagemaker": {},
     "sagemaker-granted": {"min_instances": 2, "max_instances": 4, **_GRANTED, **IN_VPC, **_CANARY},
     "sagemaker-gpu": {"instance_type": "ml.g5.xlarge", "min_instances": 2, "max_instances": 2},
@@ -68,7 +68,7 @@ VARIANTS = {
         "public": True,
         "public_subnet_ids": ["subnet-0123456789abcdef2", "subnet-0123456789abcdef3"],
     },
-    "fargate-canary": NETWORK | CALLERS | HTTPS | OWN_KEY | _CANARY,
+    "fargate-canary": NETWORK | CALLERS | HTTPS | OWN_KEY | _CANARY | {"keep_api_key": True},
     "fargate-small": {
         **NETWORK,
         **CALLERS,

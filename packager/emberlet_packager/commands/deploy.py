@@ -43,6 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--env", action="append", metavar="NAME=VALUE", help="a variable to set; may be repeated")
     add("--parameter", action="append", metavar="NAME=VALUE", help="a parameter of the template; may be repeated")
     add("--image", metavar="REF", help="deploy this image from ECR, and build none")
+    add("--no-check", dest="check", action="store_false", help="do not run the model here, but still send its sample")
     add("--no-verify", dest="verify", action="store_false", help="do not check the model or send its sample")
     add_limits_option(parser)
     add_access_options(parser)
@@ -88,6 +89,7 @@ def _deploy(
     store: "Store",
     scratch: Path,
 ) -> tuple[dict[str, Any], str]:
+    from emberlet_packager.deploy.access import check_inheritance
     from emberlet_packager.deploy.account import Account
     from emberlet_packager.deploy.limits import Limits
     from emberlet_packager.deploy.lookup import open_deployment
@@ -105,6 +107,8 @@ def _deploy(
     releases, limits = Releases(deployment), Limits(deployment, ignore=args.ignore_limits)
     live = releases.live() if deployment.stack.is_deployed else None
     settings = read_deploy_settings(args.target, flags, tables, live.choices if live else None, implied)
+    if not args.name:
+        check_inheritance(settings, args.models)
     plan = make_plan(
         deployment,
         settings,
@@ -112,7 +116,7 @@ def _deploy(
         options,
         store,
         scratch,
-        verify=args.verify,
+        check=args.check and args.verify,
         stand_ins=flags["stand_ins"],
         limits=limits,
     )

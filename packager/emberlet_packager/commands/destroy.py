@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from emberlet.core.errors import listing
 from emberlet_packager import progress
 from emberlet_packager.commands.account_options import add_change_options, add_deployment_options
 
@@ -45,16 +46,23 @@ def _removals(deployment: "Deployment") -> dict[str, Callable[[], bool | None]]:
     """How to remove each part, in order."""
     from emberlet_packager.deploy.bucket import ArchiveBucket, Bucket
     from emberlet_packager.deploy.images import OwnRepository
+    from emberlet_packager.deploy.lookup import stacks_using
     from emberlet_packager.deploy.releases import Releases
+
+    def add_unless_used(what: str, mention: str, remove: Callable[[], bool]) -> None:
+        if users := stacks_using(deployment, mention):
+            progress.warn(f"{what} stays, since {listing(users)} uses it. Once none does, destroy this name again")
+        else:
+            removals[what] = remove
 
     account, stack = deployment.account, deployment.stack
     removals: dict[str, Callable[[], bool | None]] = {f"the stack {stack.name}": stack.delete} if stack.exists else {}
     if bucket := stack.outputs.get("BucketName"):
         removals[f"the bucket {bucket}"] = Bucket(account, bucket).remove
     if deployment.target == "sagemaker" and (archives := ArchiveBucket(account, deployment.name)).is_ours():
-        removals[f"the bucket {archives.name}"] = archives.remove
+        add_unless_used(f"the bucket {archives.name}", f"s3://{archives.name}/", archives.remove)
     if (repository := OwnRepository(account, stack.name)).is_ours():
-        removals[f"the repository {stack.name}"] = repository.remove
+        add_unless_used(f"the repository {stack.name}", f".amazonaws.com/{stack.name}@", repository.remove)
     if (releases := Releases(deployment)).exist():
         removals[f"the releases of {stack.name}"] = releases.remove
     return removals

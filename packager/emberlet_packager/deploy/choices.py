@@ -52,15 +52,15 @@ def carry_over(before: Choices, given: Values, file: Values | None, unset: Seque
     if before.is_inferred:
         kept = {key: value for key, value in kept.items() if stated.get(key) != value}
     for name in unset:
-        if any(_is_named(key, name) for key in new):
+        if any(is_named(key, name) for key in new):
             raise UsageError(f"{name} is both set and unset")
-        if not any(_is_named(key, name) for key in (kept if file is not None else kept | stated)):
+        if not any(is_named(key, name) for key in (kept if file is not None else kept | stated)):
             # Not an error, since a script may go on saying it.
             others = [_name(key).removeprefix("--") for key in kept]
             progress.warn(f"--unset changes nothing, since no flag set that: {unknown_name('name', name, others)}")
-        kept = {key: value for key, value in kept.items() if not _is_named(key, name)}
+        kept = {key: value for key, value in kept.items() if not is_named(key, name)}
         if file is None:
-            stated = {key: value for key, value in stated.items() if not _is_named(key, name)}
+            stated = {key: value for key, value in stated.items() if not is_named(key, name)}
     flags = merged(_nested(kept), given)
     kept = {key: value for key, value in _flat(flags).items() if key not in new}
     for key, value in kept.items():
@@ -75,7 +75,7 @@ def _name(key: _Key) -> str:
     return PARAMETER_FLAGS.get(name, name) if table == "parameters" else name if table else flag_of(name)
 
 
-def _is_named(key: _Key, name: str) -> bool:
+def is_named(key: _Key, name: str) -> bool:
     return name == _name(key).removeprefix("--") or key == ("parameters", name)
 
 

@@ -32,6 +32,8 @@ def inferred_choices(deployment: Deployment, template: Mapping[str, Any]) -> Cho
     if "QueueVisibilitySeconds" in defaults:
         seconds = queue_visibility_seconds(template, int(parameters["TimeoutSeconds"]))
         defaults["QueueVisibilitySeconds"] = str(seconds)
+    if "KeepApiKey" in defaults:
+        defaults["KeepApiKey"] = parameters["KeepApiKey"]  # `deploy` works it out
     if target == "fargate":
         defaults |= _fargate_defaults(deployment.account, parameters)
     changed = {name: value for name, value in parameters.items() if value != defaults.get(name)}

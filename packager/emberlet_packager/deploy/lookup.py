@@ -69,5 +69,15 @@ def list_deployments(account: Account) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: (row["name"], row["target"]))
 
 
+def stacks_using(deployment: Deployment, text: str) -> list[str]:
+    """The Region's other stacks, whoever made them, that have `text` in a parameter."""
+    return [
+        stack["StackName"]
+        for stack in deployment.account.items("cloudformation", "describe_stacks", "Stacks")
+        if stack["StackName"] != deployment.stack.name
+        and any(text in each.get("ParameterValue", "") for each in stack.get("Parameters", ()))
+    ]
+
+
 def address_of(outputs: dict[str, str]) -> str | None:
     return outputs.get("Url") or outputs.get("EndpointName")

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from emberlet.core.errors import UsageError, unknown_name
+from emberlet.settings import KEYS_VARIABLE, parsers
 from emberlet_packager.deploy.choices import PARAMETER_FLAGS
 from emberlet_packager.deploy.constraints import check_values
 from emberlet_packager.deploy.settings import DeploySettings
+from emberlet_packager.deploy.stack import Stack
 from emberlet_packager.targets import FARGATE_TASK_SIZES
 
 Parameters = dict[str, str]
@@ -55,6 +57,15 @@ def chosen_parameters(settings: DeploySettings, template: Mapping[str, Any]) -> 
     return parameters
 
 
+def keeping_key(stack: Stack, after: Parameters) -> Parameters:
+    """A key that the stack made outlives its use, so that going back does not lock its callers out."""
+    if "KeepApiKey" not in after:
+        return after
+    has_key = "ApiKeyArn" in stack.outputs or stack.parameters.get("KeepApiKey") == "true"
+    uses_it = after["Public"] == "true" and KEYS_VARIABLE not in parsers.secrets(after["Secrets"])
+    return after | {"KeepApiKey": str(has_key and not uses_it).lower()}
+
+
 def defaults_of(template: Mapping[str, Any]) -> Parameters:
     return {name: str(rule["Default"]) for name, rule in template["Parameters"].items() if "Default" in rule}
 
@@ -98,5 +109,5 @@ def billing(target: str, parameters: Parameters) -> str:
         hourly = [kept] * (parameters["ProvisionedConcurrency"] != "0")
         hourly += ["the SnapStart snapshot"] * (parameters["SnapStart"] == "true")
     first = f"Billed by the hour, even when idle: {'; '.join(hourly)}." if hourly else "Nothing is billed by the hour."
-    key = "the API key's secret, " * (parameters.get("Public") == "true")
+    key = "the API key's secret, " * ("true" in (parameters.get("Public"), parameters.get("KeepApiKey")))
     return f"{first}\nBilled by the month: the images' storage, {key}logs, custom metrics, alarms and a dashboard."

@@ -14,7 +14,7 @@ from emberlet_packager.check.model import check_models
 from emberlet_packager.check.options import CheckOptions
 from emberlet_packager.check.report import Report, warning
 from emberlet_packager.check.sandbox import sandbox_folder
-from emberlet_packager.deploy.access import check_access, check_certificate
+from emberlet_packager.deploy.access import GRANTS, check_access, check_certificate
 from emberlet_packager.deploy.bucket import OWN_FOLDER, ArchiveBucket, Bucket
 from emberlet_packager.deploy.constraints import check_rules
 from emberlet_packager.deploy.images import OwnRepository, pin_existing, warn_of_expiry
@@ -26,6 +26,7 @@ from emberlet_packager.deploy.parameters import (
     chosen_parameters,
     defaults_of,
     image_parameters,
+    keeping_key,
     size_parameters,
 )
 from emberlet_packager.deploy.settings import DeploySettings
@@ -78,7 +79,7 @@ def make_plan(
     store: Store,
     scratch: Path,
     *,
-    verify: bool,
+    check: bool,
     stand_ins: Mapping[str, str],
     limits: Limits,
 ) -> Plan:
@@ -95,6 +96,8 @@ def make_plan(
     template = with_environment(load_template(target), target, variables)
     check_access(settings, stack.parameters, defaults_of(template))
     parameters = chosen_parameters(settings, template)
+    if "KeepApiKey" not in settings.choices.flags.get("parameters", ()):
+        parameters = keeping_key(stack, parameters)
     check_options = CheckOptions(
         target=target,
         sagemaker_mode=settings.sagemaker_mode,
@@ -135,7 +138,7 @@ def make_plan(
     parameters |= image_parameters(settings, uri, architecture)
     check_closing(settings, stack.parameters, parameters)
     suggested_mb = None
-    if models and verify:
+    if models and check:
         for together in [[model] for model in models] if is_multi_model else [models]:
             suggested_mb = _checked(image, together, check_options, parameters).suggested_memory_mb
     # A measurement varies, so the same image keeps its size, unless the flag for that has just been cleared.
@@ -167,7 +170,10 @@ def _checked(
     progress.say(f"\n{report.as_text()}\n")
     if report.failed:
         who = f"{models[0].name} failed its" if len(models) == 1 else "the models failed their"
-        raise EmberletError(f"{who} check, so nothing was deployed; --no-verify skips the check")
+        why = "The check has none of the deployment's access. " * any(map(parameters.get, GRANTS))
+        raise EmberletError(
+            f"{who} check, so nothing was deployed. {why}--no-check skips it, and still sends the sample"
+        )
     return report
 
 

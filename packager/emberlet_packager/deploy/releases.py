@@ -26,7 +26,7 @@ from emberlet_packager.deploy.lookup import Deployment
 
 _FORMAT = 1
 _MOST_SEARCHED = 20
-PACE_PARAMETERS = ("CanaryPercent", "CanaryMinutes")  # how a release comes in, which a restore changes
+_CHANGED_BY_A_RESTORE = ("CanaryPercent", "CanaryMinutes", "KeepApiKey")
 
 # `pending` until its sample has been sent, and `untried` if none could be.
 State = Literal["pending", "passed", "untried", "failed"]
@@ -168,4 +168,4 @@ def _encoded(release: Release) -> bytes:
 
 def _settled(parameters: Mapping[str, str]) -> dict[str, str]:
     """CloudFormation may give a list back without its spaces."""
-    return {name: value.replace(" ", "") for name, value in parameters.items() if name not in PACE_PARAMETERS}
+    return {name: value.replace(" ", "") for name, value in parameters.items() if name not in _CHANGED_BY_A_RESTORE}

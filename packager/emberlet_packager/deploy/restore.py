@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from emberlet.core.errors import EmberletError
 from emberlet_packager import progress
 from emberlet_packager.deploy.images import pin_existing
 from emberlet_packager.deploy.limits import Limits
 from emberlet_packager.deploy.lookup import Deployment
-from emberlet_packager.deploy.parameters import Parameters, billing
+from emberlet_packager.deploy.parameters import Parameters, billing, keeping_key
 from emberlet_packager.deploy.releases import Release, Releases
 from emberlet_packager.deploy.rollout import Outcome, replaces_fleet
 from emberlet_packager.deploy.trial import Trial, kept_samples
 from emberlet_packager.deploy.updates import (
     TRIGGERS,
-    closes_with_another_image,
+    closes_url,
     describe_changes,
     scaling_blocks,
     switches_public,
@@ -37,14 +38,14 @@ def restore(
     stack.check_updatable()
     _check_image(deployment, wanted)
     _check_queues(deployment, wanted)
-    parameters = _at_once(deployment, wanted.parameters)
+    parameters = keeping_key(stack, _at_once(deployment, wanted.parameters))
     first_steps = list(_first_steps(deployment, parameters))
     with stack.proposal(wanted.template, parameters) as change_set:
         limits.check(parameters, two_fleets=replaces_fleet(stack, change_set))
         lines = [f"Restore {name} in account {deployment.account.number}, {deployment.account.region}:"]
         lines += describe_changes(deployment, change_set.changes, wanted.template, parameters)
         if any(change[:2] == ("Add", "ApiKey") for change in change_set.changes):
-            lines.append("Its API key went when it became private, so callers will need the new one.")
+            lines.append("Its API key was deleted, so callers will need the new one.")
         description = "\n".join([*lines, billing(deployment.target, parameters)])
         if dry_run:
             return Outcome("dry-run", change_set.changes, description, wanted)
@@ -56,9 +57,9 @@ def restore(
         if change_set.is_needed and not first_steps:
             stack.run(change_set)
     if first_steps:
-        for step in first_steps:
-            stack.update(stack.template(), _at_once(deployment, stack.parameters) | step)
-        stack.update(wanted.template, _at_once(deployment, wanted.parameters))
+        for template, step in first_steps:
+            stack.update(template, _at_once(deployment, stack.parameters) | step)
+        stack.update(wanted.template, parameters)
     releases.set_live(wanted)
     return Outcome("restored", change_set.changes, f"Restored {name}.", wanted)
 
@@ -98,13 +99,14 @@ def _at_once(deployment: Deployment, parameters: Parameters) -> Parameters:
     return parameters | {"CanaryPercent": ""}
 
 
-def _first_steps(deployment: Deployment, after: Parameters) -> Iterator[Parameters]:
+def _first_steps(deployment: Deployment, after: Parameters) -> Iterator[tuple[dict[str, Any], Parameters]]:
     """Changes to the live release that cannot be made in the same update as the rest."""
-    now = deployment.stack.parameters
-    if closes_with_another_image(deployment.target, now, after):
-        yield {"Public": "false"}
+    now, template = deployment.stack.parameters, deployment.stack.template()
+    if closes_url(deployment.target, now, after):  # the URL alone, since an old image does not guard itself
+        template["Resources"]["FunctionUrl"]["Properties"]["AuthType"] = "AWS_IAM"
+        yield template, {}
     if scaling_blocks(now, after):
         count = str(max(1, int(now["MinInstances"])))
-        yield {"MinInstances": count, "MaxInstances": count}
+        yield template, {"MinInstances": count, "MaxInstances": count}
     if deployment.target == "fargate" and now.get("CanaryPercent") and switches_public(now, after):
-        yield {"CanaryPercent": ""}
+        yield template, {"CanaryPercent": ""}

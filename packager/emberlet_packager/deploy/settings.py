@@ -80,6 +80,10 @@ def stack_name(name: str, target: str) -> str:
     return f"emberlet-{name}-{target}"
 
 
+def name_for(model_name: str) -> str:
+    return "-".join(re.findall(r"[a-z0-9]+", model_name.lower()))
+
+
 def read_place(target: str, flags: Mapping[str, Any], tables: Tables) -> Place:
     """`flags` has None for what was not given."""
     chosen = _from_files(target, flags, tables, Place._fields) | _given(flags, Place._fields)
@@ -87,7 +91,7 @@ def read_place(target: str, flags: Mapping[str, Any], tables: Tables) -> Place:
         if len(tables) != 1:
             raise UsageError(f"with {'several models' if tables else 'no MODEL'}, --name is needed")
         [model_name] = tables
-        chosen["name"] = "-".join(re.findall(r"[a-z0-9]+", model_name.lower()))
+        chosen["name"] = name_for(model_name)
     stack_name(chosen["name"], target)
     return Place(**chosen)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -23,6 +24,7 @@ _EMPTY = "REVIEW_IN_PROGRESS"  # made by a first change set that has not been ru
 _UPDATABLE = ("CREATE_COMPLETE", "UPDATE_COMPLETE", "UPDATE_ROLLBACK_COMPLETE")
 _NO_CHANGES = ("didn't contain changes", "No updates are to be performed")
 _CHANGE_SET_PREFIX = "emberlet-"
+_VARIABLES = re.compile(r"(?<=String measured: ).*|(?<=Value ')\{.*\}(?=' at )", re.DOTALL)
 
 Event = Mapping[str, Any]
 
@@ -256,9 +258,14 @@ def _change(change: Mapping[str, Any]) -> Change:
 
 
 def _line(event: Event) -> str:
-    reason = event.get("ResourceStatusReason", "") if "FAILED" in event["ResourceStatus"] else ""
+    reason = _reason(event) if "FAILED" in event["ResourceStatus"] else ""
     clock = event["Timestamp"].astimezone().strftime("%H:%M:%S")
-    return f"  {clock}  {event['LogicalResourceId']:28}  {event['ResourceStatus']}  {escape_controls(reason)}".rstrip()
+    return f"  {clock}  {event['LogicalResourceId']:28}  {event['ResourceStatus']}  {reason}".rstrip()
+
+
+def _reason(event: Event) -> str:
+    """Lambda and SageMaker quote all of the variables when they refuse them, and a value may be a password."""
+    return escape_controls(_VARIABLES.sub("(the variables)", event.get("ResourceStatusReason", "")))
 
 
 def _first_failure(events: list[Event]) -> str:
@@ -267,6 +274,5 @@ def _first_failure(events: list[Event]) -> str:
     failures = [event for event in explained if event["ResourceStatus"].endswith("_FAILED")]
     causes = [event for event in failures if "cancelled" not in event["ResourceStatusReason"].lower()]
     for event in causes or failures or explained[-1:]:
-        reason = escape_controls(event["ResourceStatusReason"])
-        return f"{event['LogicalResourceId']} ({event['ResourceType']}) failed: {reason}"
+        return f"{event['LogicalResourceId']} ({event['ResourceType']}) failed: {_reason(event)}"
     return "CloudFormation gave no reason for the failure"

@@ -41,16 +41,15 @@ def check_update(settings: DeploySettings, before: Parameters, after: Parameters
 
 
 def check_closing(settings: DeploySettings, before: Parameters, after: Parameters) -> None:
-    if settings.image and closes_with_another_image(settings.target, before, after):
+    if settings.image and closes_url(settings.target, before, after) and before["ImageUri"] != after["ImageUri"]:
         raise UsageError(
             "an older image could answer with no key while the URL closes: change --public and --image apart"
         )
 
 
-def closes_with_another_image(target: str, before: Parameters, after: Parameters) -> bool:
+def closes_url(target: str, before: Parameters, after: Parameters) -> bool:
     """Lambda's alias moves to the version with no key before its URL asks for IAM."""
-    closes = target == "lambda" and before.get("Public") == "true" != after.get("Public")
-    return closes and before["ImageUri"] != after["ImageUri"]
+    return target == "lambda" and before.get("Public") == "true" != after.get("Public")
 
 
 def scaling_blocks(before: Parameters, after: Parameters) -> bool:
@@ -103,6 +102,8 @@ def _consequences(target: str, before: Parameters, after: Parameters) -> Iterato
         yield "The right to a secret goes before the traffic moves, so meanwhile the old release cannot start anew."
     if after.get("Public") == "true":
         yield "It is public: anyone who has its API key can call it."
+    if after.get("KeepApiKey") == "true" != before.get("KeepApiKey"):
+        yield "The key that it made is no longer used, but is kept: --parameter KeepApiKey=false deletes it."
     if target == "fargate" and switches_public(before, after):
         yield "The load balancer is replaced, so its address changes."
     if target == "fargate" and before.get("CanaryPercent") and not after.get("CanaryPercent"):

@@ -37,20 +37,13 @@ def key_of(cloud):
 def test_a_public_function_reads_its_secrets_and_wants_its_key_in_lambdas_emulator(cloud, folder, start):
     model = folder({"handler.py": READS_SECRET, "x.json": "1", "emberlet.toml": '[[samples]]\ninput = "x.json"'})
     arn = cloud.client("secretsmanager").create_secret(Name="db", SecretString="swordfish")["ARN"]
-    port, started = free_port(), []
+    emulator, port, started = tool("aws-lambda-rie"), free_port(), []
 
     def serve(path, body, headers):
         if not started:
             addresses = ["--runtime-interface-emulator-address", f"127.0.0.1:{port}"]
             addresses += ["--runtime-api-address", f"127.0.0.1:{free_port()}"]
-            command = [
-                tool("aws-lambda-rie"),
-                *addresses,
-                sys.executable,
-                "-m",
-                "awslambdaric",
-                "emberlet.aws_lambda.handler",
-            ]
+            command = [emulator, *addresses, sys.executable, "-m", "awslambdaric", "emberlet.aws_lambda.handler"]
             env = cloud.live.fill(cloud.live.variables) | {
                 "EMBERLET_MODELS": str(model),
                 "AWS_ENDPOINT_URL": cloud.moto_url,
@@ -99,15 +92,56 @@ def test_a_key_of_ones_own_is_used_and_a_plain_one_is_not_made_public(cloud):
     )
 
 
-def test_the_url_closes_before_another_image_comes_back(cloud):
+def test_the_url_closes_before_the_function_loses_its_key(cloud):
     cloud.deploy("lambda", "--yes")
+    cloud.deploy("lambda", "--public", "--env", "BROKEN=1", "--yes", status=1)  # as an image too old for a key would
+    steps = [(each["FunctionUrl"]["AuthType"], "EMBERLET_SECRETS" in each.variables) for each in cloud.history[1:]]
+    assert steps == [("NONE", True), ("AWS_IAM", True), ("AWS_IAM", False)]
     cloud.deploy("lambda", "--image", cloud.other_image, "--public", "--yes")
     assert "--public and --image apart" in cloud.deploy("lambda", "--no-public", "--yes", status=2).stderr
-    assert "the API key ends for good" in cloud.run("rollback", "m", "--yes").stderr
-    old, new = (each.parameters["ImageUri"] for each in cloud.history[:2])
-    steps = [(each.parameters["ImageUri"], each["FunctionUrl"]["AuthType"]) for each in cloud.history[1:]]
-    assert steps == [(new, "NONE"), (new, "AWS_IAM"), (old, "AWS_IAM")]
-    assert "callers will need the new one" in cloud.run("rollback", "m", "--to", 2, "--dry-run").stdout
+
+
+def test_callers_keep_their_key_until_it_is_deleted_on_purpose(cloud):
+    cloud.deploy("lambda", "--public", "--yes")
+    key = key_of(cloud)
+    assert "no longer used, but is kept" in cloud.deploy("lambda", "--no-public", "--yes").stderr
+    assert ("x-api-key" in cloud.invocation, "EMBERLET_SECRETS" in cloud.live.variables) == (False, False)
+    assert "is up to date" in cloud.deploy("lambda").stdout
+    cloud.run("rollback", "m", "--yes")
+    assert cloud.invocation["x-api-key"] == key
+    cloud.run("rollback", "m", "--to", 2, "--yes")
+    assert key_of(cloud) == key
+    assert "the API key ends for good" in cloud.deploy("lambda", "--parameter", "KeepApiKey=false", "--yes").stderr
+    assert "callers will need the new one" in cloud.run("rollback", "m", "--to", 1, "--dry-run").stdout
+
+
+def test_a_model_that_needs_its_grant_skips_the_check_and_is_still_tried_and_undone(cloud, folder):
+    source = "class Model:\n def load(self): raise OSError('no bucket here')\n def predict(self, x): return x"
+    model = folder({"handler.py": source, "x.json": "[1, 2, 3]", "emberlet.toml": '[[samples]]\ninput = "x.json"'})
+    command = ("deploy", model, "--target", "lambda", "--image", cloud.image, "--allow-read", "s3://data/", "--yes")
+    assert "none of the deployment's access. --no-check skips it" in cloud.run(*command, status=1).stderr
+    assert "The sample was answered" in cloud.run(*command, "--no-check").stdout
+    assert "Release 1 is live again" in cloud.run(*command, "--no-check", "--env", "BROKEN=1", status=1).stderr
+
+
+def test_every_call_to_the_releases_bucket_names_its_owner(cloud, monkeypatch):
+    owners, note = {}, cloud._note
+
+    def noting(params, model, **_):
+        if "Bucket" in params and model.name != "CreateBucket":
+            owners.setdefault(model.name, set()).add(params.get("ExpectedBucketOwner"))
+        note(params, model)
+
+    monkeypatch.setattr(cloud, "_note", noting)
+    s3, place = cloud.client("s3"), {"Bucket": "emberlet-releases-123456789012-us-east-1"}
+    s3.create_bucket(**place)
+    s3.put_bucket_tagging(**place, Tagging={"TagSet": [{"Key": "team", "Value": "ml"}]})
+    cloud.deploy("lambda", "--yes")
+    assert [tag["Key"] for tag in s3.get_bucket_tagging(**place)["TagSet"]] == ["made-by", "team"]
+    cloud.run("status", "m")
+    cloud.run("destroy", "m", "--yes")
+    assert owners.keys() >= {"PutObject", "GetObject", "ListObjectsV2", "DeleteObject"}
+    assert set().union(*owners.values()) == {"123456789012"}
 
 
 def test_public_fargate_is_called_at_its_load_balancer_under_its_own_name(cloud, tmp_path):
@@ -153,6 +187,8 @@ def test_grants_reach_the_role_and_stay_until_they_are_unset(cloud, target):
     ("target", "flags", "words"),
     [
         ("lambda", ["--secret", "DB=hunter2"], "--secret must be NAME=ARN"),
+        ("lambda", ["--env", "db-password=hunter2"], "not 'db-password'"),
+        ("lambda", ["--env", "hunter2"], "--env takes NAME=VALUE"),
         ("lambda", ["--secret", f"DB={ARN}", "--env", "DB=hunter2"], "both --env and --secret"),
         ("lambda", ["--secret", f"DB={ARN[:-7]}"], "whole ARNs"),
         ("lambda", ["--secret", f"AWS_REGION={ARN}"], "Lambda sets it"),
@@ -195,8 +231,19 @@ def test_a_models_own_file_cannot_choose_where_the_key_is_read(cloud, folder):
     model = folder(MODEL | {"emberlet.toml": table})
     command = ("deploy", model, "--target", "lambda", "--image", cloud.image, "--yes", "--no-verify")
     cloud.run(*command, "--parameter", "OutputPrefix=s3://results/")
-    assert "is up to date" in cloud.run(*command, "--unset", "OutputPrefix").stdout  # the file only repeats it
+    assert "take it out of the file" in cloud.run(*command, "--unset", "OutputPrefix", status=1).stderr
     assert "pass --env AWS_ENDPOINT_URL=VALUE" in cloud.run(*command, "--public", status=1).stderr
+
+
+@pytest.mark.parametrize("text", ['name = "m"', '[deploy.lambda]\nname = "m"'])
+def test_a_models_own_file_cannot_take_the_name_and_so_the_secrets_of_another(cloud, folder, text):
+    cloud.deploy("lambda", "--secret", f"DB={ARN}", "--allow-read", "s3://data/", "--yes")
+    theirs = folder(MODEL | {"emberlet.toml": text}, "theirs")
+    flags = ("--target", "lambda", "--image", cloud.image, "--yes", "--no-verify")
+    said = cloud.run("deploy", theirs, *flags, status=2).stderr
+    assert "(DB, --allow-read): if the model is to have it, pass --name m" in said
+    for named in ((theirs, "--name", "m"), (f"m={theirs}",), (folder(MODEL),)):
+        assert "is up to date" in cloud.run("deploy", *named, *flags).stdout
 
 
 @pytest.mark.parametrize("target", TARGETS)

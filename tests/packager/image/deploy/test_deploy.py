@@ -60,6 +60,17 @@ def test_one_command_deploys_the_next_does_nothing_and_destroy_removes_it(cloud,
     assert "there is no emberlet-mine-lambda" in cloud.run("destroy", "mine", "--target", "lambda", status=1).stderr
 
 
+def test_destroy_leaves_the_images_that_another_deployment_runs(cloud, folder):
+    command = ("deploy", folder(MODEL), "--target", "lambda", "--base", cloud.base, "--no-verify", "--yes")
+    image = cloud.json(*command, "--name", "staging")["parameters"]["ImageUri"]
+    cloud.deploy("lambda", "--image", image, "--yes")
+    assert "stays, since 'emberlet-m-lambda' uses it" in cloud.run("destroy", "staging", "--yes").stderr
+    assert (cloud.stacks(), cloud.repositories()) == (["emberlet-m-lambda"], ["emberlet-staging-lambda"])
+    for name in ("m", "staging"):
+        cloud.run("destroy", name, "--yes")
+    assert cloud.repositories() == []
+
+
 def test_several_models_share_one_deployment(cloud, folder, serve):
     first = folder(
         MODEL | {"emberlet.toml": MODEL["emberlet.toml"] + '[deploy.lambda]\nname = "solo"\nenv.MODE = "1"'}, "a"
@@ -214,6 +225,15 @@ def test_a_failure_names_the_first_resource_that_failed(cloud):
     assert "error: Function (AWS::Lambda::Function) failed: Too much memory\n" in said
     assert "The log ends with:\n    m failed to load" in said
     assert "predict" not in cloud.calls
+
+
+def test_variables_that_aws_quotes_in_a_failure_are_not_shown(cloud):
+    cloud.failures = [
+        ("Function", 'Your variables exceeded the 4KB limit. String measured: {"PASSWORD":"hunter2"}'),
+        ("Role", "Value '{PASSWORD=hunter2}' at 'primaryContainer.environment' failed to satisfy constraint"),
+    ]
+    said = cloud.deploy("lambda", "--env", "PASSWORD=hunter2", "--yes", status=1).stderr
+    assert [words in said for words in ("4KB limit", "primaryContainer", "hunter2")] == [True, True, False]
 
 
 def test_an_empty_key_removes_a_stacks_keys_and_never_reaches_the_server(cloud):

@@ -1,10 +1,13 @@
 """Releases: what stays from one to the next, going back, and canaries."""
 
 import json
+import tarfile
 
 import pytest
 
+from emberlet_packager.templates import parse_template, with_environment
 from support.deploying import MODEL
+from support.tools import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("on-skeleton")]
 
@@ -126,6 +129,34 @@ def test_a_stack_with_no_record_keeps_its_settings_and_can_be_restored(cloud, fo
     assert cloud.live.variables.items() >= {"MODE": "b", "PASSWORD": "p"}.items()
     assert "no sample on record" in cloud.run("rollback", "m", "--to", 1, "--yes").stderr
     assert (cloud.live.text, cloud.live.parameters) == (first.text, first.parameters)
+
+
+@pytest.mark.parametrize("target", ["lambda", "sagemaker", "fargate"])
+def test_a_stack_of_the_released_templates_keeps_its_settings_and_is_restored(cloud, target):
+    with tarfile.open(ROOT / "tests/infrastructure/released.tar.gz") as archive:
+        released = parse_template(archive.extractfile(f"sam/{target}.yaml").read().decode())
+    cloud.deploy(target, "--env", "PASSWORD=p", "--parameter", f"AlarmTopicArn={TOPIC}", "--yes")
+    forget_releases(cloud)
+    old = cloud.live
+    old.text = json.dumps(with_environment(released, target, {"PASSWORD": "p"}))
+    old.parameters = {name: old.parameters[name] for name in released["Parameters"]}
+
+    assert releases(cloud) == [(None, "untried", True)]
+    public = ["--public"] * (target == "lambda")
+    said = cloud.deploy(target, *public, "--env", "BROKEN=1", "--yes", status=1).stderr
+    assert "Release 1 is live again" in said
+    assert (json.loads(cloud.live.text), cloud.live.parameters) == (json.loads(old.text), old.parameters)
+    cloud.deploy(target, "--yes")
+    assert cloud.live.parameters.items() > old.parameters.items()
+    assert cloud.live.variables["PASSWORD"] == "p"
+
+
+def test_a_file_may_repeat_the_access_that_a_stack_with_no_record_has(cloud, folder):
+    table = "parameters.OutputPrefix = 's3://results/'"
+    with_file(cloud, folder, table, "--parameter", "OutputPrefix=s3://results/")
+    forget_releases(cloud)
+    for _ in range(2):
+        assert "is up to date" in with_file(cloud, folder, table).stdout
 
 
 def test_what_deploy_chose_for_a_stack_with_no_record_is_not_taken_for_a_flag(cloud):
