@@ -11,12 +11,14 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from emberlet.core.errors import UsageError
+from emberlet.core.registry import ENGINES
 from emberlet_packager.dependencies import runtime_requirements, with_cpu_xgboost
 from emberlet_packager.image.wheels import ONNXRUNTIME_VARIANTS
 from emberlet_packager.requirements import parse_requirement
 from emberlet_packager.stage import StagedModel
 
 _SWAPPED = ("onnxruntime", "onnxruntime-gpu")
+_GRAPH_SUFFIXES = {".ort", *(suffix for row in ENGINES if row.needs_onnxruntime for suffix in row.suffixes)}
 _IMPORTS_ONNXRUNTIME = re.compile(rb"\b(?:import|from)\b[^\n]*\bonnxruntime\b")
 
 
@@ -66,7 +68,7 @@ def _parse(line: str) -> Requirement:
 
 def _uses_onnxruntime(folder: Path) -> bool:
     return any(
-        path.suffix.lower() in (".onnx", ".ort")
+        path.suffix.lower() in _GRAPH_SUFFIXES
         or (path.suffix == ".py" and _IMPORTS_ONNXRUNTIME.search(path.read_bytes()))
         for path in folder.rglob("*")
         if path.is_file()

@@ -19,6 +19,7 @@ class EngineRow(NamedTuple):
     is_last_resort: bool = False  # such files are often left beside a model that was exported from them
     check: str | None = None  # refuses a file before its framework is imported, or installed for nothing
     extra: str | None = None  # installs the framework
+    needs_onnxruntime: bool = False  # an image with no such model leaves it out
     cpu_only: str | None = None  # why it can never use a GPU
     one_thread: bool = False  # a model must be loaded and run on one thread, with no other in its process
     imported_by: str | None = None  # finds a handler's own import of such a framework
@@ -238,6 +239,7 @@ ENGINES = (
         "onnx",
         "engines.onnx.engine",
         (".onnx",),
+        needs_onnxruntime=True,
         side_files="engines.onnx.unpadded:side_files",
         maps_side_files=True,
         may_run_code=False,
@@ -259,6 +261,7 @@ ENGINES = (
         "compiled",
         "engines.tables.compiled",
         (".compiled",),
+        needs_onnxruntime=True,
         cpu_only="a table model's graph runs on the CPU",
         may_run_code=False,
     ),

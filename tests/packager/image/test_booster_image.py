@@ -1,4 +1,4 @@
-"""LightGBM and XGBoost, kept as libraries, in an image whose base has no libgomp."""
+"""LightGBM and XGBoost, compiled or kept as libraries, in an image whose base has no libgomp."""
 
 import cloudpickle
 import httpx
@@ -36,6 +36,19 @@ def test_the_image_has_the_cpu_build_and_libgomp(build, debian, tmp_path):
         for name, model in models.items():
             reply = httpx.post(f"{url}/predictions/{name}", json=rows.to_dict("list"), timeout=120, trust_env=False)
             assert reply.json() == {"prediction": pytest.approx(model.predict(rows).tolist())}
+
+
+def test_a_compiled_model_answers_in_its_image(build, debian, tmp_path):
+    model = lightgbm.LGBMRegressor(n_estimators=5, n_jobs=1, verbose=-1).fit(TABLE, TARGET)
+    model.booster_.save_model(tmp_path / "light.txt")
+    built = build(tmp_path / "light.txt", "--base", debian)
+    assert "lightgbm" not in built.packages
+
+    url, rows = f"http://127.0.0.1:{(port := free_port())}", TABLE[:5]
+    with unpacked(f"oci-archive:{built.path}") as image, image.start(env={"EMBERLET_PORT": port}) as container:
+        container.wait_for(f"{url}/ping", 200)
+        reply = httpx.post(f"{url}/invocations", json=rows.to_dict("list"), timeout=120, trust_env=False)
+        assert reply.json() == {"prediction": pytest.approx(model.predict(rows).tolist())}
 
 
 def test_an_image_is_refused_for_another_pythons_bytecode(refused, skeleton, folder):
