@@ -12,7 +12,9 @@ from emberlet.codecs.body import Body
 from emberlet.codecs.header import Header
 from emberlet.codecs.image import as_seen, decode_image
 from emberlet.codecs.media import negotiate
+from emberlet.core.messages import Request
 from emberlet.core.signature import Port
+from emberlet.core.tracing import ids_of
 from emberlet.handlers.graph.inputs import InputReader
 from emberlet.model.config import Config
 from emberlet.serving.keys import has_key
@@ -42,6 +44,13 @@ def json(data):
 
 def json_lines(data):
     _read(data, codecs.JSON_LINES)
+
+
+def long_records(data):
+    """Long bodies have readers of their own."""
+    records = [b'{"a": 1, "b": 2, "c": 3}' + b" " * 4096] * 17 + [data]
+    _read(b"\0[" + b",".join(records) + b"]", codecs.JSON)
+    _read(b"\0" + b"\n".join(records), codecs.JSON_LINES)
 
 
 def csv(data):
@@ -91,6 +100,11 @@ def credentials(data):
     refuse_other_sites({"origin": data.decode("latin-1"), "host": "127.0.0.1:80"})
 
 
+def trace(data):
+    for name in ("traceparent", "x-amzn-trace-id", "x-amzn-sagemaker-custom-attributes"):
+        assert len(ids_of(Request(b"", {name: data.decode("latin-1")})).get("trace_id", "0" * 32)) == 32
+
+
 def _for_each_graph(*bodies):
     return [bytes([number]) + body for number in range(len(_READERS)) for body in bodies]
 
@@ -108,6 +122,7 @@ _EXIF[0x0112] = 6  # lying on its side
 SEEDS = {
     json: _for_each_graph(*map(msgspec.json.encode, _VALUES), b'[NaN, -Infinity, "\\"["]'),
     json_lines: _for_each_graph(b"[1,2,3]\n\n[4,5,6]", b'{"age": 3, "city": "x"}\r\n'),
+    long_records: [b'{"c": null, "b": -1e3, "a": true}', b'{"x": [1, 2, 3]}'],
     csv: _for_each_graph(*_TABLES),
     csv_of_unknown_columns: _TABLES,
     msgpack: _for_each_graph(*map(msgspec.msgpack.encode, _VALUES)),
@@ -118,5 +133,6 @@ SEEDS = {
     image: [image_file(Image.new("RGB", (3, 2)), kind, exif=_EXIF) for kind in ("PNG", "JPEG", "WEBP", "GIF", "TIFF")],
     content_type: [b'text/csv; charset="cp1252"; header=present', b"application/x+json;charset=utf-16"],
     accept: [b'text/*;q=0.5, application/json;a="b,c", */*;q=0'],
+    trace: [b"traceparent=00-" + b"a" * 32 + b"-" + b"b" * 16 + b"-01", b"Root=1-" + b"a" * 8 + b"-" + b"b" * 24],
     credentials: [b"Bearer key", b"http://127.0.0.1:80", b"http://[::1]"],
 }

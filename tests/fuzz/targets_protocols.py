@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from emberlet.codecs.body import Body
+from emberlet.compat.angel import lenient_json
 from emberlet.compat.angel.config import reading, specs_of
 from emberlet.core.messages import Request
 from emberlet.engines import Resources, load_engine
@@ -83,6 +85,10 @@ def angel_grpc(data):
 
 def libsvm(data):
     parse_lines(data[1:].decode(errors="replace").split("\n"), has_fields=data[:1] == b"f", most_features=None)
+
+
+def angel_numbers(data):
+    lenient_json.decode(Body(data, "application/json", Settings()), Settings())
 
 
 def model_config(data):
@@ -199,6 +205,7 @@ SEEDS = {
         _message("people", {"mv": {"s2i_map": {"age": 30}, "s2list_map": {"city": {"bs": [b"Oslo"]}}}}),
     ],
     libsvm: [b" 1 3:0.5 7:1e3 # note\n-1 1:.5", b"f0 2:1:1 3:9:0.5"],
+    angel_numbers: [b'{"instances": [{"a": 1., "b": [.5, +1, 007, -1.e3], "c": "1."}]}'],
     model_config: [
         (
             'model_config_list: { config { name: "a" base_path: " file:///m" model_platform: "Angel" // note\n'
