@@ -99,7 +99,7 @@ def test_everyday_records_are_not_taken_for_a_header_of_numbers(post):
         ("graph", "x,2,3\na,b,c\n1,2,3\n", "line 2 names the columns, but line 1 could be a title or a record"),
         ("graph", "a;b;c\n1;52.000;3\n2;48.500;3\n", "line 2, column 2 (b): '52.000' could hold"),
         ("graph", "1,2,3\n,,\n4,5,6\n", "line 2, column 1 (a) is empty"),
-        ("frame", "x,y,z\n1,2,3\n", "line 1: unknown column 'x'"),
+        ("frame", "x,y,z\n1,2,3\n", "unknown column 'x'"),
         ("unnamed-rows", "1,2,\n", "line 1, column 3 is empty"),
         ("echo", "a,b\n1,2\na,b\n3,4\n", "line 3 repeats the header"),
         ("echo", "a,b\n1,2\n3,NA\n", "line 3, column 2 (b): 'NA' is not a number"),

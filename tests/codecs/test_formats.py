@@ -99,7 +99,7 @@ def test_csv_is_answered_line_for_line(post, text):
         (b"1e99,2,3\n", "out of range for float32 at CSV line 1, column 1"),
         (b"1,234;2;3\n", "decimal mark or a thousands separator"),
         (b"1.234;2,5;3\n", "decimal mark or a thousands separator"),
-        (b"a,b,d\n1,2,3\n", "unknown column 'd'"),
+        (b"a,b,d\n1,2,3\n", "line 1 lacks the column 'c': unknown column 'd'"),
         (b"a,b,c\n", "no rows"),
         (b'1,"2,3\n', "invalid CSV"),
         (b"1,2,\xff\n", "not valid UTF-8"),

@@ -287,3 +287,14 @@ class Model:
     inode = int(pack(model, "--record")[0]["in.out.json"])
     assert [file.stat().st_ino for file in tmp_path.glob("cache/emberlet/copies/*")] == [inode]
     assert inode != (model / "large.bin").stat().st_ino
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["./data/", "data\\", ".\\data\\train.csv", "data\\*.csv", "  data/", "data/  # private", "data/\t# private"],
+)
+def test_a_path_is_left_out_however_it_is_typed(line, pack, folder):
+    kept = {"track #1.txt": "", "a b.txt": ""}
+    ignore = {".emberletignore": f"{line}\ntrack #2.txt\na\\ c.txt\n"}
+    files, _ = pack(folder(HANDLER | kept | ignore | dict.fromkeys(["data/train.csv", "track #2.txt", "a c.txt"], "")))
+    assert {name for name in files if name.endswith((".csv", ".txt"))} == set(kept)

@@ -56,7 +56,8 @@ class Selection:
         self._left_out: dict[str, list[str]] = defaultdict(list)
         file = folder / IGNORE_FILE
         try:
-            self._patterns = GitIgnoreSpec.from_lines(read_text(file, 1).splitlines() if file.is_file() else ())
+            lines = read_text(file, 1).splitlines() if file.is_file() else []
+            self._patterns = GitIgnoreSpec.from_lines(map(_as_meant, lines))
         except (ValueError, re.error) as error:
             raise ModelError(f"{file}: {error}") from None
         self._lines = [str(getattr(pattern, "pattern", "")).strip() for pattern in self._patterns.patterns]
@@ -158,6 +159,12 @@ class Selection:
         lines = (line[1:] for line in self._lines if line.startswith("!"))
         exact = (line for line in lines if Path(line).name == Path(path).name or has_secret_name(line))
         return path in self._included_before or GitIgnoreSpec.from_lines(exact).match_file(path)
+
+
+def _as_meant(line: str) -> str:
+    """To git, a line with an indent, `./`, Windows' separators or a trailing comment silently matches nothing."""
+    line = re.sub(r"(?<=\w)\\(?=[^\W_]|\*|\s*$)", "/", re.split(r"\s#\s", line.lstrip())[0])
+    return re.sub(r"^(!?)\.[/\\]", r"\1/", line)
 
 
 def _used_by(entries: Iterable[str], files: dict[str, Path], suspects: list[str]) -> dict[str, str]:

@@ -45,7 +45,8 @@ class Header(NamedTuple):
         if absent := [name for name in self.names if name not in places]:  # else an id or a label does no harm
             for cell, name in list(zip(cells, found, strict=True))[has_index(cells) :]:
                 if name is None and cell not in self.ignored:
-                    raise InputError(f"CSV line {line}: {unknown_name('column', cell, self.names)}")
+                    stray = unknown_name("column", cell, self.names)
+                    raise InputError(f"CSV line {line} lacks the column {listing(absent)}: {stray}")
         if len(places) < len(found) - found.count(None):
             raise InputError(f"CSV line {line} names a column twice")
         optional = set(self.optional)
