@@ -156,6 +156,8 @@ def _next_steps(
     if domain := deployment.stack.parameters.get("DomainName"):
         lines += ["", f"In your DNS, point {domain} at {outputs['LoadBalancerDnsName']}."]
     choice = ["--model", str(served[0].name)] if len(served) > 1 else []
+    if absent := [file for _, file in examples if not Path(file).is_file()]:  # an archive's sample, or none
+        lines += ["", f"Save a request as {', '.join(dict.fromkeys(absent))}."]
     lines += ["", "Call it:", command, "", "Or:", deployment.command("invoke", examples[0][1], *choice)]
     lines += ["", "Watch it:", deployment.command("status"), "", "Remove it:", deployment.command("destroy")]
     return command, "\n".join(lines)

@@ -33,9 +33,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from emberlet import codecs
     from emberlet.core.messages import Request
+    from emberlet.core.text import is_utf16
 
     body = _read(args.input)
-    default = codecs.BYTES if _text(body) is None else codecs.JSON
+    default = codecs.BYTES if _text(body) is None and not is_utf16(body) else codecs.JSON
     headers = {"content-type": args.content_type or codecs.media_type_of_file(args.input) or default}
     headers |= {"accept": args.accept} if args.accept else {}
     if not all(value.isascii() and value.isprintable() for value in headers.values()):

@@ -21,7 +21,7 @@ from emberlet_packager.archive.files import sha256_of
 from emberlet_packager.deploy.account import code_of
 from emberlet_packager.deploy.bucket import OwnBucket
 from emberlet_packager.deploy.choices import Choices
-from emberlet_packager.deploy.inference import inferred_choices
+from emberlet_packager.deploy.inferred_choices import inferred_choices
 from emberlet_packager.deploy.lookup import Deployment
 
 _FORMAT = 1
