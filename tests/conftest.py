@@ -11,6 +11,7 @@ os.environ.update(
     AWS_ACCESS_KEY_ID="testing",
     AWS_SECRET_ACCESS_KEY="testing",
     AWS_DEFAULT_REGION="us-east-1",
+    AWS_ENDPOINT_URL="http://127.0.0.1:9",  # where nothing listens, so that a call that no test steers stays here
     ORT_DISABLE_TELEMETRY="1",
     SAM_CLI_TELEMETRY="0",
     CDK_DISABLE_CLI_TELEMETRY="true",

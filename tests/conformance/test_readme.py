@@ -22,7 +22,8 @@ from support.tools import ROOT, free_port, require
 pytestmark = pytest.mark.slow
 
 FULL = bool(os.environ.get("FULL_CONFORMANCE"))
-NEED_AWS_OR_DOCKER = ("emberlet deploy", "emberlet destroy", "emberlet build", "docker run")
+FOR_AWS = ("deploy", "destroy", "invoke", "logs", "rollback", "status")
+NEED_AWS_OR_DOCKER = (*(f"emberlet {name}" for name in FOR_AWS), "emberlet build", "docker run")
 WOULD_RUN_THIS_TEST = ("make test",)
 SLOW = () if FULL else ("pip install", "emberlet serve hf://", "emberlet check")
 SERVERS = ("make run", "emberlet serve")
@@ -112,7 +113,7 @@ def test_the_pages_commands_work(page, tmp_path):
                 assert "pytest" in terminal.run(command.replace("make", "make --dry-run", 1))
             elif command.startswith(NEED_AWS_OR_DOCKER + SLOW):
                 terminal.stop()
-                if re.match("emberlet (build|check|deploy|destroy)", command):
+                if re.match(f"emberlet (build|check|{'|'.join(FOR_AWS)})", command):
                     check_flags(command)
             elif command.startswith(SERVERS):
                 terminal.serve(command)

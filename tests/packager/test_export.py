@@ -140,7 +140,7 @@ def test_the_archive_has_free_axes_and_nothing_of_torch_and_the_folder_is_untouc
     assert (report["task"], report["requirements"]) == ("text-classification", ["tokenizers>=0.22"])
     assert [port["shape"] for port in report["signature"]["inputs"]] == [["batch", "sequence"]] * 3
     kept = {"config.json", "emberlet.toml", "model.onnx", "model.onnx.data", "tokenizer.json", "tokenizer_config.json"}
-    assert {file["path"] for file in report["files"]} == kept
+    assert {file["path"] for file in report["files"]} == kept | {"model.onnx.unpadded"}
     assert b"site-packages" not in zipfile.ZipFile(workspace / "my-reviews.mar").read("model.onnx")
     assert sorted(str(file.relative_to(workspace)) for file in workspace.glob("my reviews/**/*")) == results["files"]
 

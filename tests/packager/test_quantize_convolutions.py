@@ -8,6 +8,7 @@ import onnx.parser
 import onnxruntime
 import pytest
 from scipy.ndimage import gaussian_filter
+from threadpoolctl import threadpool_limits
 
 from emberlet_packager.engines.onnx.int8 import has_large_convolutions, quantize_file
 from support.tasks import image_file, scores
@@ -139,12 +140,14 @@ def pack(model, samples, status=0):
 
 
 @pytest.mark.slow
-def test_the_error_is_that_of_the_samples_which_did_not_calibrate(folder, quantized):
+def test_the_error_is_that_of_the_samples_which_did_not_calibrate(folder, quantized, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # its threads change the last digits, and so some roundings
     graph, (samples, x) = network(CLASSIFIER, output="float[n, 128]"), photos(folder, 16, copies=3)
     done = pack(model := folder({"model.onnx": graph, "handler.py": HANDLER}), samples)
     assert "8 sample(s) held out from the 8 that calibrated it" in done.stderr
     found, exact = run(model.with_name("int8") / "model.onnx", x), run(graph, x)
-    assert (found == run(quantized(graph, x[1::2, None], "by-hand"), x)).all()
+    with threadpool_limits(1):
+        assert (found == run(quantized(graph, x[1::2, None], "by-hand"), x)).all()
     worst = (abs(found - exact) / np.maximum(1, np.maximum(abs(found), abs(exact))))[::2].max()
     assert json.loads(done.stdout)["quantization_error"] == pytest.approx({"alone": worst, "in_batches": worst}, 1e-2)
 

@@ -109,7 +109,7 @@ class Cloud:
         return 200, {}, _xml({f"{action}Response": {f"{action}Result": result}}).encode()
 
     def serve(self, path, body, headers):
-        if "BROKEN" in self.live.variables:
+        if self.history and "BROKEN" in self.live.variables:
             return 500, {"Content-Type": "text/plain"}, b"\x1b[2Jout of order"
         reply = httpx.post(self.server_url + path, content=body, headers=headers, trust_env=False, verify=False)
         return reply.status_code, {"Content-Type": reply.headers["content-type"]}, reply.content
@@ -251,7 +251,7 @@ class Cloud:
     def _predict(self, request):
         self.calls.append("predict")
         self.invocation = headers = {name.lower(): value for name, value in request.headers.items()}
-        resources = self.live.evaluated.resources
+        resources = self.live.evaluated.resources if self.history else {}  # with no stack, it is a function URL
         service = "sagemaker" if "Endpoint" in resources else "execute-api" if "Api" in resources else "lambda"
         is_open = "Service" in resources or (
             "FunctionUrl" in resources and self.live["FunctionUrl"]["AuthType"] == "NONE"

@@ -46,7 +46,7 @@ def find_one(account: Account, name: str, target: str | None, look: Callable[[De
             if result := look(open_deployment(account, name, each)):
                 found[each] = result
     if len(found) > 1:
-        raise UsageError(f"{name} is on {' and '.join(found)}: choose one with --target")
+        raise UsageError(f"{name} is on more than one target ({', '.join(found)}): choose one with --target")
     if not found:
         raise EmberletError(
             f"there is no {stack_name(name, target) if target else f'deployment {name}'} in account {account.number}, "

@@ -57,7 +57,8 @@ def test_the_bases_settings_are_kept_unless_they_would_get_in_the_way(build_on):
     venv = {"venv/pyvenv.cfg": b"", "venv/bin/python3": symlink("/usr/bin/python3")}
     built = build_on(bases.skeleton(venv, settings=settings))
     kept = built.config["config"]
-    assert kept["Env"][:2] == ["PATH=/opt/emberlet/bin:/venv/bin:/usr/bin", "LANG=C.UTF-8"]
+    path = "/opt/emberlet/bin:/opt/emberlet/system/bin-named:/venv/bin:/usr/bin:/opt/emberlet/system/bin"
+    assert kept["Env"][:2] == [f"PATH={path}", "LANG=C.UTF-8"]
     assert not {"EMBERLET_PORT=1", "PYTHONPATH=/extra"} & set(kept["Env"])
     assert not {"Cmd", "Healthcheck"} & set(kept)
     assert kept["Labels"]["owner"] == "team"

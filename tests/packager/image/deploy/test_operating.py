@@ -45,7 +45,10 @@ def test_status_lists_deployments_and_a_name_needs_a_target_only_if_it_is_on_sev
     ]
     for command in (["status"], ["logs"], ["rollback"], ["destroy", "--yes"], ["invoke", "--accept", "*/*"]):
         more = ["-"] * (command[0] == "invoke")
-        assert "m is on lambda and sagemaker: choose" in cloud.run(*command, "m", *more, status=2).stderr
+        assert (
+            "m is on more than one target (lambda, sagemaker): choose"
+            in cloud.run(*command, "m", *more, status=2).stderr
+        )
     cloud.run("destroy", "m", "--target", "sagemaker", "--yes")
     assert cloud.json("status", "m")["releases"][0]["number"] == 1
 
