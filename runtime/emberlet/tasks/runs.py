@@ -14,7 +14,7 @@ from emberlet.tasks.parts import Outputs, Preprocessor, Row
 
 _MOST_TOKENS = 4096  # in one run; memory grows with this, and speed has long stopped growing
 _TOKENS_WORTH_A_RUN = 12  # a run has a fixed cost of about this many, so less padding than that is a saving
-_UNPADDED_TOKENS = 768  # in one run; more no longer fit a core's cache, and cost a tenth more each
+_UNPADDED_TOKENS = 512  # in one run; more no longer fit a core's cache, and cost a tenth more each
 
 
 class Graph:
