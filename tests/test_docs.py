@@ -53,8 +53,10 @@ def test_the_readme_lists_every_page():
 
 def test_every_flag_and_variable_that_the_manual_names_exists():
     known = {word for name in ("commands.txt", "variables.txt") for word in (SURFACE / name).read_text().split()}
+    for script in ROOT.glob("benchmarks/*/__main__.py"):
+        known.update(re.findall(r'"(--[a-z][\w-]*)"', script.read_text()))
     placeholders = {"--some-name", "EMBERLET_SOME_NAME"}
-    of_other_programs = {"--contenders", "--help", "--image-repository", "--ngrok", "--parts", "--preload"}
+    of_other_programs = {"--help", "--image-repository", "--ngrok", "--preload"}
     text = "\n".join(prose(page) for page in PAGES if page.name != "CHANGELOG.md")
     named = set(re.findall(r"(?<=`)--[a-z][\w-]*|\bEMBERLET_[A-Z_]+", text))
     assert {"--max-queue-mb", "EMBERLET_API_KEYS"} <= named
