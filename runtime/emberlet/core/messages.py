@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 from emberlet.core.errors import EmberletError
 from emberlet.core.signature import Signature
 
+# The only part of a SageMaker call, beside its body, that a caller can fill.
+ATTRIBUTES_HEADER = "x-amzn-sagemaker-custom-attributes"
+
 
 def new_request_id() -> str:
     text = os.urandom(16).hex()  # a UUID's shape, without the import or the cost of `uuid`

@@ -454,9 +454,12 @@ EXPORTS |= {name: value for server in OLD_SERVERS for name, value in server.expo
 COMMANDS = {name: f"cli.{name}" for name in ("serve", "predict", "init")}
 COMMANDS |= {name: command for server in OLD_SERVERS for name, command in server.commands.items()}
 PACKAGER_COMMANDS = {
-    name: f"commands.{name}" for name in ("build", "check", "deploy", "destroy", "inspect", "pack", "template")
+    name: f"commands.{name}"
+    for name in (
+        *("build", "check", "deploy", "destroy", "inspect", "pack", "template"),
+        *("invoke", "logs", "rollback", "status"),
+    )
 }
-PACKAGER_COMMANDS |= {name: f"commands.{name}" for name in ("invoke", "logs", "rollback", "status")}
 PACKAGER_COMMANDS |= {name: command for server in OLD_SERVERS for name, command in server.packager_commands.items()}
 
 

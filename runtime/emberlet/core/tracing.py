@@ -2,18 +2,17 @@
 
 import re
 
-from emberlet.core.messages import Request
+from emberlet.core.messages import ATTRIBUTES_HEADER, Request
 
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}(?![0-9a-f])")
 _X_RAY_ROOT = re.compile(r"(?:^|[;,])\s*Root=1-([0-9a-fA-F]{8})-([0-9a-fA-F]{24})\s*(?:[;,]|$)")
-_ATTRIBUTES = "x-amzn-sagemaker-custom-attributes"  # the only header that a caller of SageMaker can fill
 _CALLERS_IDS = ("x-request-id", "x-correlation-id", "x-amzn-sagemaker-inference-id")
 _LONGEST_ID = 128
 
 
 def ids_of(request: Request) -> dict[str, str]:
     headers, ids = request.headers, {"request_id": request.id}
-    attributes = headers.get(_ATTRIBUTES, "")
+    attributes = headers.get(ATTRIBUTES_HEADER, "")
     # A load balancer adds X-Ray's header to every request, so the caller's own comes first.
     if found := (
         _TRACEPARENT.match(headers.get("traceparent", "").strip())

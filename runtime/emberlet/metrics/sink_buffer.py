@@ -16,7 +16,6 @@ class SinkBuffer:
     def __init__(self, name: str, sink: Sink) -> None:
         self.name = name
         self.sink = sink
-        self.is_direct = sink.is_console  # until it is started, it is written on the sender's thread
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
         self._held = Tallies()
@@ -24,11 +23,16 @@ class SinkBuffer:
         self._wanted = self._ends_interval = self._busy = self._closed = False
         self._failing = self._dropping = False
 
+    @property
+    def is_direct(self) -> bool:
+        """Until it is started, a console sink is written on the sender's thread."""
+        return self.sink.is_console and not self._thread
+
     def start(self) -> None:
         if not self._thread:
             thread = threading.Thread(target=self._run, name=f"emberlet-sink-{self.name}", daemon=True)
             thread.start()
-            self._thread, self.is_direct = thread, False
+            self._thread = thread
 
     def add(self, tallies: Tallies) -> None:
         """Takes a copy. Once too much is waiting, only the counts that are already here go on rising."""

@@ -14,22 +14,20 @@ from emberlet.codecs.footprint import DICT_BYTES, STRING_BYTES
 from emberlet.codecs.form import parse_fields
 from emberlet.core import registry
 from emberlet.core.errors import InputError, WrongTask, brief, listing
-from emberlet.core.messages import Request
+from emberlet.core.messages import ATTRIBUTES_HEADER, Request
 from emberlet.serving.admission import Ticket
 from emberlet.serving.managed import ManagedModel
 from emberlet.serving.manager import Manager
 from emberlet.settings import Settings
 
 _INLINE_BYTES = 65_536  # more is parsed off the event loop
-# The only part of a SageMaker call, beside its body, that a caller can fill.
-_ATTRIBUTES_HEADER = "x-amzn-sagemaker-custom-attributes"
 
 
 async def choose_by_body(
     manager: Manager, settings: Settings, request: Request, tasks: Sequence[str], ticket: Ticket
 ) -> str:
     """With no `tasks`, the body's form tells the task. A task's worker is left the parsed body."""
-    if found := re.search(r"(?:^|[\s,;&])model_name=([^\s,;&]+)", request.headers.get(_ATTRIBUTES_HEADER, "")):
+    if found := re.search(r"(?:^|[\s,;&])model_name=([^\s,;&]+)", request.headers.get(ATTRIBUTES_HEADER, "")):
         return found[1]
     is_packed = "content-encoding" in request.headers or request.body.startswith(GZIP_MAGIC)
     if len(request.body) <= _INLINE_BYTES and not is_packed:

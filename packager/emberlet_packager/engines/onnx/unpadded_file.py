@@ -20,6 +20,7 @@ from emberlet.model.folder import ModelFolder
 from emberlet.model.side_files import SideFile
 from emberlet.tasks.text_inputs import ports_by_role
 from emberlet_packager import progress
+from emberlet_packager.engines.onnx.int8_rewriter import STANDARD
 from emberlet_packager.engines.onnx.unpadding import OPSET, Attention, Unpadder, Unsuited
 from emberlet_packager.engines.onnx.weights import read_graph
 
@@ -105,7 +106,7 @@ class _Trials:
 
 
 def _in_opset(model: onnx.ModelProto) -> onnx.ModelProto:
-    if next((each.version for each in model.opset_import if each.domain in ("", "ai.onnx")), 0) >= OPSET:
+    if next((each.version for each in model.opset_import if each.domain in STANDARD), 0) >= OPSET:
         return deepcopy(model)
     try:
         converted = onnx.version_converter.convert_version(model, OPSET)

@@ -14,6 +14,7 @@ import onnx.parser
 from onnx import helper
 
 from emberlet.engines.onnx.unpadded import TOKENS_READ
+from emberlet_packager.engines.onnx.int8_rewriter import CONTRIB
 from emberlet_packager.engines.onnx.weights import graphs
 
 Shapes = Mapping[str, tuple[int, ...]]  # of every tensor, in one run
@@ -21,7 +22,6 @@ Shapes = Mapping[str, tuple[int, ...]]  # of every tensor, in one run
 _Form = Literal["padded", "all", "read"]
 
 OPSET = 17  # the first with SequenceMap
-_CONTRIB = "com.microsoft"
 _EVERY_TOKEN = 2**31 - 1
 _ELEMENTWISE = (
     *("Abs", "Add", "Cast", "Clip", "Div", "Erf", "Exp", "Gelu", "Identity", "Max", "Mul", "Neg", "Pow"),
@@ -165,8 +165,8 @@ class Unpadder:
             del field[:]
         graph.node.extend(nodes)
         graph.initializer.extend([*weights, helper.make_tensor(TOKENS_READ, onnx.TensorProto.INT64, [1], [most])])
-        if _CONTRIB not in {opset.domain for opset in model.opset_import}:
-            model.opset_import.append(helper.make_opsetid(_CONTRIB, 1))
+        if CONTRIB not in {opset.domain for opset in model.opset_import}:
+            model.opset_import.append(helper.make_opsetid(CONTRIB, 1))
         return exposed
 
     def _runs_joined(self, node: onnx.NodeProto) -> bool:
